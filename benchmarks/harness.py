@@ -1,0 +1,43 @@
+"""What the benchmarks share: a store that keeps each result as it lands, so that a rerun skips it."""
+
+import argparse
+import json
+import os
+import platform
+from pathlib import Path
+
+HERE = Path(__file__).parent
+RUNS = HERE / "runs"
+
+
+class Results:
+    """`--only TEXT` runs just the cases whose name holds the text, and `--again` measures them anew."""
+
+    def __init__(self, name, description):
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--only", default="")
+        parser.add_argument("--again", action="store_true")
+        self.options = parser.parse_args()
+        self.path = HERE / "results" / f"{name}.json"
+
+    def stored(self):
+        return json.loads(self.path.read_text()) if self.path.exists() else {}
+
+    def measure(self, case, function, *arguments):
+        """The case's result, measured now unless it is stored. None if it is neither stored nor selected."""
+        if self.options.only in case and (self.options.again or case not in self.stored()):
+            result = function(*arguments)
+            content = self.stored() | {case: result, "machine": f"{platform.machine()}, {os.cpu_count()} cores"}
+            lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(content.items()))
+            self.path.parent.mkdir(exist_ok=True)
+            partial = self.path.with_suffix(f".{os.getpid()}")
+            partial.write_text(f"{{\n{lines}\n}}\n")
+            partial.replace(self.path)
+            print(f"{case}: {result}", flush=True)
+        return self.stored().get(case)
+
+
+def table(header, rows):
+    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header))
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |")

@@ -1,0 +1,62 @@
+"""Tutelage trains reinforcement-learning agents, fast, and never loses a run.
+
+Importing it registers the built-in worlds with Gymnasium. JAX loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tutelage.core.errors import TutelageError, UsageError
+from tutelage.worlds import register_worlds
+from tutelage.worlds.world import Outcome, World
+
+if TYPE_CHECKING:
+    from tutelage.runs.callbacks import Report
+    from tutelage.runs.check import check
+    from tutelage.runs.evaluation import Evaluation
+    from tutelage.runs.policy import Policy, load
+    from tutelage.runs.run import Run, evaluate, watch
+    from tutelage.runs.training import resume, train
+
+__all__ = [
+    "Evaluation",
+    "Outcome",
+    "Policy",
+    "Report",
+    "Run",
+    "TutelageError",
+    "UsageError",
+    "World",
+    "check",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+    "watch",
+]
+
+_LAZY = {
+    "Evaluation": "evaluation",
+    "Policy": "policy",
+    "Report": "callbacks",
+    "Run": "run",
+    "check": "check",
+    "evaluate": "run",
+    "load": "policy",
+    "resume": "training",
+    "train": "training",
+    "watch": "run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tutelage' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tutelage.runs.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+register_worlds()

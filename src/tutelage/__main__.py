@@ -1,0 +1,5 @@
+import sys
+
+from tutelage.cli.main import main
+
+sys.exit(main())

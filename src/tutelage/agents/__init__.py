@@ -1,0 +1,43 @@
+"""One file for each algorithm, holding its settings, state, `act` and `learn`."""
+
+import importlib
+import inspect
+import typing
+from typing import TYPE_CHECKING
+
+from tutelage.core.code import Code
+from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.settings import AgentSettings
+
+if TYPE_CHECKING:
+    from tutelage.core.agent import Agent
+
+AGENTS = {
+    "ppo": "Proximal policy optimisation: any action space, and the first one to try.",
+}
+
+
+def load_agent(code: Code) -> "type[Agent]":
+    """A built-in agent's class, or the user's own."""
+    if code.name in AGENTS:
+        return importlib.import_module(f"{__name__}.{code.name}").Agent
+    if not code.imports:
+        raise UsageError(
+            f"There is no agent {code}.{suggestion(code.name, AGENTS)} "
+            f"Choose from {', '.join(AGENTS)}, or name your own as file.py:Agent."
+        )
+    agent = code.load()
+    missing = [name for name in ("defaults", "init", "act", "learn") if not hasattr(agent, name)]
+    if missing or not inspect.isclass(agent):
+        raise UsageError(f"{code} is not an agent: that is a class with defaults, init, act and learn.")
+    return agent
+
+
+def settings_class(agent: "type[Agent]") -> type[AgentSettings]:
+    """The annotation of the constructor's `settings` argument."""
+    model = typing.get_type_hints(agent.__init__).get("settings")
+    if not (inspect.isclass(model) and issubclass(model, AgentSettings)):
+        raise UsageError(
+            f"{agent.__name__}.__init__ must annotate `settings` with a subclass of AgentSettings."
+        )
+    return model

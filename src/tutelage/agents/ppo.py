@@ -1,0 +1,153 @@
+"""Proximal policy optimisation (Schulman et al., 2017).
+
+To change the algorithm, copy this file, edit it, and run `tutelage train my_ppo.py:Agent ENV`.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from tutelage.core.batches import for_each_batch, sequences
+from tutelage.core.optimizer import Optimizer
+from tutelage.core.returns import generalized_advantages
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Rollout, Step, transitions
+from tutelage.core.settings import AgentSettings, Count, Fraction, NonNegative, Positive
+from tutelage.core.statistics import explained_variance, masked_mean, standardized
+from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy
+
+
+class Settings(AgentSettings):
+    learning_rate: Positive = 1e-3
+    batch_size: Count = 256
+    """Transitions in each gradient step."""
+    epochs: Count = 10
+    """Passes over each rollout."""
+    gae_lambda: Fraction = 0.95
+    """0 trusts the value function's estimates, 1 only the rewards that followed."""
+    clip: Positive = 0.2
+    """How far an action's probability may move in one round, as a ratio."""
+    value_weight: NonNegative = 0.5
+    """Weight of the value loss."""
+    entropy_weight: NonNegative = 0.0
+    """Weight of the bonus for keeping the policy random."""
+    initial_std: Positive = 0.6
+    """Spread of continuous actions at the start, where their bounds count as -1 and 1."""
+
+
+class State(NamedTuple):
+    policy: ActorCriticPolicy
+    optimizer: optax.OptState
+    running_return: Array
+
+
+class Batch(NamedTuple):
+    """Sequences shaped (time, sequence, ...). Without memory they are one step long."""
+
+    steps: Step
+    memories: Array | None
+    actions: Array
+    log_probs: Array
+    advantages: Array
+    targets: Array
+    valid: Array
+
+
+class Agent:
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        self.settings = settings
+        self.spaces = spaces
+        self.optimizer = Optimizer(settings)
+
+    @staticmethod
+    def defaults(spaces: Spaces) -> dict[str, Any]:
+        if spaces.has_images:
+            return {"epochs": 4, "learning_rate": 5e-4, "entropy_weight": 0.01}
+        return {}
+
+    def init(self, key: Array) -> State:
+        policy = ActorCriticPolicy.create(self.spaces, self.settings, self.settings.initial_std, key)
+        return State(policy, self.optimizer.init(policy.network), jnp.zeros(self.settings.envs))
+
+    def act(
+        self,
+        policy: ActorCriticPolicy,
+        memory: Array | None,
+        step: Step,
+        key: Array,
+        progress: Array,
+        greedy: bool,
+    ) -> tuple[Array | None, Array]:
+        memory, distribution, _ = policy.predict(memory, step)
+        return memory, distribution.mode() if greedy else distribution.sample(key)
+
+    def learn(
+        self, state: State, rollout: Rollout, key: Array, progress: Array
+    ) -> tuple[State, dict[str, Array]]:
+        settings = self.settings
+        moves = transitions(rollout.steps)
+        policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
+        moves = moves._replace(reward=moves.reward / policy.reward_scale)
+
+        # One pass here is cheaper than computing values and probabilities at every acting step.
+        before = policy.unroll(rollout.memory, rollout.steps)
+        advantages = generalized_advantages(moves, before.values, settings.gamma, settings.gae_lambda)
+        steps, (memories, distribution, values) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
+        targets = values + advantages
+        log_probs = distribution.log_prob(rollout.actions)
+        advantages = standardized(advantages, moves.valid)
+
+        length = 1 if memories is None else min(settings.sequence_length, settings.rollout_steps)
+        data = sequences(
+            Batch(steps, memories, rollout.actions, log_probs, advantages, targets, moves.valid), length
+        )
+
+        def update(carry: tuple[ActorCritic, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
+            network, optimizer = carry
+            gradients, metrics = jax.grad(self.loss, has_aux=True)(network, policy, batch)
+            return self.optimizer.step(network, gradients, optimizer, progress), metrics
+
+        (network, optimizer), metrics = for_each_batch(
+            update,
+            (policy.network, state.optimizer),
+            data,
+            usable=data.valid.any(0),
+            batch_size=max(settings.batch_size // length, 1),
+            epochs=settings.epochs,
+            key=key,
+        )
+        metrics["train/explained_variance"] = explained_variance(values, targets, moves.valid)
+        metrics["train/learning_rate"] = self.optimizer.learning_rate(progress)
+
+        # The normaliser moves last, so that the updates saw observations just as the actor did.
+        policy = policy.with_network(network).with_observations(rollout.steps)
+        return State(policy, optimizer, running_return), metrics
+
+    def loss(
+        self, network: ActorCritic, policy: ActorCriticPolicy, batch: Batch
+    ) -> tuple[Array, dict[str, Array]]:
+        settings = self.settings
+        memory = None if batch.memories is None else batch.memories[0]
+        _, distribution, values = policy.with_network(network).unroll(memory, batch.steps)
+
+        log_ratio = jnp.where(batch.valid, distribution.log_prob(batch.actions) - batch.log_probs, 0.0)
+        ratio = jnp.exp(jnp.minimum(log_ratio, 20.0))
+        clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
+        policy_loss = -masked_mean(
+            jnp.minimum(ratio * batch.advantages, clipped * batch.advantages), batch.valid
+        )
+        value_loss = masked_mean((values - batch.targets) ** 2, batch.valid)
+        entropy = masked_mean(distribution.entropy(), batch.valid)
+
+        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        return loss, {
+            "loss/total": loss,
+            "loss/policy": policy_loss,
+            "loss/value": value_loss,
+            "loss/entropy": entropy,
+            "train/kl": masked_mean(ratio - 1 - log_ratio, batch.valid),
+            "train/clip_fraction": masked_mean(ratio != clipped, batch.valid),
+        }

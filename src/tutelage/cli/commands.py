@@ -1,0 +1,188 @@
+"""Each subcommand: its flags, its call into the library, and how its result reads."""
+
+import dataclasses
+import shlex
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tutelage
+from tutelage.agents import AGENTS, load_agent, settings_class
+from tutelage.cli.flags import Parser
+from tutelage.core.code import Code
+from tutelage.runs.folder import RunFolder
+from tutelage.runs.settings import CHANGEABLE, EnvSettings, EvalSettings, RunSettings, WatchSettings
+from tutelage.worlds import WORLDS
+
+ENV_HELP = "A Gymnasium id, a built-in world, module:Name or path/to/file.py:Name."
+POLICY_HELP = "A run (by default the latest in ./runs), a policy file, random, scripted, or module:function."
+TRUST_HELP = "Import the code that the run names, even if you did not train it here."
+
+
+class Outcome(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    status: int = 0
+
+
+def train_flags(arguments: Sequence[str]) -> Parser:
+    parser = Parser("train", "Trains an agent. Repeating a command with the same --out resumes it.")
+    parser.usage = "tutelage train AGENT ENV [options]"
+    parser.add_argument(
+        "agent",
+        metavar="AGENT",
+        help=f"{', '.join(AGENTS)}, or file.py:Agent. Put --help after it to see its settings.",
+    )
+    parser.add_argument("env", metavar="ENV", help=ENV_HELP)
+    parser.add_argument("--out", metavar="DIR", help="The run's folder; by default a new one in ./runs.")
+    parser.add_argument("--config", metavar="FILE", help="A TOML file of settings, which flags override.")
+    parser.add_argument(
+        "--trust",
+        action="store_true",
+        help="With a run's config.toml as --config: import the code that it names.",
+    )
+    parser.add_settings("run settings", RunSettings)
+    words = [word for word in arguments if word != "--json"]
+    if words and not words[0].startswith("-"):
+        model = settings_class(load_agent(Code.given(words[0])))
+        title = f"{words[0]} settings (some defaults depend on the spaces; a run's config.toml has them all)"
+        parser.add_settings(title, model, only=model.model_fields.keys() - RunSettings.model_fields.keys())
+    return parser
+
+
+def train(agent: str, env: str, **options: Any) -> Outcome:
+    return _trained(tutelage.train(agent, env, **options))
+
+
+def resume_flags(_: Sequence[str]) -> Parser:
+    parser = Parser("resume", "Carries on from a run's last checkpoint. A larger --steps extends it.")
+    parser.add_argument(
+        "run", metavar="RUN", nargs="?", help="The run's folder; by default the latest in ./runs."
+    )
+    parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
+    parser.add_settings("settings that may change", RunSettings, only=CHANGEABLE, defaults=False)
+    return parser
+
+
+def resume(run: str | None, **options: Any) -> Outcome:
+    return _trained(tutelage.resume(run or RunFolder.latest().name, **options))
+
+
+def _trained(run: "tutelage.Run") -> Outcome:
+    data: dict[str, Any] = {
+        "run": str(run),
+        "steps": run.steps,
+        "seconds": run.seconds,
+        "restarts": run.restarts,
+    }
+    lines = [
+        f"Trained {run.steps:,} steps in {run.seconds:.1f} s"
+        + (f", with {run.restarts} restarts." if run.restarts else ".")
+    ]
+    latest = run.metrics[-1]
+    if "eval/return" in latest:
+        data["eval_return"] = latest["eval/return"]
+        lines.append(f"Evaluation return: {latest['eval/return']:.5g} ± {latest['eval/return_std']:.3g}")
+    lines += [
+        f"Learning curve:    {run}/curve.png",
+        f"To film it:        tutelage watch {shlex.quote(str(run))}",
+    ]
+    return Outcome(data, "\n".join(lines))
+
+
+def eval_flags(_: Sequence[str]) -> Parser:
+    parser = Parser(
+        "eval",
+        "Plays fresh episodes and reports the return. The environment is as in the run unless changed.",
+    )
+    parser.usage = "tutelage eval [RUN] [options]"
+    parser.add_argument("run", metavar="RUN", nargs="?", help=POLICY_HELP)
+    parser.add_settings("settings", EvalSettings)
+    return parser
+
+
+def evaluate(run: str | None, **options: Any) -> Outcome:
+    result = tutelage.evaluate(run or RunFolder.latest().name, **options)
+    rows = {
+        "episodes": f"{result.episodes}"
+        + ("" if result.step is None else f", by the policy of step {result.step:,}"),
+        "return": f"{result.return_mean:.5g} ± {result.return_std:.3g}  ({min(result.returns):.5g} to {max(result.returns):.5g})",
+        "length": f"{result.length_mean:.5g}",
+    }
+    rows |= {} if result.success_rate is None else {"success": f"{result.success_rate:.1%}"}
+    rows |= {
+        f"info {key}": f"{last:.5g} at the end, {result.info_sum[key]:.5g} summed"
+        for key, last in result.info.items()
+    }
+    return Outcome(result.as_json(), _table(rows))
+
+
+def watch_flags(_: Sequence[str]) -> Parser:
+    parser = Parser("watch", "Films a policy, or plots its episode if the environment cannot render.")
+    parser.usage = "tutelage watch [RUN] [options]"
+    parser.add_argument("run", metavar="RUN", nargs="?", help=POLICY_HELP)
+    parser.add_settings("settings", WatchSettings)
+    return parser
+
+
+def watch(run: str | None, **options: Any) -> Outcome:
+    path = tutelage.watch(run or RunFolder.latest().name, **options)
+    return Outcome({"file": path and str(path)}, f"Wrote {path}" if path else "")
+
+
+def check_flags(_: Sequence[str]) -> Parser:
+    parser = Parser(
+        "check", "Plays an environment at random, says what is wrong with it, and which agents fit it."
+    )
+    parser.add_argument("env", metavar="ENV", help=ENV_HELP)
+    parser.add_settings(
+        "settings", EnvSettings, only=("env_args", "wrapper", "workers", "step_timeout", "start_timeout")
+    )
+    return parser
+
+
+def check(env: str, **options: Any) -> Outcome:
+    found = tutelage.check(env, **options)
+    play = "no episode ended"
+    if found.random_return is not None:
+        play = f"return {found.random_return:.4g} in episodes of {found.random_length:.4g} steps"
+    rows = {
+        "observation": found.observation,
+        "action": found.action + (f", masked by its {found.mask}" if found.mask else ""),
+        "time limit": f"{found.time_limit or 'none declared'}",
+        "renders": "yes" if found.renders else "no; watch will plot it",
+        "speed": f"{found.steps_per_second:,.0f} steps/s for one copy",
+        "random play": play,
+        "agents": ", ".join(name for name, objection in found.agents.items() if objection is None),
+    }
+    remarks = [f"Problem: {problem}" for problem in found.problems] + [
+        f"Note: {note}" for note in found.notes
+    ]
+    text = f"{_table(rows)}\n\n" + "\n".join(remarks or ["Nothing is wrong."])
+    return Outcome(dataclasses.asdict(found), text, 2 if found.problems else 0)
+
+
+def list_flags(_: Sequence[str]) -> Parser:
+    return Parser("list", "Lists the agents and built-in worlds.")
+
+
+def list_all() -> Outcome:
+    worlds = {name: listing.summary for name, listing in WORLDS.items()}
+    sections = {"Agents": AGENTS, "Built-in worlds (any Gymnasium environment works too)": worlds}
+    text = "\n\n".join(f"{title}\n{textwrap.indent(_table(rows), '  ')}" for title, rows in sections.items())
+    return Outcome({"agents": AGENTS, "worlds": worlds}, text)
+
+
+def _table(rows: dict[str, str]) -> str:
+    width = max(map(len, rows))
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
+
+
+COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outcome]]] = {
+    "train": (train_flags, train),
+    "resume": (resume_flags, resume),
+    "eval": (eval_flags, evaluate),
+    "watch": (watch_flags, watch),
+    "check": (check_flags, check),
+    "list": (list_flags, list_all),
+}

@@ -1,0 +1,74 @@
+"""The `tutelage` command: choosing a subcommand, and turning its outcome into output and an exit status."""
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+
+from tutelage.core.errors import TutelageError, UsageError, suggestion
+
+HELP = """\
+usage: tutelage COMMAND ...
+
+Trains reinforcement-learning agents on any Gymnasium environment.
+
+commands:
+  train AGENT ENV   train an agent, or resume the same run
+  resume RUN        carry on from a run's last checkpoint
+  eval RUN          play fresh episodes and report the return
+  watch RUN         film the policy
+  check ENV         say what is wrong with an environment, and which agents fit it
+  list              list the agents and built-in worlds
+
+`tutelage COMMAND --help` lists a command's options. To begin:
+
+  tutelage train ppo CartPole-v1 --steps 100k
+  tutelage watch
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "help", "--version"):
+        print(f"tutelage {metadata.version('tutelage')}\n" if name == "--version" else HELP, end="")
+        return 0
+    try:
+        from tutelage.cli.commands import COMMANDS
+
+        if name not in COMMANDS:
+            raise UsageError(f"There is no command {name}.{suggestion(name, COMMANDS)} See tutelage --help.")
+        parser, command = COMMANDS[name]
+        options = parser(arguments).parse(arguments)
+        as_json = options.pop("json")
+        with _output_to_stderr() if as_json else contextlib.nullcontext():
+            outcome = command(**options)
+    except TutelageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.status
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(outcome.data) if as_json else outcome.text, flush=True)
+    return outcome.status
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """At the level of the file descriptor, so that it holds for an environment's C code too."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)

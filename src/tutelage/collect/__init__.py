@@ -1,0 +1,1 @@
+"""Rollouts from compiled worlds and from worker processes."""

@@ -1,0 +1,116 @@
+"""The collector for compiled worlds: a whole rollout is one scan."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.collect.collector import SEED_RANGE, Harvest, Seeds
+from tutelage.collect.faults import Fault
+from tutelage.collect.supervision import Patience, Supervisor
+from tutelage.collect.table import Phase
+from tutelage.collect.world_steps import Copy, WorldSteps
+from tutelage.core.acting import Actor, Memory, Weights
+from tutelage.core.roles import SOLO
+from tutelage.core.rollout import Rollout, Step, Tree
+from tutelage.core.trees import Arrays, from_arrays, to_arrays
+
+
+class Position(NamedTuple):
+    copies: Copy
+    step: Step
+    playing: Array
+    """For each copy, the number of the episode that it is in, or is about to start."""
+    memory: Memory
+
+
+class Row(NamedTuple):
+    step: Step
+    action: Array
+    playing: Array
+    tally: Array
+    fault: Array
+
+
+class CompiledCollector:
+    def __init__(
+        self, world: WorldSteps, actors: Mapping[str, Actor], copies: int, patience: Patience, name: str
+    ) -> None:
+        self._world = world
+        self._actor = actors[SOLO]
+        self._copies = copies
+        self._supervisor = Supervisor(name, patience, endless_progress=True)
+        self._rows = 0
+        self._rollout = jax.jit(self._scan)
+        self.start(Seeds(0))
+
+    def start(self, seeds: Seeds) -> None:
+        self._seeds = seeds
+        self._supervisor.endless_progress = seeds.episodes is None
+        copies, step = self._world.blank(self._copies)
+        playing = np.arange(self._copies, dtype=np.int32)
+        self._position = jax.device_put(
+            Position(copies, step, playing, self._actor.initial_memory(self._copies))
+        )
+
+    def collect(self, weights: Mapping[str, Weights], keys: Array) -> Harvest:
+        quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
+        position, rollout, log = self._rollout(
+            weights[SOLO], self._position, keys, np.uint32(self._seeds.start), quota
+        )
+        last, playing, tallies, faults, calls = jax.device_get(log)
+        restarts = self._supervise(last, faults, tallies)
+        self._position = position
+        columns = {"index": playing[last]} | dict(zip(self._world.tally_names, tallies[last].T, strict=True))
+        episodes = {name: values.astype(np.float64) for name, values in columns.items()} if last.any() else {}
+        return Harvest({SOLO: rollout}, episodes, int(calls), restarts)
+
+    def snapshot(self) -> Arrays:
+        return to_arrays(self._position)
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        self._position = from_arrays(self._position, snapshot)
+
+    def close(self) -> None:
+        pass
+
+    def _scan(
+        self, weights: Weights, start: Position, keys: Array, first_seed: Array, quota: Array
+    ) -> tuple[Position, Rollout, Tree]:
+        training = quota < 0
+
+        def advance(position: Position, key: Array) -> tuple[Position, tuple[Row, Array]]:
+            memory, action = self._actor(weights, position.memory, position.step, key)
+            running = position.step.valid & ~position.step.last
+            starting = ~running & (training | (position.playing < quota))
+            seeds = (first_seed + position.playing.astype(jnp.uint32)) % jnp.uint32(SEED_RANGE)
+            copies, step, calls, fault = self._world.advance(
+                position.copies, action, seeds, running, starting
+            )
+            over = step.last | ((fault > 0) & training)
+            playing = position.playing + self._copies * over
+            row = Row(step, action, position.playing, copies.tally, fault)
+            return Position(copies, step, playing, memory), (row, calls)
+
+        end, (rows, calls) = jax.lax.scan(advance, start, keys)
+        steps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start.step, rows.step)
+        log = (rows.step.last, rows.playing, rows.tally, rows.fault, calls.sum())
+        return end, Rollout(steps, rows.action, start.memory), log
+
+    def _supervise(self, last: np.ndarray, faults: np.ndarray, tallies: np.ndarray) -> int:
+        """A world cannot crash, but it can give numbers that are not finite."""
+        self._rows += len(last)
+        if not faults.any() and not self._supervisor.streaks:
+            return 0
+        for row, copy in np.argwhere(last | (faults > 0)).tolist():
+            if last[row, copy]:
+                self._supervisor.finished_episode(copy)
+            else:
+                step = int(tallies[row, copy, self._world.tally_names.index("length")])
+                cause = self._world.fault_causes[faults[row, copy] - 1]
+                fault = Fault(copy, Phase.STEP if step else Phase.RESET, step, cause, bad_input=True)
+                self._supervisor.failed(fault, self._rows - len(last) + row)
+        return int(np.count_nonzero(faults))

@@ -1,0 +1,67 @@
+"""An environment that is known to work, from which collectors are made."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tutelage.collect.collector import Collector
+from tutelage.collect.compiled import CompiledCollector
+from tutelage.collect.host import Job
+from tutelage.collect.hosted import HostedCollector
+from tutelage.collect.pool import Pool, automatic_workers
+from tutelage.collect.probe import Traits, probe
+from tutelage.collect.recipe import Recipe
+from tutelage.collect.supervision import Patience
+from tutelage.collect.world_steps import WorldSteps, world_spaces
+from tutelage.core.acting import Actor
+from tutelage.core.code import Code
+from tutelage.core.roles import SOLO, Spaces
+from tutelage.worlds.world import World
+
+
+@dataclass(frozen=True)
+class Environment:
+    recipe: Recipe
+    traits: Traits
+    world: World | None
+    workers: int | None
+    """None for one to a core, and 0 for none but this process."""
+    patience: Patience
+
+    @classmethod
+    def open(cls, recipe: Recipe, workers: int | None, patience: Patience) -> "Environment":
+        recipe = recipe.located()
+        world = recipe.world()
+        if world is None:
+            return cls(recipe, probe(recipe, patience, local=workers == 0), None, workers, patience)
+        traits = Traits(
+            world_spaces(world), world.max_steps, world.fps, world.has("draw"), world.has("scripted")
+        )
+        WorldSteps(world, traits.spaces)  # tracing it once finds what it gets wrong
+        return cls(recipe, traits, world, 0, patience)
+
+    @property
+    def roles(self) -> dict[str, Spaces]:
+        return {SOLO: self.traits.spaces}
+
+    @property
+    def preset(self) -> Mapping[str, Any]:
+        return self.world.preset if self.world else {}
+
+    def collector(
+        self, actors: Mapping[str, Actor], copies: int, name: str, cap: float = math.inf
+    ) -> Collector:
+        """The quickest way to play this environment. `name` is what messages call it."""
+        if self.world is None:
+            return self.hosted(actors, copies, name, cap)
+        steps = WorldSteps(self.world, self.traits.spaces, self.recipe.action_repeat, cap)
+        return CompiledCollector(steps, actors, copies, self.patience, name)
+
+    def hosted(
+        self, actors: Mapping[str, Actor], copies: int, name: str, cap: float, script: Code | None = None
+    ) -> HostedCollector:
+        """Through the Gymnasium API, which scripts and rendering need."""
+        workers = automatic_workers(copies) if self.workers is None else self.workers
+        job = Job(self.recipe, self.traits.spaces, script, cap)
+        return HostedCollector(Pool(job, copies, workers, self.patience, name), actors)

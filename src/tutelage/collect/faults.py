@@ -1,0 +1,40 @@
+"""A fault: one failure of one copy of an environment."""
+
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+
+from tutelage.collect.table import Heartbeat, Phase
+from tutelage.core import interrupts
+from tutelage.core.errors import UsageError
+
+
+class Fault(NamedTuple):
+    copy: int
+    phase: Phase
+    step: int
+    cause: str
+    stack: str = ""
+    """The environment's own traceback."""
+    bad_input: bool = False
+    timed_out: bool = False
+
+    @classmethod
+    def caught(cls, error: BaseException, heartbeat: Heartbeat) -> "Fault":
+        interrupts.deliver()  # SIGTERM's SystemExit is not the environment's doing
+        if isinstance(error, UsageError):
+            return cls(*heartbeat.read(), str(error), bad_input=True)
+        report = traceback.TracebackException.from_exception(error)
+        ours = str(Path(__file__).parent)
+        report.stack[:] = [
+            frame for frame in report.stack if not frame.filename.startswith(ours)
+        ] or report.stack
+        return cls(*heartbeat.read(), f"{type(error).__name__}: {error}", "".join(report.format()))
+
+    @property
+    def place(self) -> str:
+        if self.phase in (Phase.STEP, Phase.FIRST_STEP):
+            return f"at step {self.step} of its episode"
+        if self.phase in (Phase.STARTING, Phase.WAITING):
+            return "while its worker was starting" if self.phase is Phase.STARTING else "between steps"
+        return f"in {self.phase.name.lower().removeprefix('first_')}"

@@ -1,0 +1,102 @@
+"""The copies of an environment that one worker holds, and what its parent can ask of them."""
+
+import math
+import mmap
+from dataclasses import dataclass
+
+import numpy as np
+
+from tutelage.collect.faults import Fault
+from tutelage.collect.recipe import Recipe
+from tutelage.collect.scripts import Script
+from tutelage.collect.stepping import Copy
+from tutelage.collect.table import IDLE, Heartbeat, Phase, Table
+from tutelage.core.code import Code
+from tutelage.core.errors import ContractError
+from tutelage.core.roles import Spaces
+
+Event = Fault | tuple[int, dict[str, float]]
+"""A fault, or a copy's number and the episode that it finished."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every worker of a pool is to do."""
+
+    recipe: Recipe
+    spaces: Spaces
+    script: Code | None = None
+    """Chooses the actions in place of the parent."""
+    cap: float = math.inf
+    """Episodes are cut at this length."""
+
+
+class Host:
+    def __init__(self, memory: mmap.mmap | bytearray, job: Job, numbers: range) -> None:
+        self.heartbeat = Heartbeat(memory)
+        self.table = Table(memory, job.spaces, len(numbers))
+        self.action_space = job.spaces.action
+        self.script = Script(job.script) if job.script else None
+        self.copies = [
+            Copy(number, job.recipe, job.spaces, self.table.records[slot : slot + 1], self.heartbeat, job.cap)
+            for slot, number in enumerate(numbers)
+        ]
+        self._encoded = list(self.table.actions)
+
+    def tick(self) -> list[Event]:
+        """Gives every copy its next row: a step, or the start of an episode."""
+        events: list[Event] = []
+        actions = self.action_space.decode(self.table.actions)
+        for slot, copy in enumerate(self.copies):
+            try:
+                if copy.running:
+                    action, encoded = actions[slot], self._encoded[slot]
+                    if self.script:
+                        action, encoded[:] = self.script.act(copy)
+                    if episode := copy.step(action, encoded):
+                        events.append((copy.number, episode))
+                elif self.table.seeds[slot] == IDLE:
+                    copy.blank()
+                else:
+                    copy.reset(int(self.table.seeds[slot]))
+            except (Exception, SystemExit) as error:
+                events.append(Fault.caught(error, self.heartbeat))
+                copy.blank()
+                copy.broken = True  # closed at its next reset: closing may hang, and this report comes first
+        return events
+
+    def retrace(self, slot: int, seed: int, actions: np.ndarray, checksums: np.ndarray) -> int | None:
+        """Plays an episode again up to where it was. Returns the first row that differs, if one does."""
+        copy = self.copies[slot]
+        decoded = self.action_space.decode(actions)
+        try:
+            for row, checksum in enumerate(checksums):
+                if row == 0:
+                    copy.reset(seed)
+                else:
+                    copy.step(decoded[row - 1], actions[row - 1])
+                if copy.checksum != checksum:
+                    copy.blank()
+                    return row
+        except BaseException:
+            copy.blank()
+            copy.broken = True
+            raise
+        return None
+
+    def render(self) -> list[np.ndarray | None]:
+        """A picture of each copy whose latest row is valid."""
+        valid = self.table.records["valid"]
+        return [rendered(copy) if valid[slot] else None for slot, copy in enumerate(self.copies)]
+
+    def close(self) -> None:
+        for copy in self.copies:
+            copy.close()
+
+
+def rendered(copy: Copy) -> np.ndarray:
+    copy.heartbeat.mark(copy.number, Phase.RENDER, copy.length)
+    frame = np.array(copy.env.render())
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
+        raise ContractError(f"render must return bytes shaped (height, width, 3), but gave {frame!r:.80}")
+    return frame[..., :3].astype(np.uint8)

@@ -1,0 +1,162 @@
+"""How to build an environment, in a form that can be sent to a worker."""
+
+import dataclasses
+import importlib
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from tutelage.collect.vector import single_env
+from tutelage.core.code import Code, summary
+from tutelage.core.errors import ContractError, UsageError, suggestion
+from tutelage.worlds import WORLDS, world_class
+from tutelage.worlds.world import World
+
+# Ids that exist once a package is imported: the start of the id, the module, and what to install.
+PROVIDERS = (
+    ("MiniGrid-", "minigrid", "minigrid"),
+    ("BabyAI-", "minigrid", "minigrid"),
+    ("ALE/", "ale_py", "ale-py"),
+)
+VARIABLE = "env:"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    env: Code
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Code, ...] = ()
+    action_repeat: int = 1
+    render: bool = False
+    spec: EnvSpec | None = None
+    """For a plain id: what it means in the parent, where the user may have registered it."""
+
+    def located(self) -> "Recipe":
+        """Checks every name now, so that a mistake is reported before any process starts."""
+        maker = self._maker()
+        self._keywords(maker)
+        for wrapper in self.wrappers:
+            wrapper.load()
+        return dataclasses.replace(self, spec=None if self.env.imports else maker)
+
+    def world(self) -> World | None:
+        """The compiled world behind this recipe, unless a wrapper needs its Gymnasium face."""
+        maker = self._world_class()
+        if maker is None or self.wrappers:
+            return None
+        return self._call(maker, self._keywords(maker))
+
+    def make(self) -> gymnasium.Env:
+        maker = self._world_class() or self._maker()
+        env = self._call(maker, self._keywords(maker))
+        if isinstance(env, World):
+            from tutelage.worlds.gym_env import WorldEnv
+
+            env = WorldEnv(env)
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            env = single_env(env)
+        _require_env(env, self.env)
+        if self.render:
+            env.unwrapped.render_mode = "rgb_array"
+        for wrapper in self.wrappers:
+            env = _require_env(wrapper.load()(env), wrapper)
+        return env
+
+    def _maker(self) -> Any:
+        if self.spec is not None:
+            return self.spec
+        if not self.env.imports:
+            return _find_spec(self.env.name)
+        if self.env.target is None and not all(map(str.isidentifier, self.env.attribute.split("."))):
+            self.env.module()
+            return _find_spec(self.env.attribute)
+        maker = self.env.load()
+        if not callable(maker):
+            raise UsageError(
+                f"{self.env.attribute} cannot make copies of the environment. Give its class, its id, or a "
+                "function that returns a new one, such as `lambda: gymnasium.make(...)`."
+            )
+        return maker
+
+    def _world_class(self) -> type[World] | None:
+        maker = self._maker()
+        if isinstance(maker, EnvSpec):
+            return world_class(maker.id) if maker.id in WORLDS else None
+        return maker if inspect.isclass(maker) and issubclass(maker, World) else None
+
+    def _keywords(self, maker: Any) -> dict[str, Any]:
+        keywords = {name: _resolved(name, value) for name, value in self.arguments.items()}
+        if self.render and _takes_render_mode(maker):
+            keywords["render_mode"] = "rgb_array"
+        return keywords
+
+    def _call(self, maker: Any, keywords: dict[str, Any]) -> Any:
+        try:
+            if isinstance(maker, EnvSpec):
+                return gymnasium.make(maker, **{"disable_env_checker": True, **keywords})
+            return maker(**keywords)
+        except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+            raise UsageError(f"{self.env} needs a package that is missing: {error}") from None
+        except (TypeError, ValueError, LookupError, AssertionError, FileNotFoundError) as error:
+            if not self.arguments and "required" not in str(error):
+                raise
+            known = _parameters(maker)
+            hint = "".join(suggestion(name, known) for name in self.arguments if name not in known)
+            raise UsageError(f"{self.env} refused its --env-arg values: {summary(error)}.{hint}") from None
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    for start, module, package in PROVIDERS:
+        if env_id.lower().startswith(start.lower()):
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError:
+                raise UsageError(f"{env_id} needs a package that is missing: pip install {package}") from None
+    if env_id not in gymnasium.registry:
+        same_name = [
+            known for known in gymnasium.registry if known.rpartition("-v")[0] == env_id.split("-v")[0]
+        ]
+        hint = suggestion(env_id, same_name[-1:] or gymnasium.registry)
+        raise UsageError(
+            f"There is no environment {env_id}.{hint} Name one from another package as package:Id-v0, "
+            "and your own as module:Class or path/to/file.py:Class."
+        )
+    return gymnasium.registry[env_id]
+
+
+def _resolved(name: str, value: Any) -> Any:
+    if not (isinstance(value, str) and value.startswith(VARIABLE)):
+        return value
+    variable = value.removeprefix(VARIABLE)
+    if variable not in os.environ:
+        raise UsageError(f"--env-arg {name} reads the variable {variable}, which is not set.")
+    return os.environ[variable]
+
+
+def _creator(maker: Any) -> Callable:
+    creator = maker.entry_point if isinstance(maker, EnvSpec) else maker
+    return load_env_creator(creator) if isinstance(creator, str) else creator
+
+
+def _parameters(maker: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(_creator(maker)).parameters
+
+
+def _takes_render_mode(maker: Any) -> bool:
+    parameters = _parameters(maker)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return "render_mode" in parameters or takes_any
+
+
+def _require_env(env: Any, source: Code) -> gymnasium.Env:
+    if not isinstance(env, gymnasium.Env):
+        raise ContractError(f"{source} gave a {type(env).__name__}, which is not a gymnasium.Env.")
+    for space in ("observation_space", "action_space"):
+        if not hasattr(env, space):
+            raise ContractError(f"{source} has no {space}. Set it in the constructor.")
+    return env

@@ -1,0 +1,80 @@
+"""The memory that a worker shares with its parent."""
+
+import enum
+import mmap
+import struct
+
+import numpy as np
+
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Step
+
+IDLE = -1
+"""In place of a seed: start no more episodes."""
+
+HEADER = struct.Struct("=IIf????")
+_HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4")] + [
+    (flag, "?") for flag in ("first", "last", "terminal", "valid")
+]
+
+
+class Phase(enum.IntEnum):
+    """What a worker is doing."""
+
+    STARTING = 0
+    WAITING = 1
+    CONSTRUCTION = 2
+    FIRST_RESET = 3
+    FIRST_STEP = 4
+    RESET = 5
+    STEP = 6
+    RENDER = 7
+    CLOSE = 8
+
+
+class Heartbeat:
+    """Written before every call into an environment, so the parent can tell who hangs or crashed, and where."""
+
+    SIZE = 64
+
+    def __init__(self, memory: mmap.mmap | bytearray) -> None:
+        self._cells = memoryview(memory)[:8].cast("q")
+
+    def mark(self, copy: int, phase: Phase, step: int) -> None:
+        self._cells[0] = step << 24 | copy << 4 | phase
+
+    def read(self) -> tuple[int, Phase, int]:
+        value = self._cells[0]
+        return value >> 4 & 0xFFFFF, Phase(value & 0xF), value >> 24
+
+
+def record_dtype(spaces: Spaces) -> np.dtype:
+    """One `Step` of one copy, with the count of `step` calls behind it and a checksum of the rest."""
+    fields: list[tuple] = [(part.name, part.stored_dtype, part.shape) for part in spaces.observation.parts]
+    if spaces.mask:
+        fields.append(("mask", "?", (sum(spaces.action.choices),)))
+    return np.dtype([*_HEADER_FIELDS, *fields], align=True)
+
+
+def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
+    observation = {part.name: records[part.name] for part in spaces.observation.parts}
+    flags = (records[name] for name in ("reward", "first", "last", "terminal", "valid"))
+    return Step._make((observation, *flags, records["mask"] if spaces.mask else None))
+
+
+class Table:
+    """For each of a worker's copies: the seed of its next episode, its action, and its latest record."""
+
+    def __init__(self, memory: mmap.mmap | bytearray, spaces: Spaces, copies: int) -> None:
+        whole = np.frombuffer(memory, self._dtype(spaces, copies), 1, Heartbeat.SIZE)
+        self.seeds, self.actions, self.records = (whole[name][0] for name in ("seeds", "actions", "records"))
+        self.raw = self.records.view(np.uint8).reshape(copies, -1)
+
+    @classmethod
+    def size(cls, spaces: Spaces, copies: int) -> int:
+        return Heartbeat.SIZE + cls._dtype(spaces, copies).itemsize
+
+    @staticmethod
+    def _dtype(spaces: Spaces, copies: int) -> np.dtype:
+        seeds, actions = ("seeds", "i8", (copies,)), ("actions", "f4", (copies, spaces.action.size))
+        return np.dtype([seeds, actions, ("records", record_dtype(spaces), (copies,))], align=True)

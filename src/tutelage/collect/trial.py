@@ -1,0 +1,98 @@
+"""A longer look at an environment with random actions, for `tutelage check`."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tutelage.collect.faults import Fault
+from tutelage.collect.probe import Prober
+from tutelage.collect.stepping import Copy
+from tutelage.collect.table import Phase
+
+STEPS = 3000
+SECONDS = 3.0
+REPEATED_STEPS = 100
+
+
+class Trial(NamedTuple):
+    steps: int
+    steps_per_second: float
+    returns: list[float]
+    lengths: list[float]
+    fault: Fault | None
+    notes: list[str]
+
+
+class Tester(Prober):
+    def trial(self, seed: int) -> Trial:
+        copy = self.start(seed)
+        space, generator = copy.spaces.action, np.random.default_rng(seed)
+        notes: dict[str, str] = {}
+        episodes, actions, checksums, rewards = [], [], [copy.checksum], set()
+        steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
+        try:
+            while steps < STEPS and (time.monotonic() < deadline or steps < 10):
+                action, before = space.random(generator, copy.mask), copy.total
+                earlier, decoded, started = (
+                    copy.observation,
+                    space.decode(action[None])[0],
+                    time.perf_counter(),
+                )
+                episode = copy.step(decoded, action)
+                stepping += (time.perf_counter() - started) * (steps > 0)
+                steps += 1
+                rewards.add(round(copy.total - before, 9))
+                notes = _observation_notes(copy, earlier) | notes
+                if not episodes and steps <= REPEATED_STEPS:
+                    actions.append(action)
+                    checksums.append(copy.checksum)
+                if episode:
+                    episodes.append(episode)
+                    copy.reset(seed + len(episodes))
+            if not self._repeats(copy, seed, actions, checksums):
+                notes["repeat"] = (
+                    "The same seed and actions gave different steps, so a resumed run will start new episodes. "
+                    "Call super().reset(seed=seed), and draw all randomness from self.np_random."
+                )
+        except Exception as error:
+            fault = Fault.caught(error, self.heartbeat)
+        self.heartbeat.mark(0, Phase.WAITING, 0)
+        if not episodes and not fault:
+            notes["endless"] = f"No episode ended in {steps:,} steps. If none ever does, add a time limit."
+        if rewards == {0.0}:
+            notes["sparse"] = (
+                f"Random play saw no reward in {steps:,} steps, so learning may be slow to start."
+            )
+        returns, lengths = ([episode[name] for episode in episodes] for name in ("return", "length"))
+        return Trial(
+            steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values())
+        )
+
+    def _repeats(self, copy: Copy, seed: int, actions: list[np.ndarray], checksums: list[int]) -> bool:
+        copy.reset(seed)
+        for action, checksum in zip(actions, checksums, strict=False):
+            if copy.checksum != checksum:
+                return False
+            copy.step(copy.spaces.action.decode(action[None])[0], action)
+        return copy.checksum == checksums[-1]
+
+
+def _observation_notes(copy: Copy, earlier: Any) -> dict[str, str]:
+    notes = {}
+    for part in copy.spaces.observation.parts:
+        value = part.select(copy.observation)
+        array = np.asarray(value)
+        if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():
+            notes[f"bounds {part.name}"] = (
+                f"{part.name} leaves the bounds of {part}. Training does not rely on them."
+            )
+        if not part.discrete and array.dtype != part.dtype:
+            notes[f"dtype {part.name}"] = (
+                f"{part.name} is {array.dtype}, but its space says {part.dtype}. It is converted."
+            )
+        if isinstance(value, np.ndarray) and value is part.select(earlier):
+            notes[f"reuse {part.name}"] = (
+                f"{part.name} is the same array at every step. Tutelage copies it, but other libraries may not."
+            )
+    return notes

@@ -1,0 +1,1 @@
+"""Spaces, steps, maths and protocols that every other layer builds on."""

@@ -1,0 +1,65 @@
+"""An agent as collectors run it, with frame stacking added around it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from tutelage.core.agent import Agent, Policy
+from tutelage.core.keys import KEY_KIND
+from tutelage.core.rollout import Array, Rollout, Step, Tree
+
+
+class Memory(NamedTuple):
+    frames: dict[str, Array]
+    """The observations before this one, shaped (stream, frame_stack - 1, ...); empty without stacking."""
+    agent: Tree
+
+
+class Weights(NamedTuple):
+    """What an actor is given for the length of a rollout."""
+
+    leaves: list[Array]
+    """The policy's arrays. Taking its modules apart at every call would cost more than acting does."""
+    progress: Array
+
+
+@dataclass(frozen=True)
+class Actor:
+    agent: Agent
+    blueprint: Policy
+    """A policy whose arrays need only have their shapes."""
+    greedy: bool
+
+    def initial_memory(self, streams: int) -> Memory:
+        earlier = self.agent.settings.frame_stack - 1
+        parts = self.agent.spaces.observation.parts if earlier else []
+        frames = {part.name: jnp.zeros((streams, earlier, *part.shape), part.stored_dtype) for part in parts}
+        return Memory(frames, self.blueprint.initial_memory(streams))
+
+    def __call__(self, weights: Weights, memory: Memory, step: Step, key: Array) -> tuple[Memory, Array]:
+        frames, step = stack_frames(memory.frames, step)
+        policy = jax.tree.unflatten(jax.tree.structure(self.blueprint), weights.leaves)
+        key = jax.random.wrap_key_data(key, impl=KEY_KIND)
+        remembered, action = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
+        return Memory(frames, remembered), action
+
+
+def stack_frames(frames: dict[str, Array], step: Step) -> tuple[dict[str, Array], Step]:
+    """Gives the observation its frame axis. An episode starts with its first observation repeated."""
+    stacked = {name: jnp.asarray(values)[:, None] for name, values in step.observation.items()}
+    for name, earlier in frames.items():
+        first = step.first.reshape(-1, *[1] * (earlier.ndim - 1))
+        stacked[name] = jnp.concatenate([jnp.where(first, stacked[name], earlier), stacked[name]], 1)
+    return {name: stacked[name][:, 1:] for name in frames}, step._replace(observation=stacked)
+
+
+def as_seen(rollout: Rollout) -> Rollout:
+    """A collector's rollout as the agent saw it while acting."""
+    frames, memory = rollout.memory
+    if frames:
+        steps = jax.lax.scan(stack_frames, frames, rollout.steps)[1]
+    else:
+        steps = jax.vmap(stack_frames)({}, rollout.steps)[1]
+    return Rollout(steps, rollout.actions, memory)

@@ -1,0 +1,135 @@
+"""Actions as agents see them, and the way to and from an environment's own terms.
+
+An agent's action is one float32 vector: first an index for each discrete choice, then each
+continuous entry on a scale where its bounds are -1 and 1.
+"""
+
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.rollout import Array
+from tutelage.core.spaces import Description, Part, Space
+
+# People write the largest float32 or int64 to mean "no bound".
+LARGEST_BOUND = 1e15
+
+
+class ActionSpace(Space):
+    def __init__(self, description: Description) -> None:
+        super().__init__(description, "action")
+        if self.left_out:
+            raise UsageError(
+                f"{self.left_out[0]} is text, which agents cannot produce. Use a Discrete space."
+            )
+        self.choices = tuple(count for part in self.parts if part.discrete for count in part.levels)
+        """The number of options of each discrete choice."""
+        self.continuous = sum(part.size for part in self.parts if not part.discrete)
+        self.size = len(self.choices) + self.continuous
+        self._starts = np.cumsum((0, *self.choices[:-1]))
+
+        self.columns: dict[str, slice] = {}
+        used = 0
+        for part in sorted(self.parts, key=lambda part: not part.discrete):
+            self.columns[part.name] = slice(used, used + part.size)
+            used += part.size
+        self.scales = {part.name: _centre_and_radius(part) for part in self.parts}
+
+    @property
+    def bounded(self) -> bool:
+        return all(max(-part.low.min(), part.high.max()) < LARGEST_BOUND for part in self.parts)
+
+    def decode_parts(self, actions: Array, xp: ModuleType = np) -> dict[str, Array]:
+        """A batch of agent actions as an array for each part, in the environment's units.
+
+        Compiled code passes `jax.numpy` as `xp`, and gets 32-bit arrays.
+        """
+        decoded = {}
+        for part in self.parts:
+            centre, radius = self.scales[part.name]
+            values = actions[:, self.columns[part.name]].reshape(-1, *part.shape)
+            if part.discrete:
+                values = values + centre
+            else:
+                values = xp.minimum(xp.maximum(centre + radius * values, part.low), part.high)
+                values = values if part.dtype.kind == "f" else xp.rint(values)
+            decoded[part.name] = values.astype(part.dtype if xp is np else part.stored_dtype)
+        return decoded
+
+    def decode(self, actions: np.ndarray) -> Sequence[Any]:
+        """A batch of agent actions, each as the environment's `step` takes it."""
+        decoded = self.decode_parts(actions)
+        only = self.parts[0]
+        if not only.path and (only.discrete or only.shape):
+            return list(decoded[only.name])
+        return [
+            self.assemble({part.name: _entry(decoded[part.name], row, part) for part in self.parts})
+            for row in range(len(actions))
+        ]
+
+    def encode_parts(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The inverse of `decode_parts`."""
+        count = len(values[self.parts[0].name])
+        actions = np.empty((count, self.size), np.float32)
+        for part in self.parts:
+            centre, radius = self.scales[part.name]
+            scaled = (values[part.name] - centre) / np.where(radius > 0, radius, 1)
+            actions[:, self.columns[part.name]] = scaled.reshape(count, part.size)
+        return actions
+
+    def encode(self, action: Any) -> np.ndarray:
+        """One action in the environment's terms as an agent's vector."""
+        values = {part.name: np.empty((1, *part.shape), part.stored_dtype) for part in self.parts}
+        for part in self.parts:
+            part.write(action, values[part.name][0, ...])
+        return self.encode_parts(values)[0]
+
+    def flatten_mask(self, mask: Any) -> np.ndarray:
+        """One flag for each option of each choice, from a flat mask or one nested like the action."""
+        if isinstance(mask, Mapping):
+            mask = [part.select(mask) for part in self.parts if part.discrete]
+        flags = _concatenated(mask)
+        if flags.size != sum(self.choices):
+            raise ContractError(
+                f"the action mask has {flags.size} entries, but {self} has {sum(self.choices)} options"
+            )
+        if not np.logical_or.reduceat(flags, self._starts).all():
+            raise ContractError("the action mask allows no action; allow at least one, or end the episode")
+        return flags
+
+    def allows(self, mask: np.ndarray, action: np.ndarray) -> bool:
+        return bool(mask[self._starts + action[: len(self.choices)].astype(int)].all())
+
+    def random(self, generator: np.random.Generator, mask: np.ndarray | None) -> np.ndarray:
+        """An agent action drawn evenly from those allowed."""
+        allowed = np.ones(sum(self.choices), bool) if mask is None else mask
+        indices = [
+            generator.choice(np.flatnonzero(allowed[start : start + count]))
+            for start, count in zip(self._starts, self.choices, strict=False)
+        ]
+        return np.array([*indices, *generator.uniform(-1, 1, self.continuous)], np.float32)
+
+
+def _centre_and_radius(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """The map from an agent's number x to centre + radius * x. An open side keeps the environment's units."""
+    if part.discrete:
+        return part.low, np.ones(part.shape)
+    margin = 0 if part.dtype.kind == "f" else 0.5  # gives the outer integers as wide a range as the inner
+    has_low, has_high = part.low > -LARGEST_BOUND, part.high < LARGEST_BOUND
+    low = np.where(has_low, part.low - margin, np.where(has_high, part.high - 2, -1))
+    high = np.where(has_high, part.high + margin, low + 2)
+    return (low + high) / 2, (high - low) / 2
+
+
+def _entry(batch: np.ndarray, row: int, part: Part) -> Any:
+    """As Gymnasium samples them: a scalar for Discrete, and an array for a Box even without axes."""
+    return batch[row] if part.discrete else batch[row, ...]
+
+
+def _concatenated(mask: Any) -> np.ndarray:
+    if isinstance(mask, tuple | list) and not all(np.isscalar(entry) for entry in mask):
+        return np.concatenate([_concatenated(entry) for entry in mask if entry is not None])
+    return np.asarray(mask).astype(bool).ravel()

@@ -1,0 +1,58 @@
+"""What the loop asks of an agent. Every method is a pure function of its arguments."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from tutelage.core.distributions import Distribution
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Step, Tree
+
+
+class Prediction(NamedTuple):
+    memory: Tree
+    distribution: Distribution
+    value: Array
+    """The expected discounted return, in the environment's units."""
+
+
+class Policy(Protocol):
+    """A tree of arrays that holds all that acting needs. It is what a policy file stores.
+
+    A step's observations are shaped (stream, frame, ...), with `frame_stack` frames, the newest last.
+    """
+
+    def initial_memory(self, streams: int) -> Tree: ...
+
+    def predict(self, memory: Tree, step: Step) -> Prediction: ...
+
+
+class State(Protocol):
+    """A tree of arrays that holds all that an agent has learnt."""
+
+    @property
+    def policy(self) -> Any: ...
+
+
+class Agent(Protocol):
+    settings: Any
+    """An instance of the class that `__init__` takes, which extends `AgentSettings`."""
+    spaces: Spaces
+
+    def __init__(self, settings: Any, spaces: Spaces) -> None:
+        """Raises UsageError if the agent cannot work in these spaces."""
+
+    @staticmethod
+    def defaults(spaces: Spaces) -> dict[str, Any]:
+        """Settings that suit this kind of spaces better than the agent's plain defaults."""
+
+    def init(self, key: Array) -> Any:
+        """A new `State`."""
+
+    def act(
+        self, policy: Any, memory: Tree, step: Step, key: Array, progress: Array, greedy: bool
+    ) -> tuple[Tree, Array]:
+        """The next memory and an action for each stream."""
+
+    def learn(self, state: Any, experience: Any, key: Array, progress: Array) -> tuple[Any, dict[str, Array]]:
+        """The next state and some numbers to log."""

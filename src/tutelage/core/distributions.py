@@ -1,0 +1,57 @@
+"""Distributions over an agent's action vector: its discrete choices, then its continuous entries."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# Finite, so that a forbidden option's probability times its logarithm is 0 and not NaN.
+FORBIDDEN = -1e9
+
+
+def choice_table(scores: Array, choices: tuple[int, ...], mask: Array | None) -> Array:
+    """Flat scores as a table shaped (..., choice, option), with masked and missing options FORBIDDEN."""
+    if mask is not None:
+        scores = jnp.where(mask, scores, FORBIDDEN)
+    widest = max(choices, default=1)
+    if all(count == widest for count in choices):
+        return scores.reshape(*scores.shape[:-1], len(choices), widest)
+    exists = np.arange(widest) < np.array(choices)[:, None]
+    return jnp.where(exists, scores[..., exists.cumsum().reshape(exists.shape) - 1], FORBIDDEN)
+
+
+class Distribution(NamedTuple):
+    """Independent categorical choices and Gaussian entries. Either group may be empty."""
+
+    logits: Array
+    """Shaped (..., choice, option)."""
+    mean: Array
+    log_std: Array
+
+    def mode(self) -> Array:
+        return jnp.concatenate([self.logits.argmax(-1).astype(jnp.float32), self.mean], -1)
+
+    def sample(self, key: Array) -> Array:
+        # Each use of a key costs about as much as a small network does, so split only for mixed actions.
+        choice_key, entry_key = jax.random.split(key) if self.logits.size and self.mean.size else (key, key)
+        logits = self.logits + jax.random.gumbel(choice_key, self.logits.shape)
+        mean = self.mean + jnp.exp(self.log_std) * jax.random.normal(entry_key, self.mean.shape)
+        return Distribution(logits, mean, self.log_std).mode()
+
+    def log_prob(self, action: Array) -> Array:
+        choices, options = self.logits.shape[-2:]
+        chosen = action[..., :choices, None] == jnp.arange(options)
+        discrete = jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0).sum((-2, -1))
+        deviation = (action[..., choices:] - self.mean) * jnp.exp(-self.log_std)
+        return discrete - (deviation**2 / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
+
+    def entropy(self) -> Array:
+        log_probs = jax.nn.log_softmax(self.logits)
+        discrete = -(jnp.exp(log_probs) * log_probs).sum((-2, -1))
+        return discrete + (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
+
+    def probabilities(self) -> Array:
+        return jax.nn.softmax(self.logits)

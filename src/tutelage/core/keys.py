@@ -1,0 +1,23 @@
+"""Random keys as a function of the seed and a count, so that there is no generator to save."""
+
+import zlib
+
+import numpy as np
+
+KEY_KIND = "threefry2x32"
+
+
+class Keys:
+    """An endless row of raw JAX keys for one purpose. Threefry gives independent draws for any two keys."""
+
+    def __init__(self, seed: int, purpose: str) -> None:
+        self._origin = np.random.SeedSequence([seed, zlib.crc32(purpose.encode())]).generate_state(
+            1, np.uint64
+        )
+
+    def take(self, start: int, count: int) -> np.ndarray:
+        numbers = self._origin + np.arange(start, start + count, dtype=np.uint64)
+        return numbers.view(np.uint32).reshape(count, 2)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.take(index, 1)[0]

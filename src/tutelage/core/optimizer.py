@@ -1,0 +1,36 @@
+"""One gradient step: clipping, the optimiser and the learning-rate schedule."""
+
+from typing import TypeVar
+
+import jax
+import optax
+from jax import Array
+
+from tutelage.core.rollout import Tree
+from tutelage.core.schedules import linear
+from tutelage.core.settings import AgentSettings
+
+Weights = TypeVar("Weights")
+
+
+class Optimizer:
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings = settings
+        clip = (
+            optax.clip_by_global_norm(settings.max_grad_norm) if settings.max_grad_norm else optax.identity()
+        )
+        # One vector for all weights: small networks otherwise spend their time on per-array overhead.
+        self.transform = optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
+
+    def init(self, weights: Tree) -> optax.OptState:
+        return self.transform.init(weights)
+
+    def learning_rate(self, progress: Array) -> Array:
+        return self.settings.learning_rate * linear(1.0, self.settings.learning_rate_end, progress)
+
+    def step(
+        self, weights: Weights, gradients: Weights, state: optax.OptState, progress: Array
+    ) -> tuple[Weights, optax.OptState]:
+        directions, state = self.transform.update(gradients, state)
+        rate = self.learning_rate(progress)
+        return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state

@@ -1,0 +1,34 @@
+"""Returns and advantages, over arrays shaped (time, stream)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tutelage.core.rollout import Transitions
+
+
+def generalized_advantages(moves: Transitions, values: Array, gamma: float, lambda_: float) -> Array:
+    """Generalised advantage estimates (Schulman et al., 2016) from T transitions and T+1 values.
+
+    The row after an episode's end is no transition, so the trace stops there, while an ending that
+    is not terminal still bootstraps from its final observation.
+    """
+    errors = moves.reward + gamma * jnp.where(moves.terminal, 0.0, values[1:]) - values[:-1]
+
+    def accumulate(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        error, valid = row
+        advantage = jnp.where(valid, error + gamma * lambda_ * later, 0.0)
+        return advantage, advantage
+
+    return jax.lax.scan(accumulate, jnp.zeros_like(values[0]), (errors, moves.valid), reverse=True)[1]
+
+
+def running_returns(moves: Transitions, so_far: Array, gamma: float) -> Array:
+    """Each episode's rewards up to every row, the older ones discounted. They show the returns' scale."""
+
+    def accumulate(earlier: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, valid = row
+        total = jnp.where(valid, gamma * earlier + reward, 0.0)
+        return total, total
+
+    return jax.lax.scan(accumulate, so_far, (moves.reward, moves.valid))[1]

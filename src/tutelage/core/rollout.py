@@ -1,0 +1,49 @@
+"""Steps and rollouts: what collectors make and agents learn from."""
+
+from typing import Any, NamedTuple
+
+Array = Any
+"""A NumPy array on the host, or a JAX array inside compiled code."""
+
+Tree = Any
+"""Arrays nested in tuples, dicts and modules."""
+
+
+class Step(NamedTuple):
+    """One row of a player's stream. An episode's final observation is a row of its own."""
+
+    observation: dict[str, Array]
+    reward: Array
+    """The raw reward that led to this observation."""
+    first: Array
+    last: Array
+    terminal: Array
+    """A true ending, after which nothing is worth anything. A time limit is `last` but not `terminal`."""
+    valid: Array
+    """False for padding."""
+    mask: Array | None
+    """Which options of the discrete choices are allowed."""
+
+
+class Rollout(NamedTuple):
+    """Arrays shaped (time, stream, ...). The last of the T+1 steps is the next rollout's first."""
+
+    steps: Step
+    actions: Array
+    memory: Tree
+    """What the actor remembered just before the first step."""
+
+
+class Transitions(NamedTuple):
+    """What became of each of a rollout's T actions."""
+
+    reward: Array
+    terminal: Array
+    valid: Array
+    """False where the two rows are not a step of one episode."""
+
+
+def transitions(steps: Step) -> Transitions:
+    # A `first` row with no `last` before it follows an episode that a fault cut short.
+    valid = steps.valid[:-1] & steps.valid[1:] & ~steps.last[:-1] & ~steps.first[1:]
+    return Transitions(steps.reward[1:] * valid, steps.terminal[1:] & valid, valid)

@@ -1,0 +1,132 @@
+"""Settings: each is defined once, and is then a flag, a key in a TOML file and a Python keyword."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import pydantic
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from tutelage.core.code import Code
+from tutelage.core.errors import UsageError, suggestion
+
+
+def parse_count(value: Any) -> Any:
+    """Reads 100k, 2M, 1e6 and 50_000 as integers."""
+    if isinstance(value, bool):
+        raise ValueError("it should be a whole number")
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(-?[\d_]*\.?\d+(?:e\+?\d{1,2})?)([kmb]?)", value.strip().lower())
+    number = Decimal(match[1]) * 1000 ** " kmb".index(match[2] or " ") if match else None
+    if number is None or number != number.to_integral_value():
+        raise ValueError("it should be a whole number, such as 5000, 100k, 2M or 1e6")
+    return int(number)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Whole = Annotated[int, BeforeValidator(parse_count), Field(ge=0, lt=2**62)]
+Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, lt=2**62)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Widths = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
+Name = Annotated[Code, PlainValidator(Code.given), PlainSerializer(str)]
+OptionalName = Annotated[
+    Code | None,
+    PlainValidator(lambda name: Code.given(name) if name else None),
+    PlainSerializer(lambda code: str(code or "")),
+]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+AnyCase = BeforeValidator(_lower_case)
+
+# TOML has no null, so a value that is left for Tutelage to choose is written "auto".
+_Value = TypeVar("_Value")
+OrAuto = Annotated[
+    _Value | None,
+    BeforeValidator(lambda value: None if _lower_case(value) == "auto" else value),
+    PlainSerializer(lambda value: "auto" if value is None else value),
+]
+
+
+class Settings(pydantic.BaseModel):
+    """A field's docstring is its line of help."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @classmethod
+    def code_fields(cls) -> list[str]:
+        """The settings that name code."""
+        return [name for name, field in cls.model_fields.items() if _holds_code(field.annotation)]
+
+
+def _holds_code(annotation: Any) -> bool:
+    return annotation is Code or any(map(_holds_code, get_args(annotation)))
+
+
+class AgentSettings(Settings):
+    """What every agent has. An agent's own class changes these defaults and adds to them."""
+
+    envs: Count = 16
+    """Copies of the environment that step side by side."""
+    rollout_steps: Count = 128
+    """Steps of each copy between two rounds of learning."""
+    gamma: Fraction = 0.99
+    """Discount for each step; the agent looks about 1 / (1 - gamma) steps ahead."""
+    learning_rate: Positive = 3e-4
+    """Step size of the optimiser at the start."""
+    learning_rate_end: Fraction = 0.05
+    """The share of the learning rate that is left after --schedule-steps; 1 keeps it constant."""
+    max_grad_norm: NonNegative = 0.5
+    """Longer gradients are cut to this length; 0 leaves them alone."""
+    hidden: Widths = (64, 64)
+    """Widths of the hidden layers."""
+    memory: Annotated[Literal["none", "gru", "lstm"], AnyCase] = "none"
+    """A recurrent layer, for tasks where one observation does not tell enough."""
+    memory_size: Count = 64
+    """Width of the recurrent layer."""
+    sequence_length: Count = 32
+    """With memory, the number of steps that gradients flow back through."""
+    frame_stack: Count = 1
+    """The agent sees this many of the latest observations."""
+    network: OptionalName = None
+    """Your own encoder of observations, as module:Name."""
+
+
+Model = TypeVar("Model", bound=Settings)
+
+
+def validated(model: type[Model], values: dict[str, Any]) -> Model:
+    """The settings of `model` among `values`; the rest are left for another model."""
+    try:
+        return model(**{name: value for name, value in values.items() if name in model.model_fields})
+    except pydantic.ValidationError as errors:
+        error = errors.errors()[0]
+        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not error["loc"]:
+            raise UsageError(reason) from None
+        if error["type"] == "missing":
+            raise UsageError(f"{flag(str(error['loc'][0]))} has no default and must be given.") from None
+        raise UsageError(f"{flag(str(error['loc'][0]))} cannot be {error['input']!r}: {reason}.") from None
+
+
+def reject_unknown(names: Iterable[str], *models: type[Settings], where: str = "") -> None:
+    known = [name for model in models for name in model.model_fields]
+    for name in names:
+        if name not in known:
+            raise UsageError(f"There is no setting {name}{where}.{suggestion(name, known)}")
+
+
+def flag(name: str) -> str:
+    """A table of arguments is given one entry at a time, so its flag is singular."""
+    return "--" + name.replace("_args", "_arg").replace("_", "-")

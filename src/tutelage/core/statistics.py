@@ -1,0 +1,61 @@
+"""Averages that leave padding out, and running moments."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def masked_mean(values: Array, valid: Array) -> Array:
+    return jnp.where(valid, values, 0.0).sum() / jnp.maximum(valid.sum(), 1)
+
+
+def masked_variance(values: Array, valid: Array) -> Array:
+    return masked_mean((values - masked_mean(values, valid)) ** 2, valid)
+
+
+def standardized(values: Array, valid: Array) -> Array:
+    return (values - masked_mean(values, valid)) / (jnp.sqrt(masked_variance(values, valid)) + 1e-8)
+
+
+def explained_variance(predictions: Array, targets: Array, valid: Array) -> Array:
+    """1 for perfect predictions, 0 for ones no better than the targets' mean."""
+    total = masked_variance(targets, valid)
+    return jnp.where(total > 1e-12, 1 - masked_variance(targets - predictions, valid) / total, 0.0)
+
+
+class Moments(NamedTuple):
+    """The mean and variance of everything seen so far, for each entry of the last axis."""
+
+    count: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def start(cls, size: int) -> "Moments":
+        return cls(jnp.zeros(()), jnp.zeros(size), jnp.ones(size))
+
+    def updated(self, values: Array, valid: Array) -> "Moments":
+        """Adds rows shaped (count, size), by the pairwise formula of Chan, Golub and LeVeque (1979)."""
+        added = valid.sum()
+        weights = (valid / jnp.maximum(added, 1))[:, None]
+        # Measuring from one real sample keeps float32 accurate for values far from zero.
+        origin = values[jnp.argmax(valid)]
+        offsets = jnp.where(valid[:, None], values - origin, 0.0)
+        offset = (weights * offsets).sum(0)
+        variance = (weights * (offsets - offset) ** 2).sum(0)
+
+        share = added / jnp.maximum(self.count + added, 1)
+        shift = jnp.where(added > 0, origin + offset - self.mean, 0.0)
+        pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift * shift
+        return Moments(self.count + added, self.mean + share * shift, pooled)
+
+    def standardize(self, values: Array) -> Array:
+        rounding = (1e-6 * self.mean) ** 2  # or float32's own noise would pass for a signal
+        return (values - self.mean) / jnp.sqrt(self.variance + rounding + 1e-10)
+
+    @property
+    def magnitude(self) -> Array:
+        """The root mean square, or 1 while everything seen was zero."""
+        square = self.variance + self.mean**2
+        return jnp.where(square > 0, jnp.sqrt(square), 1.0)

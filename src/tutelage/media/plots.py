@@ -1,0 +1,123 @@
+"""The learning curve, and plots of an episode for environments that cannot draw themselves."""
+
+from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from tutelage.core.files import replacing
+
+MOST_LINES = 10
+MOST_HEAT_ROWS = 256
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png")
+
+
+def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
+    def series(name: str) -> np.ndarray:
+        return np.array([row[name] for row in rows if name in row])
+
+    def steps(name: str) -> list[float]:
+        return [row["step"] for row in rows if name in row]
+
+    figure = Figure(figsize=(8, 4.5), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    training, mean, spread = series("episode/return"), series("eval/return"), series("eval/return_std")
+    if training.size:
+        axes.plot(
+            steps("episode/return"), training, ".-" if training.size < 10 else "-", label="training episodes"
+        )
+    if mean.size:
+        label = "evaluation (mean and standard deviation)"
+        axes.errorbar(
+            steps("eval/return"), mean, spread, fmt="o-", color="C1", capsize=3, elinewidth=1, label=label
+        )
+    if training.size or mean.size:
+        axes.legend(frameon=False)
+    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    axes.set_title(title, parse_math=False)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _tidy(axes)
+    return figure
+
+
+def episode_figure(
+    observations: Mapping[str, np.ndarray], actions: Mapping[str, np.ndarray], rewards: np.ndarray, title: str
+) -> Figure:
+    """Takes T+1 observations, and T actions and rewards."""
+    figure = Figure(figsize=(10, 8), dpi=100, layout="constrained")
+    panels = figure.subplots(4, sharex=True, height_ratios=[3, 2, 1.2, 1.2])
+    _draw_entries(panels[0], observations, "observation", "default")
+    _draw_entries(panels[1], actions, "action", "steps-post")
+    _draw_entries(panels[2], {"reward": rewards}, "reward", "steps-post")
+    _draw_entries(panels[3], {"return": np.concatenate([[0], rewards.cumsum()])}, "return so far", "default")
+    panels[3].set(xlabel="step", xlim=(0, len(rewards)))
+    panels[3].xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def swept(figure: Figure, count: int) -> Generator[np.ndarray]:
+    """Frames in which a figure's plots are revealed from left to right."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    whole = np.array(canvas.buffer_rgba())[..., :3]
+    for share in np.linspace(0, 1, count):
+        frame = whole.copy()
+        for axes in figure.axes:
+            left, bottom, right, top = axes.get_window_extent().extents
+            ahead = frame[
+                len(frame) - int(top) : len(frame) - int(bottom),
+                int(left + share * (right - left)) : int(right),
+            ]
+            ahead[:] = 255 - (255 - ahead) // 5
+        yield frame
+
+
+def _draw_entries(axes: Axes, parts: Mapping[str, np.ndarray], label: str, style: str) -> None:
+    flat = {name.partition("/")[2]: values.reshape(len(values), -1) for name, values in parts.items()}
+    columns = np.concatenate(list(flat.values()), 1, dtype=np.float64)
+    if columns.shape[1] > MOST_LINES:
+        shown = np.linspace(0, columns.shape[1] - 1, min(columns.shape[1], MOST_HEAT_ROWS)).astype(int)
+        extent = (0, len(columns), columns.shape[1], 0)
+        axes.imshow(_unit_range(columns[:, shown]).T, aspect="auto", interpolation="nearest", extent=extent)
+        axes.set_ylabel(f"{label} entry\n(dark: its lowest, bright: its highest)")
+        return
+
+    names = [
+        f"{name}[{index}]" if x.shape[1] > 1 else name
+        for name, x in flat.items()
+        for index in range(x.shape[1])
+    ]
+    spans = np.ptp(columns, axis=0)
+    if spans.any() and np.ptp(columns) > 20 * spans[spans > 0].min():  # or the smallest would look flat
+        names = [f"{name}  {x.min():.3g} to {x.max():.3g}" for name, x in zip(names, columns.T, strict=True)]
+        columns, label = _unit_range(columns), f"{label}\n(each on its own scale)"
+    if style == "steps-post":
+        columns = np.concatenate([columns, columns[-1:]])
+    lines = axes.plot(columns, drawstyle=style, linewidth=1.2)
+    if len(names) > 1:
+        legend = axes.legend(
+            lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    axes.set_ylabel(label)
+    _tidy(axes)
+
+
+def _unit_range(columns: np.ndarray) -> np.ndarray:
+    spans = np.ptp(columns, axis=0)
+    return (columns - columns.min(0)) / np.where(spans > 0, spans, 1)
+
+
+def _tidy(axes: Axes) -> None:
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,92 @@
+"""Frames to MP4, GIF or a window."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tutelage.core.errors import UsageError
+from tutelage.core.files import replacing
+
+SUFFIXES = (".mp4", ".gif")
+NARROWEST_TILE = 320
+WIDEST_SHEET = 1600
+FASTEST_GIF = 25
+CAPTION_HEIGHT = 22
+DARK, LIGHT = (36, 39, 46), (235, 235, 235)
+
+
+def tiled(frames: Sequence[np.ndarray], captions: Sequence[str]) -> np.ndarray:
+    """Frames in a grid, each over its caption. Tiny ones are enlarged without blur."""
+    columns = math.ceil(math.sqrt(len(frames)))
+    rows = math.ceil(len(frames) / columns)
+    height, width = frames[0].shape[:2]
+    scale = min(math.ceil(NARROWEST_TILE / width), WIDEST_SHEET / columns / width)
+    height, width = max(round(height * scale), 1), max(round(width * scale), 1)
+    gap = 2 * (len(frames) > 1)
+    sheet = Image.new("RGB", (columns * (width + gap) - gap, rows * (height + CAPTION_HEIGHT)), DARK)
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(min(13, width // 22) or 1)
+    for index, (frame, caption) in enumerate(zip(frames, captions, strict=True)):
+        left, top = index % columns * (width + gap), index // columns * (height + CAPTION_HEIGHT)
+        resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BILINEAR
+        sheet.paste(Image.fromarray(frame).resize((width, height), resampling), (left, top))
+        pen.text((left + 6, top + height + CAPTION_HEIGHT / 2), caption, LIGHT, font, anchor="lm")
+    return np.asarray(sheet)
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    with replacing(path) as partial:
+        (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(partial, iter(frames), fps)
+
+
+def show(frames: Iterable[np.ndarray], fps: float, title: str) -> None:
+    """Plays frames in a window until they end or it is closed."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    import pygame
+
+    try:
+        pygame.display.init()
+        if pygame.display.get_driver() == "offscreen":
+            raise pygame.error("no display")
+    except pygame.error as error:
+        raise UsageError(f"--live cannot open a window ({error}). Leave it out to write a video.") from None
+    clock, window = pygame.time.Clock(), None
+    try:
+        pygame.display.set_caption(title)
+        for frame in frames:
+            window = window or pygame.display.set_mode(frame.shape[1::-1])
+            window.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
+            pygame.display.flip()
+            if any(event.type == pygame.QUIT for event in pygame.event.get()):
+                return
+            clock.tick(fps)
+    finally:
+        pygame.display.quit()
+
+
+def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    first = next(frames)
+    with av.open(str(path), "w", format="mp4", options={"movflags": "faststart"}) as container:
+        rate = Fraction(fps).limit_denominator(1000)
+        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "20"})
+        stream.height, stream.width = (side + side % 2 for side in first.shape[:2])  # H.264 needs even sides
+        stream.pix_fmt = "yuv420p"
+        for frame in itertools.chain([first], frames):
+            even = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], mode="edge")
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+        container.mux(stream.encode())
+
+
+def _write_gif(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    stride = math.ceil(fps / FASTEST_GIF)
+    images = (
+        Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE)
+        for frame in itertools.islice(frames, 0, None, stride)
+    )
+    next(images).save(path, "GIF", save_all=True, append_images=images, duration=1000 * stride / fps, loop=0)

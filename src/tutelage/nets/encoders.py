@@ -1,0 +1,61 @@
+"""From the normalised parts of an observation to one vector of features."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tutelage.core.code import Code, summary
+from tutelage.core.errors import UsageError
+from tutelage.nets.pixels import PixelEncoder
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Encoder(eqx.Module):
+    """Pictures go through a pixel encoder each, and vectors pass as they are."""
+
+    pixels: dict[str, PixelEncoder]
+
+    def __init__(self, shapes: Shapes, key: Array) -> None:
+        self.pixels = {
+            name: PixelEncoder(shape, jax.random.fold_in(key, index))
+            for index, (name, shape) in enumerate(sorted(shapes.items()))
+            if len(shape) == 3
+        }
+
+    def __call__(self, inputs: dict[str, Array]) -> Array:
+        features = [self.pixels[name](x) if name in self.pixels else x for name, x in sorted(inputs.items())]
+        return jnp.concatenate(features, -1)
+
+
+class UserEncoder(eqx.Module):
+    """Runs a user's module, written for one observation, on batches."""
+
+    weights: Any
+    rest: Any = eqx.field(static=True)
+    rank: tuple[str, int] = eqx.field(static=True)
+
+    def __init__(self, code: Code, shapes: Shapes, key: Array) -> None:
+        build = code.load()
+        try:
+            module = build(shapes, key)
+            features = jax.eval_shape(
+                lambda: module({name: jnp.zeros(shape) for name, shape in shapes.items()})
+            )
+        except Exception as error:
+            raise UsageError(
+                f"The network {code} failed on inputs shaped {shapes}: {summary(error)}"
+            ) from None
+        if not isinstance(module, eqx.Module) or getattr(features, "ndim", None) != 1:
+            raise UsageError(f"The network {code} must be an equinox.Module that returns one vector.")
+        self.weights, self.rest = eqx.partition(module, eqx.is_array)
+        self.rank = next((name, len(shape)) for name, shape in shapes.items())
+
+    def __call__(self, inputs: dict[str, Array]) -> Array:
+        name, rank = self.rank
+        batch = inputs[name].shape[:-rank]
+        rows = {name: x.reshape(-1, *x.shape[len(batch) :]) for name, x in inputs.items()}
+        return jax.vmap(eqx.combine(self.weights, self.rest))(rows).reshape(*batch, -1)

@@ -1,0 +1,48 @@
+"""Dense layers. They take any leading axes, and run as one two-dimensional matrix product."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Dense(eqx.Module):
+    weight: Array
+    bias: Array
+
+    def __init__(self, inputs: int, outputs: int, key: Array, gain: float = math.sqrt(2)) -> None:
+        self.weight = jax.nn.initializers.orthogonal(gain)(key, (inputs, outputs))
+        self.bias = jnp.zeros(outputs)
+
+    def __call__(self, x: Array) -> Array:
+        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        return (rows @ self.weight + self.bias).reshape(*x.shape[:-1], len(self.bias))
+
+
+class MLP(eqx.Module):
+    layers: list[Dense]
+    activation: Callable[[Array], Array] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        key: Array,
+        output_gain: float = 1.0,
+        activation: Callable[[Array], Array] = jnp.tanh,
+    ) -> None:
+        widths = [inputs, *hidden]
+        keys = jax.random.split(key, len(widths))
+        layers = [Dense(*shape, keys[index]) for index, shape in enumerate(itertools.pairwise(widths))]
+        self.layers = [*layers, Dense(widths[-1], outputs, keys[-1], output_gain)]
+        self.activation = activation
+
+    def __call__(self, x: Array) -> Array:
+        for layer in self.layers[:-1]:
+            x = self.activation(layer(x))
+        return self.layers[-1](x)

@@ -1,0 +1,79 @@
+"""From raw observations to what networks take: standardised numbers and one-hot codes."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core.spaces import Part, Space
+from tutelage.core.statistics import Moments
+
+CLIP = 10.0
+LARGEST_INPUT = 1e15  # its square still fits in a float32
+
+
+class Normalizer(eqx.Module):
+    """Keeps running moments for each entry of a vector and each channel of a picture.
+
+    Takes parts shaped (..., frame, *shape). Gives pictures as (..., height, width, frames x channels)
+    and every other part as (..., features).
+    """
+
+    moments: dict[str, Moments]
+    space: Space = eqx.field(static=True)
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.moments = {part.name: Moments.start(_entries(part)) for part in space.parts if not part.discrete}
+
+    def __call__(self, observation: dict[str, Array]) -> dict[str, Array]:
+        inputs = {}
+        for part in self.space.parts:
+            values = observation[part.name]
+            batch = values.shape[: values.ndim - len(part.shape) - 1]
+            if part.discrete:
+                values = _coded(part, values)
+            else:
+                values = jnp.clip(
+                    self.moments[part.name].standardize(_entries_last(part, values)), -CLIP, CLIP
+                )
+            if part.image_layout:
+                values = jnp.moveaxis(values, len(batch), -2)
+                inputs[part.name] = values.reshape(*values.shape[:-2], -1)
+            else:
+                inputs[part.name] = values.reshape(*batch, -1)
+        return inputs
+
+    def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
+        """Adds the newest frame of each valid row."""
+        moments = {}
+        for part in self.space.parts:
+            if not part.discrete:
+                newest = jnp.take(observation[part.name], -1, axis=valid.ndim)
+                rows = _entries_last(part, newest).reshape(-1, _entries(part))
+                counted = jnp.repeat(valid.ravel(), len(rows) // valid.size)
+                moments[part.name] = self.moments[part.name].updated(rows, counted)
+        return eqx.tree_at(lambda normalizer: normalizer.moments, self, moments) if moments else self
+
+
+def _entries(part: Part) -> int:
+    layout = part.image_layout
+    return part.size if layout is None else 1 if layout == "HW" else part.shape[layout.index("C")]
+
+
+def _entries_last(part: Part, values: Array) -> Array:
+    values = jnp.clip(values.astype(jnp.float32), -LARGEST_INPUT, LARGEST_INPUT)
+    if part.image_layout is None:
+        return values.reshape(*values.shape[: values.ndim - len(part.shape)], part.size)
+    if part.image_layout == "HW":
+        return values[..., None]
+    return jnp.moveaxis(values, -3, -1) if part.image_layout == "CHW" else values
+
+
+def _coded(part: Part, values: Array) -> Array:
+    if part.kind == "MultiBinary":
+        return values.astype(jnp.float32)
+    flat = values.reshape(*values.shape[: values.ndim - len(part.shape)], part.size).astype(jnp.int32)
+    entry = np.repeat(np.arange(part.size), part.levels)
+    level = np.concatenate([np.arange(count) for count in part.levels]) + part.low.ravel()[entry]
+    return ((flat[..., entry] if part.size > 1 else flat) == level.astype(np.int32)).astype(jnp.float32)

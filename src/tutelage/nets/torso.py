@@ -1,0 +1,64 @@
+"""What all heads share: the encoder, and memory if it is asked for."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tutelage.core.settings import AgentSettings
+from tutelage.core.spaces import Space
+from tutelage.nets.encoders import Encoder, UserEncoder
+from tutelage.nets.memory import CELLS, GRU, LSTM
+from tutelage.nets.normalizer import Normalizer
+
+
+class Torso(eqx.Module):
+    """Memory is an array shaped (stream, size), or None. The heads see the features beside it."""
+
+    encoder: Encoder | UserEncoder
+    cell: GRU | LSTM | None
+    size: int = eqx.field(static=True)
+
+    def __init__(self, space: Space, settings: AgentSettings, key: Array) -> None:
+        encoder_key, cell_key = jax.random.split(key)
+        observation = {
+            part.name: jax.ShapeDtypeStruct((settings.frame_stack, *part.shape), part.stored_dtype)
+            for part in space.parts
+        }
+        inputs = jax.eval_shape(lambda raw: Normalizer(space)(raw), observation)
+        shapes = {name: x.shape for name, x in inputs.items()}
+        if settings.network is None:
+            self.encoder = Encoder(shapes, encoder_key)
+        else:
+            self.encoder = UserEncoder(settings.network, shapes, encoder_key)
+        (features,) = jax.eval_shape(lambda x: self.encoder(x), inputs).shape
+        remembers = settings.memory != "none"
+        self.cell = CELLS[settings.memory](features, settings.memory_size, cell_key) if remembers else None
+        self.size = features + settings.memory_size * remembers
+
+    def initial_memory(self, streams: int) -> Array | None:
+        return None if self.cell is None else jnp.zeros((streams, self.cell.state_size))
+
+    def __call__(
+        self, memory: Array | None, inputs: dict[str, Array], first: Array
+    ) -> tuple[Array | None, Array]:
+        """The memory after each row and the features of each row, for inputs shaped (time, stream, ...)."""
+        features = self.encoder(inputs)
+        cell = self.cell
+        if cell is None or memory is None:
+            return None, features
+
+        def advance(state: Array, row: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+            drive, first = row
+            state, output = cell.advance(jnp.where(first[:, None], 0.0, state), drive)
+            return state, (state, output)
+
+        memories, outputs = jax.lax.scan(advance, memory, (cell.from_input(features), first))[1]
+        return memories, jnp.concatenate([features, outputs], -1)
+
+    def step(
+        self, memory: Array | None, inputs: dict[str, Array], first: Array
+    ) -> tuple[Array | None, Array]:
+        """The same for one row."""
+        outputs = self(memory, {name: x[None] for name, x in inputs.items()}, first[None])
+        return jax.tree.map(lambda x: x[0], outputs)

@@ -1,0 +1,1 @@
+"""One run: its settings, the loop, evaluation, its folder and checkpoints."""

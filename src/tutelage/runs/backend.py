@@ -1,0 +1,63 @@
+"""Setting JAX up, and choosing where and how it runs."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import platformdirs
+import psutil
+
+from tutelage.core.errors import UsageError
+
+CACHE_BYTES = 2**30
+
+
+@functools.cache
+def configure() -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Every result is needed at once, so handing a call to another thread only adds a wake-up.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("tutelage") / "jax"))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@contextlib.contextmanager
+def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
+    """`device` is "cpu", "gpu", or "auto" for a GPU if there is one."""
+    configure()
+    try:
+        chosen = jax.devices(None if device == "auto" else device)[0]
+    except RuntimeError:
+        raise UsageError(
+            f"JAX finds no {device.upper()}. For NVIDIA cards, install the extra `cuda`."
+        ) from None
+    with jax.default_device(chosen), jax.disable_jit(not compiled):
+        yield
+
+
+def require_memory(needs: dict[str, int], on_device: bool = False) -> None:
+    """Refuses a run that cannot fit. `needs` gives bytes by what they are for and how to shrink it."""
+    card = jax.config.values["jax_default_device"].memory_stats() if on_device else None
+    available = card["bytes_limit"] if card else _host_memory()
+    if sum(needs.values()) > available:
+        largest = max(needs, key=lambda purpose: needs[purpose])
+        raise UsageError(
+            f"This run needs {_gigabytes(sum(needs.values()))} of memory, but {_gigabytes(available)} is "
+            f"available. {_gigabytes(needs[largest])} of it is for {largest}."
+        )
+
+
+def _host_memory() -> int:
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else "max"
+    available = psutil.virtual_memory().available
+    return min(available, int(limit)) if limit.isdigit() else available
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB"

@@ -1,0 +1,34 @@
+"""What a callback is given."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+
+from tutelage.runs.policy import Policy
+from tutelage.runs.policy_file import Snapshot
+
+
+class Report:
+    """A row of metrics that is about to be written."""
+
+    def __init__(self, row: dict[str, float], folder: Path, snapshot: Snapshot) -> None:
+        self.step = snapshot.step
+        self.folder = folder
+        self.metrics: Mapping[str, float] = MappingProxyType(row)
+        self.stopped = False
+        self._row = row
+        self._snapshot = snapshot
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self._snapshot)
+
+    def log(self, name: str, value: float) -> None:
+        """Adds a number to the row."""
+        if name in ("step", "format"):
+            raise ValueError(f"{name} is Tutelage's own; log it under another name")
+        self._row[str(name)] = float(value)
+
+    def stop(self) -> None:
+        """Saves the run and ends training. It can be resumed."""
+        self.stopped = True

@@ -1,0 +1,75 @@
+"""What is wrong with an environment, and which agents fit it."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from tutelage.agents import AGENTS, load_agent, settings_class
+from tutelage.collect.environment import Environment
+from tutelage.collect.probe import probe
+from tutelage.collect.trial import Tester, Trial
+from tutelage.core.code import Code
+from tutelage.core.errors import UsageError
+from tutelage.core.roles import Spaces
+from tutelage.core.settings import reject_unknown, validated
+from tutelage.runs.backend import running_on
+from tutelage.runs.settings import EnvSettings
+
+
+@dataclass(frozen=True)
+class Findings:
+    env: str
+    observation: str
+    action: str
+    mask: str | None
+    renders: bool
+    time_limit: int | None
+    steps_per_second: float
+    random_return: float | None
+    random_length: float | None
+    problems: list[str]
+    """Faults that training would meet."""
+    notes: list[str]
+    agents: dict[str, str | None]
+    """None for an agent that fits, and the reason for one that does not."""
+
+
+def check(env: Any, **options: Any) -> Findings:
+    """Plays an environment at random for a few seconds. Raises UsageError if it does not work at all."""
+    reject_unknown(options, EnvSettings)
+    settings, code = validated(EnvSettings, options), Code.given(env)
+    with running_on("cpu"):
+        environment = Environment.open(settings.recipe(code), settings.workers, settings.patience())
+        trial: Trial = probe(
+            environment.recipe, environment.patience, environment.workers == 0, Tester, "trial"
+        )
+    traits, spaces = environment.traits, environment.traits.spaces
+    notes = [f"{name} is text, so agents do not see it." for name in spaces.observation.left_out]
+    if not spaces.action.bounded:
+        notes.append(
+            "An action has no bounds, so it is explored in steps of about 1. Give it bounds if that is wrong."
+        )
+    fault = trial.fault
+    return Findings(
+        env=code.name,
+        observation=str(spaces.observation),
+        action=str(spaces.action),
+        mask=spaces.mask,
+        renders=traits.renders,
+        time_limit=traits.time_limit,
+        steps_per_second=trial.steps_per_second,
+        random_return=statistics.fmean(trial.returns) if trial.returns else None,
+        random_length=statistics.fmean(trial.lengths) if trial.lengths else None,
+        problems=[f"It failed {fault.place}: {fault.cause}\n{fault.stack}".rstrip()] if fault else [],
+        notes=notes + trial.notes,
+        agents={name: _objection(name, spaces) for name in AGENTS},
+    )
+
+
+def _objection(name: str, spaces: Spaces) -> str | None:
+    agent = load_agent(Code(name))
+    try:
+        agent(validated(settings_class(agent), agent.defaults(spaces)), spaces)
+    except UsageError as error:
+        return str(error)
+    return None

@@ -1,0 +1,112 @@
+"""Playing a fixed set of episodes, and what came of them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tutelage.collect.collector import Collector, Harvest, Seeds, joined
+from tutelage.collect.probe import Traits
+from tutelage.core import interrupts
+from tutelage.core.acting import Weights
+from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.keys import Keys
+from tutelage.runs.tally import episode_metrics
+
+DEFAULT_CAP = 10_000
+ROWS_AT_A_TIME = 64
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: int
+    returns: list[float]
+    """In order: episode i was reset with the seed plus i."""
+    lengths: list[int]
+    return_mean: float
+    return_std: float
+    length_mean: float
+    success_rate: float | None
+    """The share of episodes that ended with info's `is_success` or `success`, if the environment reports either."""
+    info: dict[str, float]
+    """Each number's last value in an episode, averaged over the episodes."""
+    info_sum: dict[str, float]
+    """Each number's sum over an episode, averaged over the episodes."""
+    capped: int
+    """Episodes that were cut at the step cap."""
+    restarts: int
+    step: int | None = None
+    """The step of its run at which the policy was stored."""
+
+    @classmethod
+    def of(cls, harvests: list[Harvest], step: int | None) -> "Evaluation":
+        table = joined(harvest.episodes for harvest in harvests)
+        order = np.argsort(table["index"])
+        means = {name: float(np.nanmean(values[order])) for name, values in episode_metrics(table).items()}
+
+        def group(prefix: str) -> dict[str, float]:
+            return {
+                name.removeprefix(prefix): mean for name, mean in means.items() if name.startswith(prefix)
+            }
+
+        return cls(
+            episodes=len(order),
+            returns=table["return"][order].tolist(),
+            lengths=table["length"][order].astype(int).tolist(),
+            return_mean=means["return"],
+            return_std=float(table["return"][order].std()),
+            length_mean=means["length"],
+            success_rate=means.get("success_rate"),
+            info=group("info/"),
+            info_sum=group("info_sum/"),
+            capped=int(table["capped"].sum()),
+            restarts=sum(harvest.restarts for harvest in harvests),
+            step=step,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def metrics(self) -> dict[str, float]:
+        metrics = {"return": self.return_mean, "return_std": self.return_std, "length": self.length_mean}
+        metrics |= {} if self.success_rate is None else {"success_rate": self.success_rate}
+        metrics |= {"capped": self.capped} if self.capped else {}
+        metrics |= {f"info/{name}": value for name, value in self.info.items()}
+        return metrics | {f"info_sum/{name}": value for name, value in self.info_sum.items()}
+
+    def score(self, best_by: str) -> float:
+        """The metric that `--best-by` names, negated if lower is better."""
+        key = best_by.removeprefix("min:")
+        known = {**self.info, **self.metrics()}
+        if key not in known:
+            raise UsageError(
+                f"--best-by cannot be {key}: evaluation does not report it.{suggestion(key, known)} "
+                f"It reports {', '.join(self.metrics())}."
+            )
+        return known[key] if key == best_by else -known[key]
+
+
+def episode_cap(traits: Traits, eval_max_steps: int | None) -> float:
+    return eval_max_steps or (math.inf if traits.time_limit else DEFAULT_CAP)
+
+
+def play(
+    collector: Collector, weights: Mapping[str, Weights], seed: int, episodes: int, rows: int = ROWS_AT_A_TIME
+) -> Iterator[Harvest]:
+    """Yields rollouts until the episodes are done. Each copy has a fixed share, so short ones are not favoured."""
+    collector.start(Seeds(seed, episodes))
+    keys = Keys(seed, "play")
+    for start in itertools.count(0, rows):
+        with interrupts.allowed():
+            harvest = collector.collect(weights, keys.take(start, rows))
+        yield harvest
+        episodes -= len(harvest.episodes.get("index", ()))
+        if episodes == 0:
+            return
+
+
+def evaluation_of(harvests: Iterator[Harvest], step: int | None) -> Evaluation:
+    return Evaluation.of([harvest._replace(rollouts={}) for harvest in harvests], step)

@@ -1,0 +1,75 @@
+"""The periodic evaluation: it keeps the best policy, and films on request."""
+
+import logging
+
+from tutelage.collect.collector import Collector
+from tutelage.collect.environment import Environment
+from tutelage.runs import policy_file, storage
+from tutelage.runs.config import Config
+from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
+from tutelage.runs.folder import RunFolder, numbered_path
+from tutelage.runs.policy_file import Snapshot
+
+logger = logging.getLogger(__name__)
+
+SEED = 1_000_000
+"""Apart from the seeds of `eval`, whose episodes must not be those that chose the best policy."""
+
+
+class Examiner:
+    def __init__(self, config: Config, environment: Environment, snapshot: Snapshot) -> None:
+        self._config = config
+        self._environment = environment
+        self._actors = snapshot.actors(greedy=True)
+        self._cap = episode_cap(environment.traits, config.run.eval_max_steps)
+        self._collector: Collector | None = None
+        self._warned = False
+        self._camera = None
+        if config.run.video:
+            from tutelage.runs.filming import Camera
+
+            self._camera = Camera.set_up(environment, config.run.eval_max_steps, self._actors)
+        if config.run.best_by.removeprefix("min:") not in ("return", "length"):
+            try:
+                self.evaluate(snapshot).score(config.run.best_by)  # a misspelt key is found before training
+            except BaseException:
+                self.close()
+                raise
+
+    def evaluate(self, snapshot: Snapshot) -> Evaluation:
+        episodes = self._config.run.eval_episodes
+        if self._collector is None:
+            name = f"{self._environment.recipe.env} in evaluation"
+            copies = min(episodes, self._config.learning.envs)
+            self._collector = self._environment.collector(self._actors, copies, name, self._cap)
+        result = evaluation_of(play(self._collector, snapshot.weights(), SEED, episodes), snapshot.step)
+        if result.capped and not self._warned:
+            self._warned = True
+            logger.warning(
+                "Evaluation cut %d episodes at %d steps (see --eval-max-steps).", result.capped, self._cap
+            )
+        return result
+
+    def keep(self, result: Evaluation, snapshot: Snapshot, folder: RunFolder) -> None:
+        """Stores the policy if it is the best so far, and its video if one is wanted."""
+        best_by = self._config.run.best_by
+        if best_by.removeprefix("min:") in result.info | result.metrics():
+            score = result.score(best_by)
+            if score >= _best_score(folder):
+                policy_file.write(folder.best, snapshot, self._config, score=score)
+        if self._camera:
+            out = numbered_path(folder.videos, snapshot.step, self._camera.suffix)
+            copies = self._config.run.video_copies
+            self._camera.shoot(snapshot.weights(), out, f"Step {snapshot.step:,}", SEED, copies, copies)
+
+    def close(self) -> None:
+        if self._collector:
+            self._collector.close()
+
+
+def _best_score(folder: RunFolder) -> float:
+    """From the file itself, which may be newer than the checkpoint that the run resumed from."""
+    try:
+        return storage.read(folder.best, "policy")[0]["score"]
+    except (FileNotFoundError, storage.DamagedFileError):
+        return -float("inf")

@@ -1,0 +1,163 @@
+"""The one training loop: collect, learn, report, save."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+
+from tutelage.collect.collector import Collector
+from tutelage.core import interrupts
+from tutelage.core.keys import Keys
+from tutelage.core.trees import prefixed, under
+from tutelage.runs import checkpoints, policy_file
+from tutelage.runs.callbacks import Report
+from tutelage.runs.checkpoints import Checkpoint
+from tutelage.runs.config import Config
+from tutelage.runs.examiner import Examiner
+from tutelage.runs.folder import RunFolder, WriteError, numbered, numbered_path
+from tutelage.runs.learner import Learner
+from tutelage.runs.metrics import MetricsLog
+from tutelage.runs.policy_file import Snapshot, Trained
+from tutelage.runs.progress import Display
+from tutelage.runs.tally import Tally
+
+LONGEST_SERIES = 20
+
+
+def snapshot_of(learners: Mapping[str, Learner], config: Config, steps: int) -> Snapshot:
+    roles = {role: Trained(learner.agent, learner.policy) for role, learner in learners.items()}
+    return Snapshot(roles, steps, steps / config.run.schedule_length, config.run.action_repeat)
+
+
+@dataclasses.dataclass
+class Loop:
+    config: Config
+    folder: RunFolder
+    collector: Collector
+    learners: Mapping[str, Learner]
+    examiner: Examiner | None
+    tally: Tally
+    log: MetricsLog
+    display: Display
+
+    def __post_init__(self) -> None:
+        self._keys = Keys(self.config.run.seed, "act")
+        self._callbacks = [code.load() for code in self.config.run.callback]
+        self._stopped = False
+        self._between_turns = True
+        self._lapped_at = self._saved_at = time.perf_counter()
+
+    def run(self) -> None:
+        """Trains to the end. Whatever ends it sooner, the last whole turn is saved if it can be."""
+        try:
+            self._report()  # an evaluation that was interrupted comes first
+            while self.tally.steps < self.config.run.steps and not self._stopped:
+                interrupts.deliver()
+                self._turn()
+                self._report()
+                if time.perf_counter() - self._saved_at >= self.config.run.checkpoint_every:
+                    self.save()
+        except WriteError:
+            raise
+        except BaseException:
+            self.save()
+            raise
+        self.save()
+
+    def save(self) -> None:
+        diverging = any(learner.diverged for learner in self.learners.values())
+        finished = self.tally.steps >= self.config.run.steps
+        if not (self._between_turns and self.tally.steps) or (diverging and not finished):
+            return
+        arrays = prefixed("collector", self.collector.snapshot())
+        for role, learner in self.learners.items():
+            arrays |= prefixed(f"roles/{role}", learner.snapshot())
+        with self.folder.writing():
+            self.log.sync()
+            checkpoints.save(
+                self.folder, self.tally.steps, Checkpoint({"tally": dataclasses.asdict(self.tally)}, arrays)
+            )
+            policy_file.write(self.folder.policy, self._snapshot(), self.config)
+        self._saved_at = time.perf_counter()
+        self._lap("save")
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        for role, learner in self.learners.items():
+            learner.restore(under(f"roles/{role}", checkpoint.arrays))
+        self.collector.restore(under("collector", checkpoint.arrays))
+        self._lapped_at = self._saved_at = time.perf_counter()
+
+    def _turn(self) -> None:
+        rows = self.config.learning.rollout_steps
+        progress = self.tally.steps / self.config.run.schedule_length
+        weights = {role: learner.weights(progress) for role, learner in self.learners.items()}
+        harvest = self.collector.collect(weights, self._keys.take(self.tally.turns * rows, rows))
+        self._between_turns = False
+        self._lap("collect")
+        self.tally.spend("act", harvest.acting_seconds)
+        self.tally.spend("collect", -harvest.acting_seconds)
+        for role, learner in self.learners.items():
+            self.tally.average_in(learner.learn(harvest.rollouts[role], progress))
+        self.tally.count(harvest)
+        self._between_turns = True
+        self._lap("learn")
+
+    def _report(self) -> None:
+        """Everything here is due by the count of steps, never by the clock, so a resumed run repeats it exactly."""
+        tally, settings = self.tally, self.config.run
+        finished = tally.steps >= settings.steps
+
+        def due(every: int | None, since: int) -> bool:
+            return bool(every) and tally.steps > since and (finished or tally.crossed(every or 1, since))
+
+        evaluating = self.examiner is not None and due(settings.eval_every, tally.evaluated_at)
+        if self.examiner and evaluating:
+            self._evaluate(self.examiner)
+        if tally.crossed(
+            max(settings.schedule_length // 10, 1) * tally.series_stride, max(tally.series, default=0)
+        ):
+            self._extend_series()
+        if due(settings.log_every, tally.logged_at) or (evaluating and tally.steps > tally.logged_at):
+            self._write_row()
+        self.display.update(tally.steps, final=finished or self._stopped)
+        self._lap("log")
+
+    def _evaluate(self, examiner: Examiner) -> None:
+        snapshot = self._snapshot()
+        result = examiner.evaluate(snapshot)
+        with self.folder.writing():
+            examiner.keep(result, snapshot, self.folder)
+        self.tally.average_in({f"eval/{name}": value for name, value in result.metrics().items()})
+        self.tally.restarts += result.restarts
+        self.tally.evaluated_at = self.tally.steps
+        self._lap("evaluate")
+
+    def _extend_series(self) -> None:
+        tally = self.tally
+        tally.series.append(tally.steps)
+        if len(tally.series) > LONGEST_SERIES:
+            tally.series, tally.series_stride = tally.series[1::2], 2 * tally.series_stride
+        with self.folder.writing():
+            policy_file.write(numbered_path(self.folder.policies, tally.steps), self._snapshot(), self.config)
+            for step, path in numbered(self.folder.policies).items():
+                if step not in tally.series:
+                    path.unlink()
+
+    def _write_row(self) -> None:
+        row = self.tally.take_row()
+        try:
+            for callback in self._callbacks:
+                report = Report(row, self.folder.path, self._snapshot())
+                callback(report)
+                self._stopped |= report.stopped
+        finally:
+            with self.folder.writing():
+                self.log.write(row)
+        self.display.note(row)
+
+    def _snapshot(self) -> Snapshot:
+        return snapshot_of(self.learners, self.config, self.tally.steps)
+
+    def _lap(self, activity: str) -> None:
+        now = time.perf_counter()
+        self.tally.spend(activity, now - self._lapped_at)
+        self._lapped_at = now

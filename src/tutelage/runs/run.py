@@ -1,0 +1,154 @@
+"""A run as users hold it, and evaluating and watching any policy."""
+
+import logging
+import re
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tutelage.collect.collector import Collector
+from tutelage.core.errors import UsageError
+from tutelage.runs import policy_file
+from tutelage.runs.backend import running_on
+from tutelage.runs.config import Config
+from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
+from tutelage.runs.folder import RunFolder
+from tutelage.runs.metrics import read_rows
+from tutelage.runs.policy import Policy
+from tutelage.runs.recording import Recording
+from tutelage.runs.settings import EvalSettings, WatchSettings
+from tutelage.runs.stage import Stage
+
+logger = logging.getLogger(__name__)
+
+
+class Run:
+    """A run's folder. One that `train` returned also remembers the Python objects that it was given."""
+
+    def __init__(self, path: Path | str, live: Config | None = None) -> None:
+        self._folder = RunFolder(path)
+        self._folder.stored()
+        self._live = live
+        self.path = self._folder.path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return self._folder.name
+
+    def __repr__(self) -> str:
+        return f"Run({self._folder.name!r})"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._folder.stored()
+
+    @property
+    def metrics(self) -> list[dict[str, float]]:
+        return read_rows(self._folder.metrics)
+
+    @property
+    def steps(self) -> int:
+        return int(self._latest("step"))
+
+    @property
+    def seconds(self) -> float:
+        """Time spent in the training loop, over all resumes."""
+        return self._latest("time/seconds")
+
+    @property
+    def restarts(self) -> int:
+        return int(self._latest("restarts"))
+
+    def policy(
+        self, *, best: bool = False, at: int | None = None, seed: int | None = None, trust: bool = False
+    ) -> Policy:
+        given = {"agent": self._live.agent, **dict(self._live.learning)} if self._live else {}
+        with running_on("cpu"):
+            return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, given), seed)
+
+    def evaluate(self, **options: Any) -> Evaluation:
+        """Takes the options of `tutelage eval`."""
+        return evaluate(self, **options)
+
+    def watch(self, **options: Any) -> Path | None:
+        """Takes the options of `tutelage watch`."""
+        return watch(self, **options)
+
+    def _latest(self, name: str) -> float:
+        rows = self.metrics
+        return rows[-1][name] if rows else 0
+
+
+def evaluate(policy: Any, **options: Any) -> Evaluation:
+    """Plays fresh episodes with a run, a policy file, "random", "scripted" or a function of an observation.
+
+    Takes the options of `tutelage eval`, such as `episodes`, `seed`, `env` and `env_args`.
+    """
+    with running_on("cpu"):
+        stage = _stage(policy, EvalSettings, options)
+        settings, environment = stage.settings, stage.environment
+        if settings.record:
+            _require_output(settings.record, "--record", (".npz",))
+        cap = episode_cap(environment.traits, settings.eval_max_steps)
+        copies, name = min(stage.copies, settings.episodes), environment.recipe.env.name
+        collector: Collector
+        if stage.script:
+            collector = environment.hosted({}, copies, name, cap, stage.script)
+        else:
+            collector = environment.collector(stage.actors, copies, name, cap)
+        recording = Recording(environment.traits.spaces)
+        with closing(collector):
+            harvests = play(collector, stage.weights, settings.seed, settings.episodes)
+            step = stage.snapshot.step if stage.snapshot else None
+            result = evaluation_of(recording.through(harvests) if settings.record else harvests, step)
+    if result.capped:
+        logger.warning(
+            "%d of %d episodes were cut at %d steps (see --eval-max-steps).",
+            result.capped,
+            result.episodes,
+            cap,
+        )
+    if settings.record:
+        recording.save(settings.record.expanduser())
+    return result
+
+
+def watch(policy: Any, **options: Any) -> Path | None:
+    """Films any policy that `evaluate` takes, and returns the file. Takes the options of `tutelage watch`."""
+    from tutelage.runs.filming import Camera
+
+    with running_on("cpu"):
+        stage = _stage(policy, WatchSettings, options)
+        settings, out = stage.settings, stage.settings.out
+        if out and settings.live:
+            raise UsageError("Give either --out or --live, not both.")
+        if out:
+            _require_output(out, "--out", (".mp4", ".gif", ".png"))
+        camera = Camera.set_up(stage.environment, settings.eval_max_steps, stage.actors, stage.script)
+        if not out and not settings.live:
+            name = re.sub(r"[^\w.]+", "-", stage.title)
+            out = (
+                Path(stage.folder.name, "videos", f"watch{camera.suffix}")
+                if stage.folder
+                else Path(name + camera.suffix)
+            )
+        episodes = settings.episodes or settings.copies
+        camera.shoot(
+            stage.weights, out and out.expanduser(), stage.title, settings.seed, episodes, settings.copies
+        )
+    return out
+
+
+def _stage(policy: Any, model: type[EvalSettings | WatchSettings], options: dict[str, Any]) -> Stage:
+    if isinstance(policy, Run):
+        return Stage.set_up(policy.path, model, options, policy._live)
+    return Stage.set_up(policy, model, options)
+
+
+def _require_output(path: Path, option: str, suffixes: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UsageError(
+            f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not."
+        )

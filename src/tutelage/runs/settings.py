@@ -1,0 +1,152 @@
+"""The settings of training, evaluating and watching that belong to no agent."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tutelage.collect.recipe import Recipe
+from tutelage.collect.supervision import Patience
+from tutelage.core.code import Code
+from tutelage.core.settings import (
+    AnyCase,
+    Count,
+    Names,
+    NonNegative,
+    OptionalName,
+    OrAuto,
+    Positive,
+    Settings,
+    Whole,
+)
+
+
+class EnvSettings(Settings):
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    """A keyword for the environment's constructor; env:NAME reads a variable, which is never stored."""
+    wrapper: Names = ()
+    """A Gymnasium wrapper to put around the environment, as module:Name; may be repeated."""
+    action_repeat: Count = 1
+    """Each action is taken this many times."""
+    workers: OrAuto[Whole] = None
+    """Processes that step the environment; 0 is this process, auto is one to a core. Results do not change."""
+    step_timeout: OrAuto[Positive] = None
+    """Seconds before a step or reset counts as hung; auto is 20, or ten times the slowest so far."""
+    start_timeout: OrAuto[Positive] = None
+    """The same for construction and the first reset and step; auto is 180, or ten times --step-timeout."""
+    max_restarts: Whole = 10
+    """Give up when one copy needs more restarts than this without getting anywhere."""
+    eval_max_steps: OrAuto[Count] = None
+    """Evaluation cuts an episode here, and says so; auto is 10,000 if the environment has no time limit."""
+
+    def recipe(self, env: Code) -> Recipe:
+        return Recipe(env, self.env_args, self.wrapper, self.action_repeat)
+
+    def patience(self) -> Patience:
+        return Patience(self.step_timeout, self.start_timeout, self.max_restarts)
+
+
+class RunSettings(EnvSettings):
+    steps: Count = 1_000_000
+    """Calls to the environment's step, over all copies. The rollout that reaches this count is the last."""
+    seed: Whole = 0
+    """Decides the starting weights, the episodes and every random choice."""
+    schedule_steps: OrAuto[Count] = None
+    """Length of schedules such as the learning rate's; auto is --steps at the first train."""
+    init_from: Annotated[str, BeforeValidator(str)] = ""
+    """Start from the weights of this run or policy file."""
+    eval_every: OrAuto[Whole] = None
+    """Steps between evaluations; 0 is never, auto is a tenth of the run, kept between 25k and 1M."""
+    eval_episodes: Count = 10
+    """Episodes in each evaluation."""
+    eval_env: OptionalName = None
+    """Evaluate on this environment instead."""
+    eval_env_args: dict[str, Any] = Field(default_factory=dict)
+    """A keyword that differs in evaluation, such as held-out data."""
+    best_by: str = "return"
+    """What best.safetensors is best at: return, length, success_rate or a key of info; min:KEY for lowest."""
+    video: bool = False
+    """Film the policy at each evaluation."""
+    video_copies: Annotated[Count, Field(le=64)] = 1
+    """Copies shown side by side in those videos."""
+    log_every: OrAuto[Count] = None
+    """Steps between rows of metrics; auto is 1/200 of the run, at most 20k."""
+    checkpoint_every: NonNegative = 60.0
+    """Seconds between checkpoints."""
+    callback: Names = ()
+    """A function that sees each row of metrics and may add to it or stop the run, as module:name."""
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
+    """auto takes a GPU, if there is one, for pictures and compiled worlds."""
+    compile: bool = True
+    """--no-compile runs the agent line by line, slowly, for a debugger."""
+
+    @property
+    def schedule_length(self) -> int:
+        return self.schedule_steps or self.steps
+
+    def with_lengths(self) -> "RunSettings":
+        """Fixes what follows from the run's length, so that extending the run does not change it."""
+        length = self.schedule_length
+        lengths = {
+            "schedule_steps": length,
+            "eval_every": min(max(length // 10, 25_000), 1_000_000),
+            "log_every": min(max(length // 200, 1), 20_000),
+        }
+        return self.model_copy(
+            update={name: value for name, value in lengths.items() if getattr(self, name) is None}
+        )
+
+
+CHANGEABLE = frozenset(
+    [
+        "steps",
+        "workers",
+        "step_timeout",
+        "start_timeout",
+        "max_restarts",
+        "eval_every",
+        "video",
+        "video_copies",
+        "log_every",
+        "checkpoint_every",
+        "callback",
+        "device",
+        "compile",
+    ]
+)
+"""Settings that do not touch what is learnt, so a run may resume with other values."""
+
+
+class PlaySettings(EnvSettings):
+    """Those that are not given are as in the run."""
+
+    env: OptionalName = None
+    """The environment to play, if not the run's own."""
+    seed: Annotated[Whole, Field(lt=2**30)] = 0
+    """Episode i is reset with this seed plus i."""
+    best: bool = False
+    """Use the policy that did best in the periodic evaluations."""
+    at: Whole | None = None
+    """Use the stored policy nearest to this step."""
+    sample: bool = False
+    """Draw actions at random from the policy instead of taking the likeliest."""
+    trust: bool = False
+    """Import the code that the run names, even if you did not train it here."""
+
+
+class EvalSettings(PlaySettings):
+    episodes: Annotated[Count, Field(le=10_000_000)] = 20
+    """Episodes to play."""
+    record: Path | None = None
+    """Store the episodes in this .npz file."""
+
+
+class WatchSettings(PlaySettings):
+    out: Path | None = None
+    """An .mp4 or .gif file, or a .png for plots of the episode; by default in the run's videos folder."""
+    copies: Annotated[Count, Field(le=64)] = 1
+    """Copies shown side by side."""
+    episodes: OrAuto[Count] = None
+    """Episodes to show; auto is one for each copy."""
+    live: bool = False
+    """Show it in a window instead of writing a file."""

@@ -1,0 +1,205 @@
+"""Starting and resuming runs."""
+
+import itertools
+import logging
+import re
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from tutelage.agents import load_agent, settings_class
+from tutelage.collect.collector import Seeds
+from tutelage.core import interrupts
+from tutelage.core.code import Code
+from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.files import write_atomically
+from tutelage.core.settings import flag, reject_unknown
+from tutelage.runs import checkpoints, provenance
+from tutelage.runs import trust as trust_list
+from tutelage.runs.arguments import restored
+from tutelage.runs.backend import configure, running_on
+from tutelage.runs.config import ARGUMENT_TABLES, Config, read_settings, recalled
+from tutelage.runs.examiner import Examiner
+from tutelage.runs.folder import DEFAULT_PARENT, RunFolder, numbered
+from tutelage.runs.loop import Loop, snapshot_of
+from tutelage.runs.metrics import MetricsLog, read_rows
+from tutelage.runs.progress import Display
+from tutelage.runs.run import Run
+from tutelage.runs.settings import CHANGEABLE, RunSettings
+from tutelage.runs.setup import Setup, check_settings
+from tutelage.runs.tally import Tally
+
+logger = logging.getLogger(__name__)
+
+FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every")
+
+
+def train(
+    agent: Any,
+    env: Any,
+    *,
+    out: Path | str | None = None,
+    config: Path | str | None = None,
+    progress: bool = True,
+    trust: bool = False,
+    **settings: Any,
+) -> Run:
+    """Trains an agent on an environment, or resumes the same run if `out` already holds it.
+
+    `agent` is a name such as "ppo", or your own class. `env` is an id, a `module:Name`, a class, or a
+    function that makes an environment. `config` is a TOML file of settings, which `settings` override;
+    `tutelage train AGENT --help` lists them.
+    """
+    configure()
+    agent, env = Code.given(agent), Code.given(env)
+    given = _stacked(_from_file(Path(config), agent, trust) if config else {}, settings)
+    check_settings(agent, given)
+    with ExitStack() as stack:
+        folder = RunFolder(out) if out else None
+        held = folder is not None and folder.occupant() is not None
+        if folder and held:
+            stack.enter_context(folder.locked())
+            stored = folder.stored()
+            given = {name: stored[name] for name in FIXED_AT_THE_START if name in stored} | given
+        setup = Setup.resolve(agent, env, given)
+        folder = folder or _default_folder(setup.config)
+        return _run(setup, folder, stack, held, progress)
+
+
+def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **settings: Any) -> Run:
+    """Carries on from a run's last checkpoint. A larger `steps` extends it."""
+    configure()
+    folder = RunFolder(run)
+    stored = folder.stored()
+    agent = recalled(stored, trust)["agent"]
+    model = settings_class(load_agent(agent))
+    reject_unknown(settings, RunSettings, model)
+    if fixed := settings.keys() - CHANGEABLE:
+        raise UsageError(
+            f"{flag(min(fixed))} cannot change within a run. Start a new one with --init-from {run}."
+        )
+    values = recalled(stored, trust, RunSettings, model)
+    values |= {name: restored(values[name]) for name in ARGUMENT_TABLES if name in values}
+    if any(not code.storable for code in values.get("callback", ())) and "callback" not in settings:
+        logger.warning("The run had a callback with no importable name, and resumes without it.")
+        values["callback"] = tuple(code for code in values["callback"] if code.storable)
+    agent, env = values.pop("agent"), values.pop("env")
+    with ExitStack() as stack:
+        stack.enter_context(folder.locked())
+        return _run(Setup.resolve(agent, env, values | settings), folder, stack, True, progress)
+
+
+def _run(setup: Setup, folder: RunFolder, stack: ExitStack, held: bool, progress: bool) -> Run:
+    """`held` says whether the folder's lock is already on the stack."""
+    config, settings = setup.config, setup.config.run
+    _require_same_run(folder, config)
+    stack.enter_context(running_on(setup.device, settings.compile))
+    learners = setup.learners()
+    if settings.init_from and not numbered(folder.checkpoints):
+        setup.start_from(settings.init_from, learners)
+    examiner = None
+    if settings.eval_every:
+        examiner = stack.enter_context(
+            closing(Examiner(config, setup.eval_environment, snapshot_of(learners, config, 0)))
+        )
+    actors = {role: learner.actor(greedy=False) for role, learner in learners.items()}
+    collector = stack.enter_context(
+        closing(setup.environment.collector(actors, config.learning.envs, config.env.name))
+    )
+    collector.start(Seeds.for_training(settings.seed))
+
+    if not held:
+        stack.enter_context(folder.locked())
+        _require_same_run(folder, config)
+    checkpoint = checkpoints.latest(folder)
+    tally = Tally(**checkpoint.header["tally"]) if checkpoint else Tally()
+    log = _open_folder(folder, config, tally)
+    display = Display(settings.steps, progress)
+    loop = Loop(config, folder, collector, learners, examiner, tally, log, display)
+    if tally.steps >= settings.steps:
+        display.say(f"{folder} has already taken {tally.steps:,} steps. A larger --steps extends it.")
+    else:
+        display.say(f"Resuming {folder} at step {tally.steps:,}." if checkpoint else f"Training in {folder}.")
+    try:
+        with interrupts.held(), display:
+            if checkpoint:
+                loop.restore(checkpoint)
+            loop.run()
+    except (KeyboardInterrupt, SystemExit, TutelageError):
+        if saved := numbered(folder.checkpoints):
+            display.say(f"The run is saved at step {max(saved):,}. To carry on: {folder.resume_command}")
+        raise
+    finally:
+        log.close()
+    _draw_curve(folder, config)
+    return Run(folder.name, config)
+
+
+def _require_same_run(folder: RunFolder, config: Config) -> None:
+    stored = folder.occupant()
+    if stored and (differences := config.differences(stored)):
+        raise UsageError(
+            f"{folder} holds a different run: {'; '.join(differences)}. "
+            f"Choose another --out, or carry that run on with: {folder.resume_command}"
+        )
+
+
+def _open_folder(folder: RunFolder, config: Config, tally: Tally) -> MetricsLog:
+    stamp = provenance.stamp(config.codes)
+    if tally.steps and (changes := provenance.changes(folder, stamp)):
+        logger.warning("Since this run last trained, %s.", "; ".join(changes))
+    with folder.writing():
+        folder.remove_partial_files()
+        trust_list.note(config.codes)
+        trust_list.note(config.policy_codes)
+        if tally.steps < config.run.steps:
+            write_atomically(folder.config, config.as_toml())
+        provenance.record(folder, tally.steps, stamp)
+        return MetricsLog(folder.metrics, tally.logged_at)
+
+
+def _draw_curve(folder: RunFolder, config: Config) -> None:
+    from tutelage.media.plots import learning_curve, save_figure
+
+    with folder.writing():
+        save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve)
+
+
+def _from_file(path: Path, agent: Code, trust: bool) -> dict[str, Any]:
+    values = read_settings(path.expanduser())
+    model = settings_class(load_agent(agent))
+    if "format" in values:  # a run's own config.toml, which may be someone else's
+        values = recalled(values, trust, RunSettings, model)
+        values = {name: value for name, value in values.items() if name not in FIXED_AT_THE_START}
+        values |= {name: restored(values[name]) for name in ARGUMENT_TABLES if name in values}
+    values = {name: value for name, value in values.items() if name not in ("agent", "env")}
+    reject_unknown(values, RunSettings, model, where=f" (in {path})")
+    return values
+
+
+def _stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    tables = [
+        name for name in ARGUMENT_TABLES if all(isinstance(side.get(name), dict) for side in (lower, upper))
+    ]
+    return lower | upper | {name: lower[name] | upper[name] for name in tables}
+
+
+def _default_folder(config: Config) -> RunFolder:
+    """A new folder, unless an unfinished run of the very same command and code is waiting."""
+    stem = re.sub(r"[^\w.]+", "-", config.title.replace(" on ", "-")).strip("-")
+    folders = (RunFolder(DEFAULT_PARENT / (f"{stem}-{n}" if n > 1 else stem)) for n in itertools.count(1))
+    return next(folder for folder in folders if not folder.path.exists() or _is_waiting(folder, config))
+
+
+def _is_waiting(folder: RunFolder, config: Config) -> bool:
+    try:
+        stored = folder.stored()
+        if config.differences(stored) or stored["steps"] != config.run.steps:
+            return False
+        if max(numbered(folder.checkpoints), default=0) >= config.run.steps:
+            return False
+        with folder.locked():
+            same_code = not provenance.changes(folder, provenance.stamp(config.codes))
+            return same_code and all(code.storable for code in config.codes)
+    except UsageError:
+        return False

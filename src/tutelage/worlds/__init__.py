@@ -1,0 +1,36 @@
+"""Built-in environments. This module imports none of them, and so no JAX."""
+
+import importlib
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from tutelage.worlds.world import World
+
+
+class Listing(NamedTuple):
+    entry_point: str
+    summary: str
+
+
+WORLDS = {
+    "tutelage/CartPole-v0": Listing(
+        "cartpole:CartPole", "Balance a pole on a cart, by Gymnasium's CartPole-v1 rules."
+    ),
+}
+
+
+def world_class(env_id: str) -> type[World]:
+    module, name = WORLDS[env_id].entry_point.split(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def make_env(env_id: str, render_mode: str | None = None, **arguments: Any) -> gymnasium.Env:
+    from tutelage.worlds.gym_env import WorldEnv
+
+    return WorldEnv(world_class(env_id)(**arguments), render_mode)
+
+
+def register_worlds() -> None:
+    for env_id in WORLDS:
+        gymnasium.register(env_id, f"{__name__}:make_env", kwargs={"env_id": env_id})
