@@ -4,10 +4,12 @@ import argparse
 import json
 import os
 import platform
+import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
 RUNS = HERE / "runs"
+TUTELAGE = [sys.executable, "-m", "tutelage"]
 
 
 class Results:
@@ -23,10 +25,10 @@ class Results:
     def stored(self):
         return json.loads(self.path.read_text()) if self.path.exists() else {}
 
-    def measure(self, case, function, *arguments):
+    def measure(self, case, function, *arguments, **keywords):
         """The case's result, measured now unless it is stored. None if it is neither stored nor selected."""
         if self.options.only in case and (self.options.again or case not in self.stored()):
-            result = function(*arguments)
+            result = function(*arguments, **keywords)
             content = self.stored() | {case: result, "machine": f"{platform.machine()}, {os.cpu_count()} cores"}
             lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(content.items()))
             self.path.parent.mkdir(exist_ok=True)

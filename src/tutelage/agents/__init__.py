@@ -28,7 +28,7 @@ def load_agent(code: Code) -> "type[Agent]":
         )
     agent = code.load()
     missing = [name for name in ("defaults", "init", "act", "learn") if not hasattr(agent, name)]
-    if missing or not inspect.isclass(agent):
+    if missing or not callable(agent):
         raise UsageError(f"{code} is not an agent: that is a class with defaults, init, act and learn.")
     return agent
 
@@ -37,7 +37,5 @@ def settings_class(agent: "type[Agent]") -> type[AgentSettings]:
     """The annotation of the constructor's `settings` argument."""
     model = typing.get_type_hints(agent.__init__).get("settings")
     if not (inspect.isclass(model) and issubclass(model, AgentSettings)):
-        raise UsageError(
-            f"{agent.__name__}.__init__ must annotate `settings` with a subclass of AgentSettings."
-        )
+        raise UsageError(f"{agent.__name__}.__init__ must annotate `settings` with a subclass of AgentSettings.")
     return model

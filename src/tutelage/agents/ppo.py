@@ -17,7 +17,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
 from tutelage.core.settings import AgentSettings, Count, Fraction, NonNegative, Positive
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
-from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy
+from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, overshoot
 
 
 class Settings(AgentSettings):
@@ -84,9 +84,7 @@ class Agent:
         memory, distribution, _ = policy.predict(memory, step)
         return memory, distribution.mode() if greedy else distribution.sample(key)
 
-    def learn(
-        self, state: State, rollout: Rollout, key: Array, progress: Array
-    ) -> tuple[State, dict[str, Array]]:
+    def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings = self.settings
         moves = transitions(rollout.steps)
         policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
@@ -101,9 +99,7 @@ class Agent:
         advantages = standardized(advantages, moves.valid)
 
         length = 1 if memories is None else min(settings.sequence_length, settings.rollout_steps)
-        data = sequences(
-            Batch(steps, memories, rollout.actions, log_probs, advantages, targets, moves.valid), length
-        )
+        data = sequences(Batch(steps, memories, rollout.actions, log_probs, advantages, targets, moves.valid), length)
 
         def update(carry: tuple[ActorCritic, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
             network, optimizer = carry
@@ -126,9 +122,7 @@ class Agent:
         policy = policy.with_network(network).with_observations(rollout.steps)
         return State(policy, optimizer, running_return), metrics
 
-    def loss(
-        self, network: ActorCritic, policy: ActorCriticPolicy, batch: Batch
-    ) -> tuple[Array, dict[str, Array]]:
+    def loss(self, network: ActorCritic, policy: ActorCriticPolicy, batch: Batch) -> tuple[Array, dict[str, Array]]:
         settings = self.settings
         memory = None if batch.memories is None else batch.memories[0]
         _, distribution, values = policy.with_network(network).unroll(memory, batch.steps)
@@ -136,18 +130,18 @@ class Agent:
         log_ratio = jnp.where(batch.valid, distribution.log_prob(batch.actions) - batch.log_probs, 0.0)
         ratio = jnp.exp(jnp.minimum(log_ratio, 20.0))
         clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
-        policy_loss = -masked_mean(
-            jnp.minimum(ratio * batch.advantages, clipped * batch.advantages), batch.valid
-        )
+        policy_loss = -masked_mean(jnp.minimum(ratio * batch.advantages, clipped * batch.advantages), batch.valid)
         value_loss = masked_mean((values - batch.targets) ** 2, batch.valid)
         entropy = masked_mean(distribution.entropy(), batch.valid)
+        bounds_loss = masked_mean(overshoot(distribution, self.spaces.action), batch.valid)
 
-        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        loss = policy_loss + bounds_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
         return loss, {
             "loss/total": loss,
             "loss/policy": policy_loss,
             "loss/value": value_loss,
             "loss/entropy": entropy,
+            "loss/bounds": bounds_loss,
             "train/kl": masked_mean(ratio - 1 - log_ratio, batch.valid),
             "train/clip_fraction": masked_mean(ratio != clipped, batch.valid),
         }

@@ -56,9 +56,7 @@ def train(agent: str, env: str, **options: Any) -> Outcome:
 
 def resume_flags(_: Sequence[str]) -> Parser:
     parser = Parser("resume", "Carries on from a run's last checkpoint. A larger --steps extends it.")
-    parser.add_argument(
-        "run", metavar="RUN", nargs="?", help="The run's folder; by default the latest in ./runs."
-    )
+    parser.add_argument("run", metavar="RUN", nargs="?", help="The run's folder; by default the latest in ./runs.")
     parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
     parser.add_settings("settings that may change", RunSettings, only=CHANGEABLE, defaults=False)
     return parser
@@ -103,16 +101,15 @@ def eval_flags(_: Sequence[str]) -> Parser:
 
 def evaluate(run: str | None, **options: Any) -> Outcome:
     result = tutelage.evaluate(run or RunFolder.latest().name, **options)
+    lowest, highest = min(result.returns), max(result.returns)
     rows = {
-        "episodes": f"{result.episodes}"
-        + ("" if result.step is None else f", by the policy of step {result.step:,}"),
-        "return": f"{result.return_mean:.5g} ± {result.return_std:.3g}  ({min(result.returns):.5g} to {max(result.returns):.5g})",
+        "episodes": f"{result.episodes}" + ("" if result.step is None else f", by the policy of step {result.step:,}"),
+        "return": f"{result.return_mean:.5g} ± {result.return_std:.3g}  ({lowest:.5g} to {highest:.5g})",
         "length": f"{result.length_mean:.5g}",
     }
     rows |= {} if result.success_rate is None else {"success": f"{result.success_rate:.1%}"}
     rows |= {
-        f"info {key}": f"{last:.5g} at the end, {result.info_sum[key]:.5g} summed"
-        for key, last in result.info.items()
+        f"info {key}": f"{last:.5g} at the end, {result.info_sum[key]:.5g} summed" for key, last in result.info.items()
     }
     return Outcome(result.as_json(), _table(rows))
 
@@ -131,9 +128,7 @@ def watch(run: str | None, **options: Any) -> Outcome:
 
 
 def check_flags(_: Sequence[str]) -> Parser:
-    parser = Parser(
-        "check", "Plays an environment at random, says what is wrong with it, and which agents fit it."
-    )
+    parser = Parser("check", "Plays an environment at random, says what is wrong with it, and which agents fit it.")
     parser.add_argument("env", metavar="ENV", help=ENV_HELP)
     parser.add_settings(
         "settings", EnvSettings, only=("env_args", "wrapper", "workers", "step_timeout", "start_timeout")
@@ -155,9 +150,7 @@ def check(env: str, **options: Any) -> Outcome:
         "random play": play,
         "agents": ", ".join(name for name, objection in found.agents.items() if objection is None),
     }
-    remarks = [f"Problem: {problem}" for problem in found.problems] + [
-        f"Note: {note}" for note in found.notes
-    ]
+    remarks = [f"Problem: {problem}" for problem in found.problems] + [f"Note: {note}" for note in found.notes]
     text = f"{_table(rows)}\n\n" + "\n".join(remarks or ["Nothing is wrong."])
     return Outcome(dataclasses.asdict(found), text, 2 if found.problems else 0)
 

@@ -36,9 +36,7 @@ class Parser(argparse.ArgumentParser):
                 options = {"action": "append", "metavar": "KEY=VALUE"}
             elif origin in (tuple, list):
                 options |= {"action": "append"} if name in model.code_fields() else {"nargs": "+"}
-            text = f"{_description(name, model)}{_default(name, model) if defaults else ''}".replace(
-                "%", "%%"
-            )
+            text = f"{_description(name, model)}{_default(name, model) if defaults else ''}".replace("%", "%%")
             group.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **options)
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
@@ -51,9 +49,7 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             self.error(f"unexpected {' '.join(unknown)}")
         values = vars(namespace)
-        return values | {
-            name: dict(map(_entry, values[name])) for name in values if name.endswith("env_args")
-        }
+        return values | {name: dict(map(_entry, values[name])) for name in values if name.endswith("env_args")}
 
 
 def read_value(text: str) -> Any:
@@ -72,11 +68,7 @@ def read_value(text: str) -> Any:
             continue
         # Python also reads 2024_01, 007 and "nan" as numbers, but people who type those mean text.
         digits = text.lstrip("+-")
-        return (
-            text
-            if "_" in text or math.isnan(number) or (digits[0] == "0" and digits[1:2].isdigit())
-            else number
-        )
+        return text if "_" in text or math.isnan(number) or (digits[0] == "0" and digits[1:2].isdigit()) else number
     return text
 
 

@@ -9,7 +9,7 @@ TICK = b"t"
 MESSAGE = b"m"
 """A message follows."""
 
-SPIN_SECONDS = float(os.environ.get("SPIN", 0.0005))
+SPIN_SECONDS = 0.002
 
 
 def spin(poller: "select.poll") -> bool:

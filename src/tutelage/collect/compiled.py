@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from tutelage.collect.collector import SEED_RANGE, Harvest, Seeds
 from tutelage.collect.faults import Fault
@@ -15,7 +14,7 @@ from tutelage.collect.table import Phase
 from tutelage.collect.world_steps import Copy, WorldSteps
 from tutelage.core.acting import Actor, Memory, Weights
 from tutelage.core.roles import SOLO
-from tutelage.core.rollout import Rollout, Step, Tree
+from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import Arrays, from_arrays, to_arrays
 
 
@@ -52,15 +51,11 @@ class CompiledCollector:
         self._supervisor.endless_progress = seeds.episodes is None
         copies, step = self._world.blank(self._copies)
         playing = np.arange(self._copies, dtype=np.int32)
-        self._position = jax.device_put(
-            Position(copies, step, playing, self._actor.initial_memory(self._copies))
-        )
+        self._position = jax.device_put(Position(copies, step, playing, self._actor.initial_memory(self._copies)))
 
     def collect(self, weights: Mapping[str, Weights], keys: Array) -> Harvest:
         quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
-        position, rollout, log = self._rollout(
-            weights[SOLO], self._position, keys, np.uint32(self._seeds.start), quota
-        )
+        position, rollout, log = self._rollout(weights[SOLO], self._position, keys, np.uint32(self._seeds.start), quota)
         last, playing, tallies, faults, calls = jax.device_get(log)
         restarts = self._supervise(last, faults, tallies)
         self._position = position
@@ -82,14 +77,12 @@ class CompiledCollector:
     ) -> tuple[Position, Rollout, Tree]:
         training = quota < 0
 
-        def advance(position: Position, key: Array) -> tuple[Position, tuple[Row, Array]]:
+        def advance(position: Position, key: Array) -> tuple[Position, Tree]:
             memory, action = self._actor(weights, position.memory, position.step, key)
             running = position.step.valid & ~position.step.last
             starting = ~running & (training | (position.playing < quota))
             seeds = (first_seed + position.playing.astype(jnp.uint32)) % jnp.uint32(SEED_RANGE)
-            copies, step, calls, fault = self._world.advance(
-                position.copies, action, seeds, running, starting
-            )
+            copies, step, calls, fault = self._world.advance(position.copies, action, seeds, running, starting)
             over = step.last | ((fault > 0) & training)
             playing = position.playing + self._copies * over
             row = Row(step, action, position.playing, copies.tally, fault)

@@ -35,9 +35,7 @@ class Environment:
         world = recipe.world()
         if world is None:
             return cls(recipe, probe(recipe, patience, local=workers == 0), None, workers, patience)
-        traits = Traits(
-            world_spaces(world), world.max_steps, world.fps, world.has("draw"), world.has("scripted")
-        )
+        traits = Traits(world_spaces(world), world.max_steps, world.fps, world.has("draw"), world.has("scripted"))
         WorldSteps(world, traits.spaces)  # tracing it once finds what it gets wrong
         return cls(recipe, traits, world, 0, patience)
 
@@ -49,9 +47,7 @@ class Environment:
     def preset(self) -> Mapping[str, Any]:
         return self.world.preset if self.world else {}
 
-    def collector(
-        self, actors: Mapping[str, Actor], copies: int, name: str, cap: float = math.inf
-    ) -> Collector:
+    def collector(self, actors: Mapping[str, Actor], copies: int, name: str, cap: float = math.inf) -> Collector:
         """The quickest way to play this environment. `name` is what messages call it."""
         if self.world is None:
             return self.hosted(actors, copies, name, cap)

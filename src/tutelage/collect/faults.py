@@ -26,9 +26,7 @@ class Fault(NamedTuple):
             return cls(*heartbeat.read(), str(error), bad_input=True)
         report = traceback.TracebackException.from_exception(error)
         ours = str(Path(__file__).parent)
-        report.stack[:] = [
-            frame for frame in report.stack if not frame.filename.startswith(ours)
-        ] or report.stack
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)] or report.stack
         return cls(*heartbeat.read(), f"{type(error).__name__}: {error}", "".join(report.format()))
 
     @property

@@ -53,7 +53,8 @@ class HostedCollector:
             for row, key in enumerate(keys):
                 if self._act:
                     started = time.perf_counter()
-                    memory, actions[row] = self._act(weights[SOLO], memory, _row(steps, row), key)
+                    memory, action = self._act(weights[SOLO], memory, _row(steps, row), key)
+                    actions[row] = np.asarray(action)  # assigning a JAX array directly is slower
                     acting += time.perf_counter() - started
                 episodes += self.pool.step(actions[row], raw[row + 1])
 
@@ -64,12 +65,8 @@ class HostedCollector:
         return Harvest({SOLO: rollout}, as_columns(episodes), calls, self.pool.restarts - restarts, acting)
 
     def snapshot(self) -> Arrays:
-        arrays = {"latest": self._latest, "playing": self._playing}
-        return (
-            arrays
-            | prefixed("memory", to_arrays(self._memory))
-            | prefixed("journal", self._journal.snapshot())
-        )
+        arrays: Arrays = {"latest": self._latest, "playing": self._playing}
+        return arrays | prefixed("memory", to_arrays(self._memory)) | prefixed("journal", self._journal.snapshot())
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         self._latest, self._playing = snapshot["latest"], snapshot["playing"].copy()
@@ -81,14 +78,12 @@ class HostedCollector:
         self.pool.assign(self._seeds, playing)
         with interrupts.allowed():
             lost = self.pool.retrace(self._journal.episodes())
-        lost |= dict.fromkeys(
-            too_long, f"its episode was longer than the {LONGEST_EPISODE:,} steps that are kept"
-        )
+        lost |= dict.fromkeys(too_long, f"its episode was longer than the {LONGEST_EPISODE:,} steps that are kept")
         if lost:
-            copies = ", ".join(map(str, sorted(lost)))
             logger.warning(
-                f"The environment did not repeat itself, so a new episode starts in {'copy' if len(lost) == 1 else 'copies'} "
-                f"{copies} and the run will differ from an unbroken one. Copy {min(lost)}: {lost[min(lost)]}."
+                "The environment did not repeat itself, so the run will differ from an unbroken one. "
+                "Copies that start a new episode: %s. For copy %d, %s.",
+                *(", ".join(map(str, sorted(lost))), min(lost), lost[min(lost)]),
             )
 
     def close(self) -> None:

@@ -28,19 +28,13 @@ def automatic_workers(copies: int) -> int:
 def start_worker(
     make_host: MakeHost, size: int, first_copy: int, patience: Patience, local: bool, render: bool
 ) -> LocalWorker | WorkerProcess:
-    return (
-        LocalWorker(make_host, size)
-        if local
-        else WorkerProcess(make_host, size, first_copy, patience, render)
-    )
+    return LocalWorker(make_host, size) if local else WorkerProcess(make_host, size, first_copy, patience, render)
 
 
 class Pool:
     def __init__(self, job: Job, copies: int, workers: int, patience: Patience, name: str) -> None:
         if copies > MOST_COPIES:
-            raise UsageError(
-                f"--envs cannot be {copies:,}: the limit for a Gymnasium environment is {MOST_COPIES:,}."
-            )
+            raise UsageError(f"--envs cannot be {copies:,}: the limit for a Gymnasium environment is {MOST_COPIES:,}.")
         self.job = job
         self.copies = copies
         self.restarts = 0
@@ -53,9 +47,7 @@ class Pool:
         edges = np.linspace(0, copies, min(max(workers, 1), copies) + 1).astype(int)
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
         self._places = [
-            (index, slot)
-            for index, share in enumerate(self._shares)
-            for slot in range(share.stop - share.start)
+            (index, slot) for index, share in enumerate(self._shares) for slot in range(share.stop - share.start)
         ]
         started = [self._start(share) for share in self._shares]
         self._workers = [worker for worker, _ in started]
@@ -92,9 +84,7 @@ class Pool:
         for slot in range(max(slot for _, slot in self._places) + 1):
             wave = [copy for copy in episodes if self._places[copy][1] == slot]
             for copy in wave:
-                self._workers[self._places[copy][0]].request(
-                    "retrace", slot, self._seed(copy), *episodes[copy]
-                )
+                self._workers[self._places[copy][0]].request("retrace", slot, self._seed(copy), *episodes[copy])
             for copy in wave:
                 index = self._places[copy][0]
                 result = self._workers[index].reply()

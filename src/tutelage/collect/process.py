@@ -62,9 +62,7 @@ class LocalWorker:
 class WorkerProcess:
     """The files that it shares have no name, so nothing is left behind however the parent ends."""
 
-    def __init__(
-        self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool
-    ) -> None:
+    def __init__(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> None:
         try:
             self._setup = cloudpickle.dumps(make_host)
         except Exception as error:
@@ -163,9 +161,7 @@ class WorkerProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         status = self._process.returncode or 0
-        how = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        )
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         return self._end(f"its worker process {how}", timed_out=False)
 
     def _end(self, cause: str, timed_out: bool) -> Fault:

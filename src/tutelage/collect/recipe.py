@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -118,9 +118,7 @@ def _find_spec(env_id: str) -> EnvSpec:
             except ModuleNotFoundError:
                 raise UsageError(f"{env_id} needs a package that is missing: pip install {package}") from None
     if env_id not in gymnasium.registry:
-        same_name = [
-            known for known in gymnasium.registry if known.rpartition("-v")[0] == env_id.split("-v")[0]
-        ]
+        same_name = [known for known in gymnasium.registry if known.rpartition("-v")[0] == env_id.split("-v")[0]]
         hint = suggestion(env_id, same_name[-1:] or gymnasium.registry)
         raise UsageError(
             f"There is no environment {env_id}.{hint} Name one from another package as package:Id-v0, "
@@ -138,7 +136,7 @@ def _resolved(name: str, value: Any) -> Any:
     return os.environ[variable]
 
 
-def _creator(maker: Any) -> Callable:
+def _creator(maker: Any) -> Any:
     creator = maker.entry_point if isinstance(maker, EnvSpec) else maker
     return load_env_creator(creator) if isinstance(creator, str) else creator
 

@@ -184,9 +184,7 @@ def checked_reset(env: gymnasium.Env, seed: int) -> tuple[Any, Mapping]:
     try:
         result = env.reset(seed=seed)
     except TypeError as error:
-        if "unexpected keyword argument" in str(error) and (
-            "'seed'" in str(error) or "'options'" in str(error)
-        ):
+        if "unexpected keyword argument" in str(error) and ("'seed'" in str(error) or "'options'" in str(error)):
             raise ContractError("reset must be defined as reset(self, *, seed=None, options=None)") from None
         raise
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
@@ -203,9 +201,7 @@ def _checked_step(result: Any) -> tuple[Any, float, bool, bool, dict]:
             f"step must return (observation, reward, terminated, truncated, info), but returned {got}"
         ) from None
     if type(reward) is not float:
-        if not (
-            isinstance(reward, (*_NUMBERS, numbers.Real)) or _is_one_number(np.asarray(reward).squeeze())
-        ):
+        if not (isinstance(reward, (*_NUMBERS, numbers.Real)) or _is_one_number(np.asarray(reward).squeeze())):
             raise ContractError(f"reward must be one number, but is {reward!r:.80}")
         reward = float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
     if not isinstance(info, dict):

@@ -87,9 +87,7 @@ class Supervisor:
         tries = self.patience.max_restarts + 1
         if count >= (min(tries, 2) if fault.timed_out and not self.has_worked else tries):
             times = f" {count} times in a row, last" if count > 1 else ""
-            message = (
-                f"Copy {fault.copy} of {self.name} failed{times} {fault.place}: {_sentence(fault)}{advice}"
-            )
+            message = f"Copy {fault.copy} of {self.name} failed{times} {fault.place}: {_sentence(fault)}{advice}"
             raise (UsageError if fault.bad_input else TutelageError)(f"{message}\n{fault.stack}".rstrip())
         self._report(fault)
 
@@ -105,9 +103,7 @@ class Supervisor:
         stack = "" if kind in self._shown else fault.stack
         if stack:
             self._shown.add(kind)
-        message = (
-            f"Copy {fault.copy} of {self.name} failed {fault.place}: {_sentence(fault)} Starting it again."
-        )
+        message = f"Copy {fault.copy} of {self.name} failed {fault.place}: {_sentence(fault)} Starting it again."
         logger.warning("%s", f"{message}\n{stack}".rstrip())
 
 

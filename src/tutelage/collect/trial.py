@@ -29,7 +29,8 @@ class Tester(Prober):
         copy = self.start(seed)
         space, generator = copy.spaces.action, np.random.default_rng(seed)
         notes: dict[str, str] = {}
-        episodes, actions, checksums, rewards = [], [], [copy.checksum], set()
+        episodes: list[dict[str, float]] = []
+        actions, checksums, rewards = [], [copy.checksum], set()
         steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
         try:
             while steps < STEPS and (time.monotonic() < deadline or steps < 10):
@@ -61,13 +62,9 @@ class Tester(Prober):
         if not episodes and not fault:
             notes["endless"] = f"No episode ended in {steps:,} steps. If none ever does, add a time limit."
         if rewards == {0.0}:
-            notes["sparse"] = (
-                f"Random play saw no reward in {steps:,} steps, so learning may be slow to start."
-            )
+            notes["sparse"] = f"Random play saw no reward in {steps:,} steps, so learning may be slow to start."
         returns, lengths = ([episode[name] for episode in episodes] for name in ("return", "length"))
-        return Trial(
-            steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values())
-        )
+        return Trial(steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values()))
 
     def _repeats(self, copy: Copy, seed: int, actions: list[np.ndarray], checksums: list[int]) -> bool:
         copy.reset(seed)
@@ -84,9 +81,7 @@ def _observation_notes(copy: Copy, earlier: Any) -> dict[str, str]:
         value = part.select(copy.observation)
         array = np.asarray(value)
         if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():
-            notes[f"bounds {part.name}"] = (
-                f"{part.name} leaves the bounds of {part}. Training does not rely on them."
-            )
+            notes[f"bounds {part.name}"] = f"{part.name} leaves the bounds of {part}. Training does not rely on them."
         if not part.discrete and array.dtype != part.dtype:
             notes[f"dtype {part.name}"] = (
                 f"{part.name} is {array.dtype}, but its space says {part.dtype}. It is converted."

@@ -36,7 +36,8 @@ class _OnlyCopy(gymnasium.Env):
         return self._only(observations), _only_info(infos)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        actions = concatenate(self.action_space, [action], create_empty_array(self.action_space, 1))
+        empty: Any = create_empty_array(self.action_space, 1)
+        actions = concatenate(self.action_space, [action], empty)
         observations, rewards, terminated, truncated, infos = self.vector.step(actions)
         observation, info = self._only(observations), _only_info(infos)
         if self.resets_at_once and (terminated[0] or truncated[0]):

@@ -44,13 +44,9 @@ class WorldSteps:
             return start, state, dict(outcome.info)
 
         self._state, stepped, info = jax.eval_shape(one_step, np.zeros(spaces.action.size, np.float32))
-        outlines = [
-            jax.tree.map(lambda x: (x.shape, x.dtype.name), state) for state in (self._state, stepped)
-        ]
+        outlines = [jax.tree.map(lambda x: (x.shape, x.dtype.name), state) for state in (self._state, stepped)]
         if outlines[0] != outlines[1]:
-            raise ContractError(
-                f"The world's reset gives the state {outlines[0]}, but its step gives {outlines[1]}."
-            )
+            raise ContractError(f"The world's reset gives the state {outlines[0]}, but its step gives {outlines[1]}.")
         self._info = sorted(info)
         kinds = ("info", "info_sum")
         self.tally_names = [
@@ -94,9 +90,7 @@ class WorldSteps:
 
     def _step(self, copy: Copy, action: Array) -> tuple[Copy, Array, Array, Array]:
         length = copy.tally[1] + 1
-        state, outcome = self.world.step(
-            copy.state, self._decoded(action), step_key(copy.seed, length.astype(int))
-        )
+        state, outcome = self.world.step(copy.state, self._decoded(action), step_key(copy.seed, length.astype(int)))
         reward, terminal = jnp.asarray(outcome.reward, jnp.float32), jnp.asarray(outcome.terminated, bool)
         over = terminal | (length >= self.world.max_steps)
         capped = ~over & (length >= self.cap)
@@ -106,7 +100,7 @@ class WorldSteps:
         return Copy(state, copy.seed, tally), reward, terminal, over | capped
 
     def _repeat(self, copy: Copy, action: Array) -> tuple[Copy, Array, Array, Array]:
-        def again(_: int, so_far: tuple[Copy, Array, Array, Array]) -> tuple[Copy, Array, Array, Array]:
+        def again(_index: int, so_far: tuple[Copy, Array, Array, Array]) -> tuple[Copy, Array, Array, Array]:
             copy, rewards, _, last = so_far
             later, reward, terminal, over = self._step(copy, action)
             options = self._options(self._observed(copy.state)[1])
@@ -123,7 +117,7 @@ class WorldSteps:
         observation, mask = self._observed(copy.state)
         sound = [jnp.isfinite(values).all() for values in (reward, *observation.values())]
         sound.append(last | self._options(mask).any(-1).all())
-        fault = jnp.int8(0)
+        fault = jnp.zeros((), jnp.int8)
         for index, holds in reversed(list(enumerate(sound))):
             fault = jnp.where(valid & ~holds, jnp.int8(index + 1), fault)
         valid &= fault == 0
@@ -137,9 +131,7 @@ class WorldSteps:
         observation = {part.name: jnp.asarray(part.select(whole)).astype(part.stored_dtype) for part in parts}
         for part in parts:
             if (shape := observation[part.name].shape) != part.shape:
-                raise ContractError(
-                    f"The world's {part.name} has shape {shape}, but its space says {part.shape}."
-                )
+                raise ContractError(f"The world's {part.name} has shape {shape}, but its space says {part.shape}.")
         masks = [observation[part.name].ravel() != 0 for part in parts if part.path[:1] == ("action_mask",)]
         return observation, jnp.concatenate(masks) if masks else None
 
@@ -150,9 +142,7 @@ class WorldSteps:
 
     def _decoded(self, action: Array) -> Tree:
         space = self.spaces.action
-        return space.assemble(
-            {name: values[0] for name, values in space.decode_parts(action[None], jnp).items()}
-        )
+        return space.assemble({name: values[0] for name, values in space.decode_parts(action[None], jnp).items()})
 
 
 def _select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:

@@ -22,9 +22,7 @@ class ActionSpace(Space):
     def __init__(self, description: Description) -> None:
         super().__init__(description, "action")
         if self.left_out:
-            raise UsageError(
-                f"{self.left_out[0]} is text, which agents cannot produce. Use a Discrete space."
-            )
+            raise UsageError(f"{self.left_out[0]} is text, which agents cannot produce. Use a Discrete space.")
         self.choices = tuple(count for part in self.parts if part.discrete for count in part.levels)
         """The number of options of each discrete choice."""
         self.continuous = sum(part.size for part in self.parts if not part.discrete)
@@ -40,7 +38,15 @@ class ActionSpace(Space):
 
     @property
     def bounded(self) -> bool:
-        return all(max(-part.low.min(), part.high.max()) < LARGEST_BOUND for part in self.parts)
+        return bool(np.isfinite(self.limits).all())
+
+    @property
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds of the continuous entries on the agent's scale: -1 and 1, or infinite."""
+        boxes = [part for part in self.parts if not part.discrete]
+        low = np.concatenate([[], *(np.where(part.low > -LARGEST_BOUND, -1, -np.inf).ravel() for part in boxes)])
+        high = np.concatenate([[], *(np.where(part.high < LARGEST_BOUND, 1, np.inf).ravel() for part in boxes)])
+        return low, high
 
     def decode_parts(self, actions: Array, xp: ModuleType = np) -> dict[str, Array]:
         """A batch of agent actions as an array for each part, in the environment's units.
@@ -93,9 +99,7 @@ class ActionSpace(Space):
             mask = [part.select(mask) for part in self.parts if part.discrete]
         flags = _concatenated(mask)
         if flags.size != sum(self.choices):
-            raise ContractError(
-                f"the action mask has {flags.size} entries, but {self} has {sum(self.choices)} options"
-            )
+            raise ContractError(f"the action mask has {flags.size} entries, but {self} has {sum(self.choices)} options")
         if not np.logical_or.reduceat(flags, self._starts).all():
             raise ContractError("the action mask allows no action; allow at least one, or end the episode")
         return flags

@@ -40,11 +40,7 @@ class Code:
         name = f"{named.__module__}:{named.__qualname__}"
         module = sys.modules.get(named.__module__)
         file = getattr(module, "__file__", None)
-        if (
-            not file
-            or named.__module__ == "__main__"
-            or getattr(module, named.__qualname__, None) is not value
-        ):
+        if not file or named.__module__ == "__main__" or getattr(module, named.__qualname__, None) is not value:
             return cls(f"{NOT_STORED} {name}", Path(file).resolve().parent if file else Path.cwd(), value)
         depth = named.__module__.count(".") + (Path(file).stem == "__init__")
         return cls(name, Path(file).resolve().parents[depth], value)
@@ -62,11 +58,7 @@ class Code:
     def short_name(self) -> str:
         """For titles. Every agent's class is called Agent, so its module says more."""
         source = self.name.rpartition(":")[0].removesuffix(".py")
-        return (
-            re.split(r"[ ./]", source)[-1]
-            if self.attribute == "Agent"
-            else self.attribute.rpartition(">.")[2]
-        )
+        return re.split(r"[ ./]", source)[-1] if self.attribute == "Agent" else self.attribute.rpartition(">.")[2]
 
     @property
     def home(self) -> Path | None:

@@ -11,9 +11,7 @@ class Keys:
     """An endless row of raw JAX keys for one purpose. Threefry gives independent draws for any two keys."""
 
     def __init__(self, seed: int, purpose: str) -> None:
-        self._origin = np.random.SeedSequence([seed, zlib.crc32(purpose.encode())]).generate_state(
-            1, np.uint64
-        )
+        self._origin = np.random.SeedSequence([seed, zlib.crc32(purpose.encode())]).generate_state(1, np.uint64)
 
     def take(self, start: int, count: int) -> np.ndarray:
         numbers = self._origin + np.arange(start, start + count, dtype=np.uint64)

@@ -16,9 +16,7 @@ Weights = TypeVar("Weights")
 class Optimizer:
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings
-        clip = (
-            optax.clip_by_global_norm(settings.max_grad_norm) if settings.max_grad_norm else optax.identity()
-        )
+        clip = optax.clip_by_global_norm(settings.max_grad_norm) if settings.max_grad_norm else optax.identity()
         # One vector for all weights: small networks otherwise spend their time on per-array overhead.
         self.transform = optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
 

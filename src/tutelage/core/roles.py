@@ -41,10 +41,7 @@ class Spaces:
         """Why a policy made for these spaces cannot act in the others, if it cannot."""
 
         def outline(space: Space) -> list[tuple]:
-            return [
-                (part.name, part.shape, part.stored_dtype, part.discrete and str(part))
-                for part in space.parts
-            ]
+            return [(part.name, part.shape, part.stored_dtype, part.discrete and str(part)) for part in space.parts]
 
         if outline(self.observation) != outline(other.observation):
             return f"its observations are {other.observation}, not {self.observation}"

@@ -14,15 +14,19 @@ from tutelage.core.errors import UsageError, suggestion
 
 def parse_count(value: Any) -> Any:
     """Reads 100k, 2M, 1e6 and 50_000 as integers."""
-    if isinstance(value, bool):
-        raise ValueError("it should be a whole number")
     if not isinstance(value, str):
-        return value
+        return _no_flag(value)
     match = re.fullmatch(r"(-?[\d_]*\.?\d+(?:e\+?\d{1,2})?)([kmb]?)", value.strip().lower())
     number = Decimal(match[1]) * 1000 ** " kmb".index(match[2] or " ") if match else None
     if number is None or number != number.to_integral_value():
         raise ValueError("it should be a whole number, such as 5000, 100k, 2M or 1e6")
     return int(number)
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
 
 
 def _listed(value: Any) -> Any:
@@ -35,9 +39,10 @@ def _lower_case(value: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(parse_count), Field(ge=0, lt=2**62)]
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, lt=2**62)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
+Number = Annotated[float, BeforeValidator(_no_flag)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
 Widths = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
 Name = Annotated[Code, PlainValidator(Code.given), PlainSerializer(str)]
 OptionalName = Annotated[

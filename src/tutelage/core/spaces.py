@@ -86,9 +86,7 @@ class Part:
         if out.dtype.kind == "f":
             return
         if value.dtype != out.dtype and (out != value).any():
-            raise ContractError(
-                f"{self.name} holds values that its space's {self.dtype} cannot: {value!r:.80}"
-            )
+            raise ContractError(f"{self.name} holds values that its space's {self.dtype} cannot: {value!r:.80}")
         if self.discrete and ((out < self.low) | (out > self.high)).any():
             raise ContractError(f"{self.name} is {value}, outside {self}")
 
@@ -109,9 +107,7 @@ class Space:
         if not self.parts:
             raise UsageError(f"The {root} space holds no numbers. Add a wrapper that turns it into some.")
         if sum((part.high - part.low + 1).sum() for part in self.parts if part.discrete) > MOST_LEVELS:
-            raise UsageError(
-                f"The {root} space has over {MOST_LEVELS:,} discrete values. Describe it as a Box."
-            )
+            raise UsageError(f"The {root} space has over {MOST_LEVELS:,} discrete values. Describe it as a Box.")
         if len({part.name for part in self.parts}) < len(self.parts):
             raise UsageError(f"Two parts of the {root} space have the same name. Rename one of the keys.")
 
@@ -183,6 +179,4 @@ def _part(name: str, path: tuple, leaf: Description) -> Part:
         values = np.array([float(value) for value in listed])
         return np.broadcast_to(values[0], shape) if len(values) == 1 else values.reshape(shape)
 
-    return Part(
-        name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), bound(leaf["low"]), bound(leaf["high"])
-    )
+    return Part(name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), bound(leaf["low"]), bound(leaf["high"]))

@@ -27,7 +27,7 @@ def explained_variance(predictions: Array, targets: Array, valid: Array) -> Arra
 class Moments(NamedTuple):
     """The mean and variance of everything seen so far, for each entry of the last axis."""
 
-    count: Array
+    seen: Array
     mean: Array
     variance: Array
 
@@ -45,10 +45,10 @@ class Moments(NamedTuple):
         offset = (weights * offsets).sum(0)
         variance = (weights * (offsets - offset) ** 2).sum(0)
 
-        share = added / jnp.maximum(self.count + added, 1)
+        share = added / jnp.maximum(self.seen + added, 1)
         shift = jnp.where(added > 0, origin + offset - self.mean, 0.0)
         pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift * shift
-        return Moments(self.count + added, self.mean + share * shift, pooled)
+        return Moments(self.seen + added, self.mean + share * shift, pooled)
 
     def standardize(self, values: Array) -> Array:
         rounding = (1e-6 * self.mean) ** 2  # or float32's own noise would pass for a signal

@@ -30,9 +30,7 @@ def from_arrays(like: Like, arrays: Mapping[str, np.ndarray]) -> Like:
             for side in (arrays, expected)
         )
         if stored != needed:
-            raise UsageError(
-                f"The stored arrays do not fit: {name} is {stored} in the file but {needed} here."
-            )
+            raise UsageError(f"The stored arrays do not fit: {name} is {stored} in the file but {needed} here.")
     return jax.tree.unflatten(jax.tree.structure(like), [jax.device_put(arrays[name]) for name in expected])
 
 

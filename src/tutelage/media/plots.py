@@ -31,14 +31,10 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
     axes = figure.subplots()
     training, mean, spread = series("episode/return"), series("eval/return"), series("eval/return_std")
     if training.size:
-        axes.plot(
-            steps("episode/return"), training, ".-" if training.size < 10 else "-", label="training episodes"
-        )
+        axes.plot(steps("episode/return"), training, ".-" if training.size < 10 else "-", label="training episodes")
     if mean.size:
         label = "evaluation (mean and standard deviation)"
-        axes.errorbar(
-            steps("eval/return"), mean, spread, fmt="o-", color="C1", capsize=3, elinewidth=1, label=label
-        )
+        axes.errorbar(steps("eval/return"), mean, spread, fmt="o-", color="C1", capsize=3, elinewidth=1, label=label)
     if training.size or mean.size:
         axes.legend(frameon=False)
     axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
@@ -91,11 +87,7 @@ def _draw_entries(axes: Axes, parts: Mapping[str, np.ndarray], label: str, style
         axes.set_ylabel(f"{label} entry\n(dark: its lowest, bright: its highest)")
         return
 
-    names = [
-        f"{name}[{index}]" if x.shape[1] > 1 else name
-        for name, x in flat.items()
-        for index in range(x.shape[1])
-    ]
+    names = [f"{name}[{index}]" if x.shape[1] > 1 else name for name, x in flat.items() for index in range(x.shape[1])]
     spans = np.ptp(columns, axis=0)
     if spans.any() and np.ptp(columns) > 20 * spans[spans > 0].min():  # or the smallest would look flat
         names = [f"{name}  {x.min():.3g} to {x.max():.3g}" for name, x in zip(names, columns.T, strict=True)]
@@ -104,9 +96,7 @@ def _draw_entries(axes: Axes, parts: Mapping[str, np.ndarray], label: str, style
         columns = np.concatenate([columns, columns[-1:]])
     lines = axes.plot(columns, drawstyle=style, linewidth=1.2)
     if len(names) > 1:
-        legend = axes.legend(
-            lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
-        )
+        legend = axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
         for text in legend.get_texts():
             text.set_parse_math(False)
     axes.set_ylabel(label)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tutelage.core.actions import ActionSpace
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution, choice_table
 from tutelage.core.returns import running_returns
@@ -18,6 +19,13 @@ from tutelage.core.statistics import Moments
 from tutelage.nets.layers import MLP
 from tutelage.nets.normalizer import Normalizer
 from tutelage.nets.torso import Torso
+
+OVERSHOOT_WEIGHT = 0.1
+
+
+def overshoot(distribution: Distribution, space: ActionSpace) -> Array:
+    """A penalty on means beyond the bounds. All samples are cut to the same action there, so nothing else leads back."""
+    return OVERSHOOT_WEIGHT * ((distribution.mean - jnp.clip(distribution.mean, *space.limits)) ** 2).sum(-1)
 
 
 class ActorCritic(eqx.Module):
@@ -41,9 +49,7 @@ class ActorCritic(eqx.Module):
     def heads(self, features: Array, mask: Array | None) -> tuple[Distribution, Array]:
         logits, mean = jnp.split(self.actor(features), [sum(self.choices)], -1)
         log_std = jnp.broadcast_to(self.log_std, mean.shape)
-        return Distribution(choice_table(logits, self.choices, mask), mean, log_std), self.critic(features)[
-            ..., 0
-        ]
+        return Distribution(choice_table(logits, self.choices, mask), mean, log_std), self.critic(features)[..., 0]
 
 
 class Unrolled(NamedTuple):
@@ -60,9 +66,7 @@ class ActorCriticPolicy(eqx.Module):
     returns: Moments
 
     @classmethod
-    def create(
-        cls, spaces: Spaces, settings: AgentSettings, initial_std: float, key: Array
-    ) -> "ActorCriticPolicy":
+    def create(cls, spaces: Spaces, settings: AgentSettings, initial_std: float, key: Array) -> "ActorCriticPolicy":
         network = ActorCritic(spaces, settings, initial_std, key)
         return cls(network, Normalizer(spaces.observation), Moments.start(1))
 
@@ -91,13 +95,9 @@ class ActorCriticPolicy(eqx.Module):
     def with_observations(self, steps: Step) -> "ActorCriticPolicy":
         """Adds a rollout's steps to the normaliser, bar the one that the rollout before it had too."""
         observation = {name: values[1:] for name, values in steps.observation.items()}
-        return ActorCriticPolicy(
-            self.network, self.normalizer.updated(observation, steps.valid[1:]), self.returns
-        )
+        return ActorCriticPolicy(self.network, self.normalizer.updated(observation, steps.valid[1:]), self.returns)
 
-    def with_rewards(
-        self, moves: Transitions, so_far: Array, gamma: float
-    ) -> tuple["ActorCriticPolicy", Array]:
+    def with_rewards(self, moves: Transitions, so_far: Array, gamma: float) -> tuple["ActorCriticPolicy", Array]:
         """Adds rewards to the reward scale. `so_far` carries each stream's return from call to call."""
         returns = running_returns(moves, so_far, gamma)
         moments = self.returns.updated(returns.reshape(-1, 1), moves.valid.ravel())

@@ -42,13 +42,9 @@ class UserEncoder(eqx.Module):
         build = code.load()
         try:
             module = build(shapes, key)
-            features = jax.eval_shape(
-                lambda: module({name: jnp.zeros(shape) for name, shape in shapes.items()})
-            )
+            features = jax.eval_shape(lambda: module({name: jnp.zeros(shape) for name, shape in shapes.items()}))
         except Exception as error:
-            raise UsageError(
-                f"The network {code} failed on inputs shaped {shapes}: {summary(error)}"
-            ) from None
+            raise UsageError(f"The network {code} failed on inputs shaped {shapes}: {summary(error)}") from None
         if not isinstance(module, eqx.Module) or getattr(features, "ndim", None) != 1:
             raise UsageError(f"The network {code} must be an equinox.Module that returns one vector.")
         self.weights, self.rest = eqx.partition(module, eqx.is_array)

@@ -34,9 +34,7 @@ class Normalizer(eqx.Module):
             if part.discrete:
                 values = _coded(part, values)
             else:
-                values = jnp.clip(
-                    self.moments[part.name].standardize(_entries_last(part, values)), -CLIP, CLIP
-                )
+                values = jnp.clip(self.moments[part.name].standardize(_entries_last(part, values)), -CLIP, CLIP)
             if part.image_layout:
                 values = jnp.moveaxis(values, len(batch), -2)
                 inputs[part.name] = values.reshape(*values.shape[:-2], -1)

@@ -39,9 +39,7 @@ class Torso(eqx.Module):
     def initial_memory(self, streams: int) -> Array | None:
         return None if self.cell is None else jnp.zeros((streams, self.cell.state_size))
 
-    def __call__(
-        self, memory: Array | None, inputs: dict[str, Array], first: Array
-    ) -> tuple[Array | None, Array]:
+    def __call__(self, memory: Array | None, inputs: dict[str, Array], first: Array) -> tuple[Array | None, Array]:
         """The memory after each row and the features of each row, for inputs shaped (time, stream, ...)."""
         features = self.encoder(inputs)
         cell = self.cell
@@ -56,9 +54,7 @@ class Torso(eqx.Module):
         memories, outputs = jax.lax.scan(advance, memory, (cell.from_input(features), first))[1]
         return memories, jnp.concatenate([features, outputs], -1)
 
-    def step(
-        self, memory: Array | None, inputs: dict[str, Array], first: Array
-    ) -> tuple[Array | None, Array]:
+    def step(self, memory: Array | None, inputs: dict[str, Array], first: Array) -> tuple[Array | None, Array]:
         """The same for one row."""
         outputs = self(memory, {name: x[None] for name, x in inputs.items()}, first[None])
         return jax.tree.map(lambda x: x[0], outputs)

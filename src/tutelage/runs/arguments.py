@@ -15,9 +15,7 @@ from tutelage.core.errors import UsageError
 NONE = "<None>"
 _PASSWORD = re.compile(r"pass(word|wd|phrase)|api.?key", re.IGNORECASE)
 # Games have tokens and keys too, but short ones.
-_LONG_SECRET = re.compile(
-    r"secret|credential|authoriz|bearer|(token|(^|[_-])key|(^|[_-])auth)$", re.IGNORECASE
-)
+_LONG_SECRET = re.compile(r"secret|credential|authoriz|bearer|(token|(^|[_-])key|(^|[_-])auth)$", re.IGNORECASE)
 _ADDRESS_WITH_SECRET = re.compile(r"://[^/@\s]+@|[?&](\w*(key|token|secret|password)|sig)=", re.IGNORECASE)
 
 

@@ -12,7 +12,7 @@ import psutil
 
 from tutelage.core.errors import UsageError
 
-CACHE_BYTES = 2**30
+CACHE_BYTES = 2**28
 
 
 @functools.cache
@@ -23,7 +23,8 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("tutelage") / "jax"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Single operations are left out: there are thousands, and every write to the cache reads its whole index.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @contextlib.contextmanager
@@ -33,9 +34,7 @@ def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
     try:
         chosen = jax.devices(None if device == "auto" else device)[0]
     except RuntimeError:
-        raise UsageError(
-            f"JAX finds no {device.upper()}. For NVIDIA cards, install the extra `cuda`."
-        ) from None
+        raise UsageError(f"JAX finds no {device.upper()}. For NVIDIA cards, install the extra `cuda`.") from None
     with jax.default_device(chosen), jax.disable_jit(not compiled):
         yield
 

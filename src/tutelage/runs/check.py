@@ -40,15 +40,11 @@ def check(env: Any, **options: Any) -> Findings:
     settings, code = validated(EnvSettings, options), Code.given(env)
     with running_on("cpu"):
         environment = Environment.open(settings.recipe(code), settings.workers, settings.patience())
-        trial: Trial = probe(
-            environment.recipe, environment.patience, environment.workers == 0, Tester, "trial"
-        )
+        trial: Trial = probe(environment.recipe, environment.patience, environment.workers == 0, Tester, "trial")
     traits, spaces = environment.traits, environment.traits.spaces
     notes = [f"{name} is text, so agents do not see it." for name in spaces.observation.left_out]
     if not spaces.action.bounded:
-        notes.append(
-            "An action has no bounds, so it is explored in steps of about 1. Give it bounds if that is wrong."
-        )
+        notes.append("An action has no bounds, so it is explored in steps of about 1. Give it bounds if that is wrong.")
     fault = trial.fault
     return Findings(
         env=code.name,

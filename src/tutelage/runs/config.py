@@ -56,9 +56,7 @@ class Config:
         return [
             f"{name if name in ('agent', 'env') else flag(name)} is {stored[name]!r} there and {ours[name]!r} here"
             for name in ours
-            if name in stored
-            and name not in {*CHANGEABLE, "format", "project"}
-            and _differ(stored[name], ours[name])
+            if name in stored and name not in {*CHANGEABLE, "format", "project"} and _differ(stored[name], ours[name])
         ]
 
 
@@ -66,18 +64,14 @@ def read_settings(path: Path) -> dict[str, Any]:
     """A TOML file's settings. Keys may be spelt as flags are, and in any case."""
     try:
         if path.stat().st_size > LARGEST_FILE:
-            raise UsageError(
-                f"{path} is over {LARGEST_FILE:,} bytes, which is too large for a file of settings."
-            )
+            raise UsageError(f"{path} is over {LARGEST_FILE:,} bytes, which is too large for a file of settings.")
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "100k".'
-        ) from None
+        raise UsageError(f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "100k".') from None
     values: dict[str, Any] = {}
     for key, value in content.items():
         name = key.lower().replace("-", "_")

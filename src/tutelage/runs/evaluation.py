@@ -48,9 +48,7 @@ class Evaluation:
         means = {name: float(np.nanmean(values[order])) for name, values in episode_metrics(table).items()}
 
         def group(prefix: str) -> dict[str, float]:
-            return {
-                name.removeprefix(prefix): mean for name, mean in means.items() if name.startswith(prefix)
-            }
+            return {name.removeprefix(prefix): mean for name, mean in means.items() if name.startswith(prefix)}
 
         return cls(
             episodes=len(order),

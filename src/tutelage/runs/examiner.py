@@ -45,9 +45,7 @@ class Examiner:
         result = evaluation_of(play(self._collector, snapshot.weights(), SEED, episodes), snapshot.step)
         if result.capped and not self._warned:
             self._warned = True
-            logger.warning(
-                "Evaluation cut %d episodes at %d steps (see --eval-max-steps).", result.capped, self._cap
-            )
+            logger.warning("Evaluation cut %d episodes at %d steps (see --eval-max-steps).", result.capped, self._cap)
         return result
 
     def keep(self, result: Evaluation, snapshot: Snapshot, folder: RunFolder) -> None:

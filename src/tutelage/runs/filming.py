@@ -94,9 +94,7 @@ class Camera:
                 playing = np.where(first, collector.pool.playing, playing)
                 lengths = np.where(first, 0, lengths + steps.valid[1])
                 returns = np.where(first, 0, returns + steps.reward[1])
-                latest |= {
-                    copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None
-                }
+                latest |= {copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None}
                 if not latest:
                     continue
                 blank = np.zeros_like(next(iter(latest.values())))

@@ -45,9 +45,7 @@ class RunFolder:
     def stored(self) -> dict[str, Any]:
         """The content of config.toml."""
         if not self.config.is_file():
-            hint = suggestion(
-                self.path.name, [path.parent.name for path in self.path.parent.glob("*/config.toml")]
-            )
+            hint = suggestion(self.path.name, [path.parent.name for path in self.path.parent.glob("*/config.toml")])
             raise UsageError(f"{self} is not a run: it has no config.toml.{hint}")
         stored = read_settings(self.config)
         if not {"format", "agent", "env"} <= stored.keys():
@@ -64,9 +62,7 @@ class RunFolder:
             return stored if has_results or (self.metrics.exists() and self.metrics.stat().st_size) else None
         others = sorted(path.name for path in self.path.glob("*") if path.name not in _HARMLESS)
         if others := [name for name in others if not name.endswith(PARTIAL)]:
-            raise UsageError(
-                f"{self} holds files that are not a run's, such as {others[0]}. Choose another --out."
-            )
+            raise UsageError(f"{self} holds files that are not a run's, such as {others[0]}. Choose another --out.")
         return None
 
     @contextmanager
@@ -77,9 +73,7 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise UsageError(
-                f"Another process is training in {self}. Stop it, or choose another --out."
-            ) from None
+            raise UsageError(f"Another process is training in {self}. Stop it, or choose another --out.") from None
         except OSError as error:
             raise UsageError(f"Cannot write to {self}: {error.strerror}.") from None
         try:
@@ -92,9 +86,7 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            cause = (
-                "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or error
-            )
+            cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or error
             intact = " The last checkpoint is intact." if numbered(self.checkpoints) else ""
             raise WriteError(
                 f"Cannot write to {self}: {cause}.{intact} Once that is mended: {self.resume_command}"

@@ -39,12 +39,14 @@ class Learner:
 
         init = jax.jit(lambda key: agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND)))
         init_key = Keys(seed, f"init {role}")[0]
-        self._blueprint = init.eval_shape(init_key)
+        with jax.disable_jit(False):
+            self._blueprint = init.eval_shape(init_key)
         self._structure = jax.tree.structure(self._blueprint)
-        numbered = jax.tree.unflatten(self._structure, range(self._structure.num_leaves))
+        numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)
         self._update = self._prepared()
-        self._leaves = jax.tree.leaves(from_arrays(self._blueprint, to_arrays(init(init_key))))
+        with jax.disable_jit(False):
+            self._leaves = jax.tree.leaves(from_arrays(self._blueprint, to_arrays(init(init_key))))
 
     def actor(self, greedy: bool) -> Actor:
         return Actor(self.agent, self._blueprint.policy, greedy)
@@ -58,9 +60,7 @@ class Learner:
 
     def adopt(self, policy: Mapping[str, np.ndarray]) -> None:
         """Takes another policy's weights, keeping a fresh optimiser."""
-        for place, leaf in zip(
-            self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True
-        ):
+        for place, leaf in zip(self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True):
             self._leaves[place] = leaf
 
     def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
@@ -90,9 +90,7 @@ class Learner:
         self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
         self._calls = int(snapshot["calls"])
 
-    def _learn(
-        self, leaves: list[Array], rollout: Rollout, key: Array, progress: Array
-    ) -> tuple[list[Array], Array]:
+    def _learn(self, leaves: list[Array], rollout: Rollout, key: Array, progress: Array) -> tuple[list[Array], Array]:
         state = jax.tree.unflatten(self._structure, leaves)
         state, metrics = self.agent.learn(
             state, as_seen(rollout), jax.random.wrap_key_data(key, impl=KEY_KIND), progress
@@ -108,10 +106,7 @@ class Learner:
         settings, spaces = self.agent.settings, self.agent.spaces
         rows = (settings.rollout_steps + 1, settings.envs)
         needs = {
-            "rollouts (lower --envs or --rollout-steps)": 3
-            * rows[0]
-            * rows[1]
-            * record_dtype(spaces).itemsize,
+            "rollouts (lower --envs or --rollout-steps)": 3 * rows[0] * rows[1] * record_dtype(spaces).itemsize,
             "the networks (lower --hidden)": 3 * byte_size(self._blueprint),
         }
         require_memory(needs)
@@ -130,7 +125,5 @@ class Learner:
         )
         compiled = jax.jit(self._learn).lower(*arguments).compile()
         scratch = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-        require_memory(
-            needs | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch}, on_device=True
-        )
+        require_memory(needs | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch}, on_device=True)
         return compiled

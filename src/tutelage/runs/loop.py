@@ -112,9 +112,7 @@ class Loop:
         evaluating = self.examiner is not None and due(settings.eval_every, tally.evaluated_at)
         if self.examiner and evaluating:
             self._evaluate(self.examiner)
-        if tally.crossed(
-            max(settings.schedule_length // 10, 1) * tally.series_stride, max(tally.series, default=0)
-        ):
+        if tally.crossed(max(settings.schedule_length // 10, 1) * tally.series_stride, max(tally.series, default=0)):
             self._extend_series()
         if due(settings.log_every, tally.logged_at) or (evaluating and tally.steps > tally.logged_at):
             self._write_row()

@@ -30,10 +30,9 @@ def read_rows(path: Path) -> list[Row]:
 
 
 class MetricsLog:
-    """Opens at a step and forgets every later row, so that a resumed run neither repeats nor skips one."""
+    """Starts from the rows that a checkpoint had, so that a resumed run neither repeats nor skips one."""
 
-    def __init__(self, path: Path, step: int) -> None:
-        rows = [row for row in read_rows(path) if row["step"] <= step]
+    def __init__(self, path: Path, rows: list[Row]) -> None:
         write_atomically(path, b"".join(map(_line, rows)))
         for stale in path.parent.glob(f"{EVENTS}*.tutelage"):
             stale.unlink()

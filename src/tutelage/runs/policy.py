@@ -99,19 +99,13 @@ class Policy:
         has just begun. Repeating actions is left to the caller.
         """
         if not isinstance(observations, list):
-            parts = {
-                part.name: np.asarray(part.select(observations)) for part in self.spaces.observation.parts
-            }
+            parts = {part.name: np.asarray(part.select(observations)) for part in self.spaces.observation.parts}
             if any(values.ndim == 0 for values in parts.values()):
                 raise UsageError("act_batch takes a batch of observations. For one, use act.")
             rows = zip(*parts.values(), strict=True)
-            observations = [
-                self.spaces.observation.assemble(dict(zip(parts, row, strict=True))) for row in rows
-            ]
+            observations = [self.spaces.observation.assemble(dict(zip(parts, row, strict=True))) for row in rows]
         count = len(observations)
-        step = self._step(
-            observations, mask, np.broadcast_to(np.asarray(first, bool) | (memory is None), count)
-        )
+        step = self._step(observations, mask, np.broadcast_to(np.asarray(first, bool) | (memory is None), count))
         memory = self.initial_memory(count) if memory is None else memory
         distribution, values = self._predict(memory, step)
         memory, actions = self._decide(memory, step, sample)
@@ -124,9 +118,7 @@ class Policy:
         return memory, np.asarray(actions)
 
     def _prediction(self, memory: Memory, step: Step) -> tuple[Distribution, Array]:
-        _, distribution, value = self._actor.blueprint.predict(
-            memory.agent, stack_frames(memory.frames, step)[1]
-        )
+        _, distribution, value = self._actor.blueprint.predict(memory.agent, stack_frames(memory.frames, step)[1])
         return distribution._replace(logits=distribution.probabilities()), value
 
     def _step(self, observations: list, masks: Any, first: np.ndarray) -> Step:

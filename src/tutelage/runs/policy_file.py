@@ -13,7 +13,7 @@ from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import validated
-from tutelage.core.trees import from_arrays, prefixed, to_arrays, under
+from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
 from tutelage.runs import storage, trust
 from tutelage.runs.config import Config
 from tutelage.runs.folder import RunFolder, numbered
@@ -41,7 +41,8 @@ class Snapshot(NamedTuple):
 
 
 def write(path: Path, snapshot: Snapshot, config: Config, **extra: Any) -> None:
-    roles, arrays = {}, {}
+    roles = {}
+    arrays: Arrays = {}
     for role, (agent, policy) in snapshot.roles.items():
         settings = agent.settings.model_dump(mode="json")
         roles[role] = {"agent": config.agent.name, "settings": settings, "spaces": agent.spaces.description}
@@ -57,9 +58,7 @@ def read(path: Path, trusted: bool = False, given: Mapping[str, Any] | None = No
     given = dict(given or {})
     roles = {}
     for role, stored in header["roles"].items():
-        agent_class = load_agent(
-            given.get("agent") or trust.recall(header["project"], stored["agent"], trusted)
-        )
+        agent_class = load_agent(given.get("agent") or trust.recall(header["project"], stored["agent"], trusted))
         model = settings_class(agent_class)
         values = trust.recall_all(header["project"], stored["settings"], trusted, model.code_fields())
         agent = agent_class(validated(model, values | given), Spaces.from_description(stored["spaces"]))
@@ -83,9 +82,7 @@ def locate(source: Path | str, best: bool = False, at: int | None = None) -> Pat
         folder.stored()
         raise UsageError(f"{folder} has no policy yet: the first is stored with the first checkpoint.")
     if best:
-        raise UsageError(
-            f"{folder} has no best policy, because it has not been evaluated (see --eval-every)."
-        )
+        raise UsageError(f"{folder} has no best policy, because it has not been evaluated (see --eval-every).")
     if at is None:
         return folder.policy
     stored = numbered(folder.policies) | {storage.read(folder.policy, "policy")[0]["step"]: folder.policy}

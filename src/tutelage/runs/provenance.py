@@ -72,9 +72,7 @@ def _history(folder: RunFolder) -> list[dict[str, Any]]:
         require_known_format(content["format"], folder.provenance)
         return content["history"]
     except (ValueError, KeyError, TypeError):
-        raise DamagedFileError(
-            f"{folder.provenance} is damaged. Delete it; the run does not need it."
-        ) from None
+        raise DamagedFileError(f"{folder.provenance} is damaged. Delete it; the run does not need it.") from None
 
 
 def _sources(directories: set[Path]) -> dict[str, str]:

@@ -135,9 +135,7 @@ def watch(policy: Any, **options: Any) -> Path | None:
                 else Path(name + camera.suffix)
             )
         episodes = settings.episodes or settings.copies
-        camera.shoot(
-            stage.weights, out and out.expanduser(), stage.title, settings.seed, episodes, settings.copies
-        )
+        camera.shoot(stage.weights, out and out.expanduser(), stage.title, settings.seed, episodes, settings.copies)
     return out
 
 
@@ -149,6 +147,4 @@ def _stage(policy: Any, model: type[EvalSettings | WatchSettings], options: dict
 
 def _require_output(path: Path, option: str, suffixes: tuple[str, ...]) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
-        raise UsageError(
-            f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not."
-        )
+        raise UsageError(f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not.")

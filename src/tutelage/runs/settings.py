@@ -92,9 +92,7 @@ class RunSettings(EnvSettings):
             "eval_every": min(max(length // 10, 25_000), 1_000_000),
             "log_every": min(max(length // 200, 1), 20_000),
         }
-        return self.model_copy(
-            update={name: value for name, value in lengths.items() if getattr(self, name) is None}
-        )
+        return self.model_copy(update={name: value for name, value in lengths.items() if getattr(self, name) is None})
 
 
 CHANGEABLE = frozenset(

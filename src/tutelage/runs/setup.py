@@ -23,9 +23,7 @@ def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSe
     """The checks that need no environment, and so can come first."""
     model = settings_class(load_agent(agent))
     if clash := model.model_fields.keys() & RunSettings.model_fields.keys():
-        raise UsageError(
-            f"{agent} defines {min(clash)}, which is a setting of every run. Give it another name."
-        )
+        raise UsageError(f"{agent} defines {min(clash)}, which is a setting of every run. Give it another name.")
     reject_unknown(given, RunSettings, model, where=where)
     validated(model, given)
     settings = validated(RunSettings, given)
@@ -50,9 +48,7 @@ class Setup:
         values = {**agent_class.defaults(environment.roles[SOLO]), **environment.preset, **given}
         run = validated(RunSettings, values).with_lengths()
         config = Config(agent, env, run, validated(settings_class(agent_class), values))
-        environment = replace(
-            environment, recipe=replace(environment.recipe, action_repeat=run.action_repeat)
-        )
+        environment = replace(environment, recipe=replace(environment.recipe, action_repeat=run.action_repeat))
         for name in environment.traits.spaces.observation.left_out:
             logger.warning("%s is text, so the agent does not see it.", name)
         return cls(config, environment, _eval_environment(run, environment))

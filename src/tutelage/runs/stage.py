@@ -51,9 +51,7 @@ class Stage:
         snapshot = policy_file.read(path, asked.trust, given)
         inherited = _inherited(folder, asked, live) if folder else {}
         arguments = {"env_args": inherited["env_args"]} if inherited else {}
-        settings = validated(
-            model, inherited | {"action_repeat": snapshot.action_repeat} | options | arguments
-        )
+        settings = validated(model, inherited | {"action_repeat": snapshot.action_repeat} | options | arguments)
         environment = _open(settings, f"The policy file {source}")
         agent = snapshot.roles[SOLO].agent
         if difference := agent.spaces.mismatch(environment.traits.spaces):
@@ -71,9 +69,7 @@ class Stage:
             raise UsageError(f"{script} is not a function of an observation.")
         environment = _open(settings, script.short_name)
         if script.name == "scripted" and not environment.traits.has_script:
-            raise UsageError(
-                f"{settings.env} has no scripted policy. Name a function of your own, as module:name."
-            )
+            raise UsageError(f"{settings.env} has no scripted policy. Name a function of your own, as module:name.")
         return cls(
             settings,
             environment,
@@ -92,14 +88,10 @@ class Stage:
 
 def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> dict[str, Any]:
     """The run's environment and how it is run, with the arguments that were asked for on top."""
-    values = (
-        {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust, RunSettings)
-    )
+    values = {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust, RunSettings)
     same_env = asked.env is None or asked.env == values["env"]
     kept = {
-        name: value
-        for name, value in values.get("env_args", {}).items()
-        if same_env and name not in asked.env_args
+        name: value for name, value in values.get("env_args", {}).items() if same_env and name not in asked.env_args
     }
     inherited = {name: values[name] for name in ("env", *EnvSettings.model_fields) if name in values}
     return inherited | {"env_args": (kept if live else restored(kept)) | asked.env_args}

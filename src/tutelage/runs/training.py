@@ -75,9 +75,7 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     model = settings_class(load_agent(agent))
     reject_unknown(settings, RunSettings, model)
     if fixed := settings.keys() - CHANGEABLE:
-        raise UsageError(
-            f"{flag(min(fixed))} cannot change within a run. Start a new one with --init-from {run}."
-        )
+        raise UsageError(f"{flag(min(fixed))} cannot change within a run. Start a new one with --init-from {run}.")
     values = recalled(stored, trust, RunSettings, model)
     values |= {name: restored(values[name]) for name in ARGUMENT_TABLES if name in values}
     if any(not code.storable for code in values.get("callback", ())) and "callback" not in settings:
@@ -103,9 +101,7 @@ def _run(setup: Setup, folder: RunFolder, stack: ExitStack, held: bool, progress
             closing(Examiner(config, setup.eval_environment, snapshot_of(learners, config, 0)))
         )
     actors = {role: learner.actor(greedy=False) for role, learner in learners.items()}
-    collector = stack.enter_context(
-        closing(setup.environment.collector(actors, config.learning.envs, config.env.name))
-    )
+    collector = stack.enter_context(closing(setup.environment.collector(actors, config.learning.envs, config.env.name)))
     collector.start(Seeds.for_training(settings.seed))
 
     if not held:
@@ -145,6 +141,7 @@ def _require_same_run(folder: RunFolder, config: Config) -> None:
 
 
 def _open_folder(folder: RunFolder, config: Config, tally: Tally) -> MetricsLog:
+    rows = [row for row in read_rows(folder.metrics) if row["step"] <= tally.logged_at]
     stamp = provenance.stamp(config.codes)
     if tally.steps and (changes := provenance.changes(folder, stamp)):
         logger.warning("Since this run last trained, %s.", "; ".join(changes))
@@ -155,7 +152,7 @@ def _open_folder(folder: RunFolder, config: Config, tally: Tally) -> MetricsLog:
         if tally.steps < config.run.steps:
             write_atomically(folder.config, config.as_toml())
         provenance.record(folder, tally.steps, stamp)
-        return MetricsLog(folder.metrics, tally.logged_at)
+        return MetricsLog(folder.metrics, rows)
 
 
 def _draw_curve(folder: RunFolder, config: Config) -> None:
@@ -178,9 +175,7 @@ def _from_file(path: Path, agent: Code, trust: bool) -> dict[str, Any]:
 
 
 def _stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    tables = [
-        name for name in ARGUMENT_TABLES if all(isinstance(side.get(name), dict) for side in (lower, upper))
-    ]
+    tables = [name for name in ARGUMENT_TABLES if all(isinstance(side.get(name), dict) for side in (lower, upper))]
     return lower | upper | {name: lower[name] | upper[name] for name in tables}
 
 

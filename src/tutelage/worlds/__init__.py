@@ -14,9 +14,7 @@ class Listing(NamedTuple):
 
 
 WORLDS = {
-    "tutelage/CartPole-v0": Listing(
-        "cartpole:CartPole", "Balance a pole on a cart, by Gymnasium's CartPole-v1 rules."
-    ),
+    "tutelage/CartPole-v0": Listing("cartpole:CartPole", "Balance a pole on a cart, by Gymnasium's CartPole-v1 rules."),
 }
 
 

@@ -30,9 +30,7 @@ class Canvas(NamedTuple):
         pixel = span / width
         x = centre[0] + (jnp.arange(width) - (width - 1) / 2) * pixel
         y = centre[1] - (jnp.arange(height) - (height - 1) / 2) * pixel
-        return cls(
-            jnp.broadcast_to(jnp.array(PAPER, jnp.float32), (height, width, 3)), x[None], y[:, None], pixel
-        )
+        return cls(jnp.broadcast_to(jnp.array(PAPER, jnp.float32), (height, width, 3)), x[None], y[:, None], pixel)
 
     def fill(self, distance: Array, colour: Colour) -> "Canvas":
         cover = jnp.clip(0.5 - distance / self.pixel, 0, 1)[..., None]

@@ -70,6 +70,4 @@ class WorldEnv(gymnasium.Env):
 
 def _on_host(space: Space, value: Tree) -> Any:
     arrays = {part: np.array(part.select(value), part.dtype) for part in space.parts}
-    return space.assemble(
-        {part.name: array[()] if part.discrete else array for part, array in arrays.items()}
-    )
+    return space.assemble({part.name: array[()] if part.discrete else array for part, array in arrays.items()})

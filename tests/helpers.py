@@ -1,0 +1,99 @@
+"""Small runs, the command line, and the test that an interrupted run equals an uninterrupted one."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import tutelage
+from tutelage.cli.main import main
+from tutelage.core.settings import flag
+
+QUIET = {"progress": False, "workers": 0, "eval_every": 0}
+
+# Tests share these sizes wherever they can, and so share compiled code.
+SMALL = {
+    "ppo": {"envs": 4, "rollout_steps": 32, "batch_size": 64, "epochs": 4, "hidden": [32], "learning_rate": 0.01},
+}
+AGENTS = list(SMALL)
+
+
+def train(agent, env, out="run", **settings):
+    return tutelage.train(agent, env, out=out, **QUIET | SMALL.get(agent, SMALL["ppo"]) | settings)
+
+
+def flags(agent="ppo", **settings):
+    words = []
+    for name, value in (SMALL[agent] | {"workers": 0, "eval_every": 0} | settings).items():
+        words += [flag(name), *map(str, value if isinstance(value, list) else [value])]
+    return words
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(capfd, *words):
+    """Runs a command in this process."""
+    capfd.readouterr()
+    status = main([str(word) for word in words])
+    return Result(status, *capfd.readouterr())
+
+
+def spawn(*words, **options):
+    command = [sys.executable, "-P", "-m", "tutelage", *map(str, words)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=200)
+    return Result(process.returncode, out, err)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def outcome(folder):
+    """Every policy file's bytes, and the metrics without their timings."""
+    policies = {
+        path: content
+        for path, content in contents(folder).items()
+        if path.suffix == ".safetensors" and path.parts[0] != "checkpoints"
+    }
+    rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    assert policies and rows
+    return policies, [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows]
+
+
+def stop_at(step):
+    return lambda report: report.stop() if report.step >= step else None
+
+
+def assert_resumes_exactly(agent, env, steps, **settings):
+    """For every agent, guide and world: a run that loses its newest checkpoint midway ends as an unbroken one.
+
+    The logs and policies written after the checkpoint that it resumes from stay behind, as after a kill.
+    """
+    settings = {"steps": steps, "eval_every": steps // 3, "eval_episodes": 2} | settings
+    train(agent, env, "whole", **settings)
+    train(agent, env, "broken", checkpoint_every=0, callback=stop_at(0.6 * steps), **settings)
+    max(Path("broken/checkpoints").glob("*.safetensors")).unlink()
+    assert outcome("broken") != outcome("whole")
+    train(agent, env, "broken", **settings)
+    assert outcome("broken") == outcome("whole")

@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from tutelage.core.batches import for_each_batch, sequences, shuffled
+from tutelage.core.distributions import Distribution, choice_table
+from tutelage.core.returns import generalized_advantages
+from tutelage.core.rollout import Step, transitions
+from tutelage.core.settings import parse_count
+from tutelage.core.statistics import Moments
+from tutelage.nets.pixels import _windows
+
+
+def stream(flags, rewards):
+    """One letter a row: f first, m middle, l last by a time limit, t terminal, x padding."""
+    column = lambda letters: np.array([[flag in letters] for flag in flags])  # noqa: E731
+    return Step({}, np.float32(rewards)[:, None], column("f"), column("lt"), column("t"), ~column("x"), None)
+
+
+def test_only_steps_within_an_episode_are_transitions():
+    moves = transitions(stream("xfmlftfmxfmf", range(12)))
+    assert np.flatnonzero(moves.valid).tolist() == [1, 2, 4, 6, 9]
+    assert np.flatnonzero(moves.terminal).tolist() == [4]
+
+
+def test_advantages_bootstrap_at_a_time_limit_but_not_at_an_ending():
+    moves = transitions(stream("fmlfmt", [0, 1, 2, 0, 3, 4]))
+    advantages = generalized_advantages(moves, jnp.array([[10.0], [20], [30], [40], [50], [60]]), 0.5, 0.5)
+    errors = [1 + 10 - 10, 2 + 15 - 20, 0, 3 + 25 - 40, 4 - 50]
+    expected = [errors[0] + errors[1] / 4, errors[1], 0, errors[3] + errors[4] / 4, errors[4]]
+    np.testing.assert_allclose(advantages[:, 0], expected)
+
+
+def test_moments_match_numpy_far_from_zero_and_ignore_padding():
+    generator = np.random.default_rng(0)
+    values = generator.normal([1000, 0], [0.1, 5], (4, 100, 2)).astype(np.float32)
+    valid = generator.random((4, 100)) < np.array([0, 0.9, 0.3, 1])[:, None]
+    moments = Moments.start(2)
+    for rows, counted in zip(np.where(valid[..., None], values, np.nan), valid, strict=True):
+        moments = moments.updated(rows, counted)
+    np.testing.assert_allclose(moments.mean, values[valid].mean(0, np.float64), atol=1e-4)
+    np.testing.assert_allclose(moments.variance, values[valid].var(0, np.float64), rtol=1e-3)
+
+
+def test_distribution_matches_scipy_and_samples_as_it_says():
+    chances = np.array([0.2, 0.8, 0.1, 0.5, 0.4])
+    logits = choice_table(jnp.log(chances), (2, 3), np.array([1, 1, 1, 0, 1], bool))
+    distribution = Distribution(logits, jnp.array([0.5]), jnp.log(jnp.array([2.0])))
+    normal = stats.norm(0.5, 2)
+    assert distribution.log_prob(jnp.array([1, 0, 1.5])) == pytest.approx(np.log(0.8 * 0.2) + normal.logpdf(1.5))
+    assert distribution.entropy() == pytest.approx(2 * stats.entropy([0.2, 0.8]) + normal.entropy())
+    assert distribution.mode().tolist() == [1, 2, 0.5]
+    samples = np.asarray(jax.vmap(distribution.sample)(jax.random.split(jax.random.key(0), 20_000)))
+    np.testing.assert_allclose(np.bincount(samples[:, 1].astype(int)) / 20_000, [0.2, 0, 0.8], atol=0.01)
+    assert stats.kstest(samples[:, 2], normal.cdf).pvalue > 0.01
+    assert abs(np.corrcoef(samples.T) - np.eye(3)).max() < 0.03
+
+
+def test_shuffling_is_a_fair_permutation_of_the_usable_rows():
+    usable = np.arange(100) % 5 > 0
+    orders = np.asarray(jax.jit(jax.vmap(shuffled, (None, 0)))(usable, jax.random.split(jax.random.key(0), 4000)))
+    assert (np.sort(orders[:, :80]) == np.flatnonzero(usable)).all()
+    assert stats.chisquare(np.bincount(orders[:, 0], minlength=100)[usable]).pvalue > 0.001
+    halves = np.argsort(orders[:, :80]) // 40
+    assert (halves[:, 0] == halves[:, 1]).mean() == pytest.approx(39 / 79, abs=0.04)
+
+
+@pytest.mark.parametrize(("count", "updates"), [(0, 0), (8, 6), (9, 9)])
+def test_batches_are_filled_with_usable_rows_only(count, updates):
+    def update(carry, batch):
+        return (carry[0] + 1, carry[1].at[batch[0]].add(1)), {"size": jnp.float32(batch.size)}
+
+    data, usable = sequences(jnp.arange(20).reshape(5, 4), 1), jnp.arange(20) < count
+    (made, visits), _ = for_each_batch(update, (0, jnp.zeros(20)), data, usable, 4, 3, jax.random.key(0))
+    assert made == updates
+    assert (visits[:count] >= 3).all() and not visits[count:].any()
+
+
+@pytest.mark.parametrize("side", [7, 8])
+def test_sliced_convolution_equals_xla(side):
+    x, kernel = (np.random.default_rng(0).normal(size=shape) for shape in [(2, side, side, 3), (3, 3, 3, 5)])
+    padding = [(0, 1 - side % 2)] * 2
+    expected = jax.lax.conv_general_dilated(x, kernel, (2, 2), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    np.testing.assert_allclose(_windows(x) @ kernel.reshape(27, 5), expected, atol=2e-2)
+
+
+def test_counts():
+    texts = ["100k", "2M", "1e6", "1.5m", "50_000", " 7 ", "2.5E3", "1K"]
+    assert [parse_count(text) for text in texts] == [100_000, 2_000_000, 10**6, 1_500_000, 50_000, 7, 2500, 1000]
+    for text in ["1.5", "k", "1,000", "ten", "1e999999", "_"]:
+        with pytest.raises(ValueError, match="whole number"):
+            parse_count(text)

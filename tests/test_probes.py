@@ -1,0 +1,119 @@
+"""Every agent finds the known values and actions of the probe environments."""
+
+import numpy as np
+import probes
+import pytest
+from helpers import SMALL, train
+
+import tutelage
+
+DISCRETE = ["ppo"]
+CONTINUOUS = ["ppo"]
+RECURRENT = ["ppo"]
+KINDS = [(agent, False) for agent in DISCRETE] + [(agent, True) for agent in CONTINUOUS]
+ONE_KIND = list(dict(reversed(KINDS)).items())
+
+
+def score(run):
+    return run.evaluate(episodes=20).return_mean
+
+
+@pytest.mark.parametrize(("agent", "continuous"), KINDS)
+def test_action_follows_the_observation(agent, continuous):
+    policy = train(agent, probes.Match, steps=1500, env_args={"continuous": continuous}).policy()
+    assert [np.ravel(policy.act([cue]))[0] > 0 for cue in (-1, 1)] == [False, True]
+    assert policy.value([1]) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+def test_values_are_discounted(agent, continuous):
+    policy = train(agent, probes.Delayed, steps=3000, gamma=0.5, env_args={"continuous": continuous}).policy()
+    values = [policy.value(observation) for observation in ([0, 0], [1, 0], [0, 0.5], [1, 0.5])]
+    assert values == pytest.approx([0.5, 1.5, 1, 3], abs=0.15)
+
+
+@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_time_limit_is_no_ending_unless_it_also_terminates(agent, continuous, terminates):
+    arguments = {"continuous": continuous, "terminates": terminates}
+    value = train(agent, probes.TimeLimited, steps=6000, gamma=0.9, env_args=arguments).policy().value([0])
+    # With an ending, one observation stands for five states, whose value lies between the mean of
+    # their returns (2.63) and the one-step fixed point (3.57).
+    assert 2.4 < value < 3.8 if terminates else value == pytest.approx(10, abs=0.5)
+
+
+@pytest.mark.parametrize("agent", DISCRETE)
+def test_discrete_spaces_that_start_below_zero(agent):
+    policy = train(agent, probes.Offset, steps=1500).policy()
+    assert [policy.act(observation) for observation in (-1, 0, 1)] == [-1, 0, 1]
+
+
+@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+def test_nested_observations_with_text(agent, continuous, caplog):
+    train(agent, probes.Nested, steps=1500, env_args={"continuous": continuous})
+    assert caplog.text.count("observation/words is text") == 1
+    assert tutelage.evaluate("run").return_mean == 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "continuous", "shape"),
+    [(*kind, (18, 21, 3)) for kind in ONE_KIND] + [("ppo", False, (2, 30, 30)), ("ppo", False, (18, 18))],
+)
+def test_pictures(agent, continuous, shape):
+    arguments = {"continuous": continuous, "shape": shape}
+    assert score(train(agent, probes.Picture, steps=800, frame_stack=2, learning_rate=1e-3, env_args=arguments)) == 1
+
+
+def test_mixed_actions():
+    choice, amount, rest = train("ppo", probes.Mixed, steps=5000).policy().act([0])
+    assert (choice, rest["flags"].tolist(), rest["level"].tolist()) == (2, [1, 0], [8])
+    assert amount[0] == pytest.approx(35, abs=3)
+
+
+@pytest.mark.parametrize("agent", CONTINUOUS)
+def test_off_centre_bounds(agent):
+    action = train(agent, probes.Aim, steps=3000).policy().act([0])
+    assert (abs(action - [0.1, -60]) < [0.05, 20]).all()
+
+
+@pytest.mark.parametrize("bound", [np.inf, float(np.finfo(np.float32).max)])
+def test_unbounded_actions(bound):
+    arguments = {"low": [-bound] * 2, "high": [bound] * 2, "target": [2.5, -1], "unit": [1, 1]}
+    action = train("ppo", probes.Aim, steps=4000, env_args=arguments).policy().act([0])
+    assert action == pytest.approx([2.5, -1], abs=0.3)
+
+
+@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+def test_observations_far_from_zero(agent, continuous):
+    assert score(train(agent, probes.Distant, steps=1500, env_args={"continuous": continuous})) == 1
+
+
+@pytest.mark.parametrize("agent", RECURRENT)
+@pytest.mark.parametrize(("memory", "mask"), [("gru", "key"), ("lstm", "method")])
+def test_memory_with_masks_and_rollouts_shorter_than_the_delay(agent, memory, mask):
+    settings = {"memory": memory, "rollout_steps": 4, "envs": 32, "learning_rate": 3e-3, "env_args": {"mask": mask}}
+    assert score(train(agent, probes.Recall, steps=20_000, **settings)) == 1
+
+
+@pytest.mark.parametrize("agent", DISCRETE)
+def test_frame_stacking_with_action_repeat(agent):
+    assert score(train(agent, probes.Recall, steps=8000, frame_stack=3, action_repeat=2)) == 1
+
+
+def test_recall_is_out_of_reach_without_either():
+    assert score(train("ppo", probes.Recall, steps=4000)) < 0.8
+
+
+def test_the_first_update_sees_the_policy_that_acted():
+    """With one gradient step for each rollout, a ratio of 1 shows as no divergence at all."""
+    sizes = {"epochs": 1, "batch_size": 1000, "rollout_steps": 10, "sequence_length": 4}
+    run = train("ppo", "CartPole-v1", steps=400, memory="lstm", frame_stack=2, **sizes)
+    assert max(abs(row["train/kl"]) + row["train/clip_fraction"] for row in run.metrics) < 1e-6
+
+
+@pytest.mark.parametrize("agent", DISCRETE)
+def test_one_allowed_action_among_many(agent):
+    run = train(agent, probes.Needle, steps=3 * SMALL[agent]["rollout_steps"] * 4, action_repeat=2)
+    assert run.restarts == 0
+    result = run.evaluate(sample=True)
+    assert (result.return_mean, result.restarts) == (4, 0)
