@@ -27,7 +27,7 @@ def collected(env, rows, copies=1, compiled=False, rollouts=1, recipe=None, **se
     environment = Environment.open(Recipe(Code.given(env), **recipe or {}), 0, Patience())
     agent = ppo.Agent(ppo.Settings(envs=copies, rollout_steps=rows, hidden=[4], **settings), environment.roles[SOLO])
     with jax.disable_jit():
-        learner = Learner(agent, 0, SOLO)
+        learner = Learner(agent, 0, SOLO, steps=1)
     make = environment.collector if compiled else environment.hosted
     with contextlib.closing(make({SOLO: learner.actor(greedy=False)}, copies, "it", math.inf)) as collector:
         collector.start(Seeds(5))

@@ -77,7 +77,7 @@ def test_back_off_grows_and_progress_ends_a_streak():
     supervisor = Supervisor("it", Patience(max_restarts=5), endless_progress=True)
     supervisor.finished_episode(0)
     waits = [supervisor.failed(Fault(0, Phase.RESET, 0, "down"), row) for row in range(5)]
-    assert waits == pytest.approx([0, 0.2, 0.4, 0.8, 1.6], abs=0.1)
+    assert waits == pytest.approx([0, 0.025, 0.06, 0.16, 0.39], abs=0.03)
     for turn in range(1, 20):
         assert supervisor.failed(Fault(0, Phase.STEP, 500 + turn, "rare"), 1000 * turn) == 0
     with pytest.raises(tutelage.TutelageError, match="at step 900"):

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.worlds import register_worlds
-from tutelage.worlds.world import Outcome, World
+from tutelage.worlds.world import Axis, Outcome, World
 
 if TYPE_CHECKING:
     from tutelage.runs.callbacks import Report
     from tutelage.runs.check import check
     from tutelage.runs.evaluation import Evaluation
     from tutelage.runs.policy import Policy, load
-    from tutelage.runs.run import Run, evaluate, watch
+    from tutelage.runs.run import Run, chart, evaluate, watch
     from tutelage.runs.training import resume, train
 
 __all__ = [
+    "Axis",
     "Evaluation",
     "Outcome",
     "Policy",
@@ -27,6 +28,7 @@ __all__ = [
     "TutelageError",
     "UsageError",
     "World",
+    "chart",
     "check",
     "evaluate",
     "load",
@@ -40,6 +42,7 @@ _LAZY = {
     "Policy": "policy",
     "Report": "callbacks",
     "Run": "run",
+    "chart": "run",
     "check": "check",
     "evaluate": "run",
     "load": "policy",

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 
 AGENTS = {
     "ppo": "Proximal policy optimisation: any action space, and the first one to try.",
+    "dqn": "Deep Q-learning: one Discrete choice, from fewer steps.",
+    "sac": "Soft actor-critic: continuous actions, from far fewer steps.",
+    "td3": "Twin delayed DDPG: as SAC, with a deterministic policy.",
+    "dau": "Deep advantage updating: for very small time steps.",
+    "a2c": "Advantage actor-critic: one gradient step on each short rollout.",
+    "ac": "Monte Carlo actor-critic: whole episodes and a learnt baseline.",
+    "reinforce": "The plainest policy gradient: whole episodes and no critic.",
 }
 
 

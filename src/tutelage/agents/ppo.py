@@ -15,13 +15,12 @@ from tutelage.core.optimizer import Optimizer
 from tutelage.core.returns import generalized_advantages
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
-from tutelage.core.settings import AgentSettings, Count, Fraction, NonNegative, Positive
+from tutelage.core.settings import Count, Fraction, NonNegative, PolicyGradientSettings, Positive
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
-from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, overshoot
+from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, act_on_distribution, overshoot
 
 
-class Settings(AgentSettings):
-    learning_rate: Positive = 1e-3
+class Settings(PolicyGradientSettings):
     batch_size: Count = 256
     """Transitions in each gradient step."""
     epochs: Count = 10
@@ -32,10 +31,6 @@ class Settings(AgentSettings):
     """How far an action's probability may move in one round, as a ratio."""
     value_weight: NonNegative = 0.5
     """Weight of the value loss."""
-    entropy_weight: NonNegative = 0.0
-    """Weight of the bonus for keeping the policy random."""
-    initial_std: Positive = 0.6
-    """Spread of continuous actions at the start, where their bounds count as -1 and 1."""
 
 
 class State(NamedTuple):
@@ -57,6 +52,8 @@ class Batch(NamedTuple):
 
 
 class Agent:
+    act = staticmethod(act_on_distribution)
+
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         self.settings = settings
         self.spaces = spaces
@@ -69,20 +66,8 @@ class Agent:
         return {}
 
     def init(self, key: Array) -> State:
-        policy = ActorCriticPolicy.create(self.spaces, self.settings, self.settings.initial_std, key)
+        policy = ActorCriticPolicy.create(self.spaces, self.settings, key)
         return State(policy, self.optimizer.init(policy.network), jnp.zeros(self.settings.envs))
-
-    def act(
-        self,
-        policy: ActorCriticPolicy,
-        memory: Array | None,
-        step: Step,
-        key: Array,
-        progress: Array,
-        greedy: bool,
-    ) -> tuple[Array | None, Array]:
-        memory, distribution, _ = policy.predict(memory, step)
-        return memory, distribution.mode() if greedy else distribution.sample(key)
 
     def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings = self.settings

@@ -11,7 +11,7 @@ from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import Parser
 from tutelage.core.code import Code
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import CHANGEABLE, EnvSettings, EvalSettings, RunSettings, WatchSettings
+from tutelage.runs.settings import CHANGEABLE, ChartSettings, EnvSettings, EvalSettings, RunSettings, WatchSettings
 from tutelage.worlds import WORLDS
 
 ENV_HELP = "A Gymnasium id, a built-in world, module:Name or path/to/file.py:Name."
@@ -105,7 +105,7 @@ def evaluate(run: str | None, **options: Any) -> Outcome:
     rows = {
         "episodes": f"{result.episodes}" + ("" if result.step is None else f", by the policy of step {result.step:,}"),
         "return": f"{result.return_mean:.5g} ± {result.return_std:.3g}  ({lowest:.5g} to {highest:.5g})",
-        "length": f"{result.length_mean:.5g}",
+        "length": f"{result.length_mean:.5g}" + (f" steps, {result.seconds_mean:.4g} s" if result.seconds_mean else ""),
     }
     rows |= {} if result.success_rate is None else {"success": f"{result.success_rate:.1%}"}
     rows |= {
@@ -127,11 +127,25 @@ def watch(run: str | None, **options: Any) -> Outcome:
     return Outcome({"file": path and str(path)}, f"Wrote {path}" if path else "")
 
 
+def chart_flags(_: Sequence[str]) -> Parser:
+    parser = Parser("chart", "Draws a policy's value and action over a state space of one or two dimensions.")
+    parser.add_argument(
+        "run", metavar="RUN", nargs="?", help="A run (by default the latest in ./runs) or a policy file."
+    )
+    parser.add_settings("settings", ChartSettings, only=("out", "best", "at", "env", "env_args", "trust"))
+    return parser
+
+
+def chart(run: str | None, **options: Any) -> Outcome:
+    path = tutelage.chart(run or RunFolder.latest().name, **options)
+    return Outcome({"file": str(path)}, f"Wrote {path}")
+
+
 def check_flags(_: Sequence[str]) -> Parser:
     parser = Parser("check", "Plays an environment at random, says what is wrong with it, and which agents fit it.")
     parser.add_argument("env", metavar="ENV", help=ENV_HELP)
     parser.add_settings(
-        "settings", EnvSettings, only=("env_args", "wrapper", "workers", "step_timeout", "start_timeout")
+        "settings", EnvSettings, only=("env_args", "wrapper", "dt", "workers", "step_timeout", "start_timeout")
     )
     return parser
 
@@ -151,6 +165,7 @@ def check(env: str, **options: Any) -> Outcome:
         "agents": ", ".join(name for name, objection in found.agents.items() if objection is None),
     }
     remarks = [f"Problem: {problem}" for problem in found.problems] + [f"Note: {note}" for note in found.notes]
+    rows |= {f"not {name}": objection for name, objection in found.agents.items() if objection}
     text = f"{_table(rows)}\n\n" + "\n".join(remarks or ["Nothing is wrong."])
     return Outcome(dataclasses.asdict(found), text, 2 if found.problems else 0)
 
@@ -176,6 +191,7 @@ COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outco
     "resume": (resume_flags, resume),
     "eval": (eval_flags, evaluate),
     "watch": (watch_flags, watch),
+    "chart": (chart_flags, chart),
     "check": (check_flags, check),
     "list": (list_flags, list_all),
 }

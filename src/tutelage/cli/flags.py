@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.settings import Settings, flag
+from tutelage.runs.settings import PlaySettings
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,7 +32,9 @@ class Parser(argparse.ArgumentParser):
             options: dict[str, Any] = {"metavar": _metavar(name, model)}
             origin = typing.get_origin(field.annotation)
             if field.annotation is bool:
-                options = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
+                options = {
+                    "action": "store_true" if issubclass(model, PlaySettings) else argparse.BooleanOptionalAction
+                }
             elif origin is dict:
                 options = {"action": "append", "metavar": "KEY=VALUE"}
             elif origin in (tuple, list):
@@ -87,6 +90,8 @@ def _description(name: str, model: type[Settings]) -> str:
 
 def _default(name: str, model: type[Settings]) -> str:
     default = model.model_fields[name].default
+    if default is True:
+        return " Default: on."
     if isinstance(default, tuple):
         default = " ".join(map(str, default))
     if isinstance(default, bool) or not isinstance(default, int | float | str) or default == "":

@@ -20,6 +20,7 @@ commands:
   resume RUN        carry on from a run's last checkpoint
   eval RUN          play fresh episodes and report the return
   watch RUN         film the policy
+  chart RUN         draw its value and action over a small state space
   check ENV         say what is wrong with an environment, and which agents fit it
   list              list the agents and built-in worlds
 

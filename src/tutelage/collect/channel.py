@@ -9,12 +9,14 @@ TICK = b"t"
 MESSAGE = b"m"
 """A message follows."""
 
-SPIN_SECONDS = 0.002
+# A worker waits only as long as acting takes, or it would slow the parent's learning down.
+PARENT_SPIN_SECONDS = 0.002
+WORKER_SPIN_SECONDS = 0.0004
 
 
-def spin(poller: "select.poll") -> bool:
+def spin(poller: "select.poll", seconds: float) -> bool:
     """Whether a byte comes very soon. Waking a core from sleep takes longer than a cheap environment's step."""
-    deadline = time.perf_counter() + SPIN_SECONDS
+    deadline = time.perf_counter() + seconds
     while not poller.poll(0):
         if time.perf_counter() > deadline:
             return False

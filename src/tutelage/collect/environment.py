@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tutelage.collect.collector import Collector
@@ -10,8 +10,9 @@ from tutelage.collect.compiled import CompiledCollector
 from tutelage.collect.host import Job
 from tutelage.collect.hosted import HostedCollector
 from tutelage.collect.pool import Pool, automatic_workers
-from tutelage.collect.probe import Traits, probe
+from tutelage.collect.probe import Prober, Traits, probe
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.service import Service
 from tutelage.collect.supervision import Patience
 from tutelage.collect.world_steps import WorldSteps, world_spaces
 from tutelage.core.acting import Actor
@@ -35,13 +36,19 @@ class Environment:
         world = recipe.world()
         if world is None:
             return cls(recipe, probe(recipe, patience, local=workers == 0), None, workers, patience)
-        traits = Traits(world_spaces(world), world.max_steps, world.fps, world.has("draw"), world.has("scripted"))
+        abilities = world.has("draw"), world.has("scripted")
+        traits = Traits(world_spaces(world), world.max_steps, world.fps, *abilities, world.dt or None)
         WorldSteps(world, traits.spaces)  # tracing it once finds what it gets wrong
         return cls(recipe, traits, world, 0, patience)
 
     @property
     def roles(self) -> dict[str, Spaces]:
-        return {SOLO: self.traits.spaces}
+        return {SOLO: replace(self.traits.spaces, dt=self.dt and self.dt * self.recipe.action_repeat)}
+
+    @property
+    def dt(self) -> float | None:
+        """The seconds of one call to `step`."""
+        return self.recipe.dt or self.traits.dt
 
     @property
     def preset(self) -> Mapping[str, Any]:
@@ -61,3 +68,6 @@ class Environment:
         workers = automatic_workers(copies) if self.workers is None else self.workers
         job = Job(self.recipe, self.traits.spaces, script, cap)
         return HostedCollector(Pool(job, copies, workers, self.patience, name), actors)
+
+    def service(self, prober: type[Prober], purpose: str) -> Service:
+        return Service(prober, self.recipe, self.patience, self.workers == 0, f"{self.recipe.env} {purpose}")

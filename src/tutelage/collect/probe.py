@@ -1,8 +1,10 @@
 """A first look at an environment, in a worker of its own: its spaces, and whether it works at all."""
 
-import functools
+import contextlib
+import itertools
+import math
 import mmap
-import time
+import numbers
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,10 +12,10 @@ import numpy as np
 
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import rendered
-from tutelage.collect.pool import start_worker
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.service import Service
 from tutelage.collect.stepping import Copy, checked_reset, close_quietly, mask_source, spaces_of
-from tutelage.collect.supervision import Patience, Supervisor
+from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase, record_dtype
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import Spaces
@@ -28,6 +30,7 @@ class Traits(NamedTuple):
     fps: float
     renders: bool
     has_script: bool
+    dt: float | None
 
 
 class Prober:
@@ -65,7 +68,9 @@ class Prober:
             rendered(copy)
         limit = env.get_wrapper_attr(TIME_LIMIT) if env.has_wrapper_attr(TIME_LIMIT) else None
         fps = env.metadata.get("render_fps") or 30
-        return Traits(copy.spaces, limit, fps, renders, env.has_wrapper_attr("scripted_action"))
+        dt = env.get_wrapper_attr("dt") if env.has_wrapper_attr("dt") else None
+        seconds = float(dt) if isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf else None
+        return Traits(copy.spaces, limit, fps, renders, env.has_wrapper_attr("scripted_action"), seconds)
 
     def close(self) -> None:
         env, self.env = self.env, None
@@ -78,24 +83,14 @@ def probe(
     recipe: Recipe, patience: Patience, local: bool, prober: type[Prober] = Prober, method: str = "traits"
 ) -> Any:
     """Runs one of a prober's methods, with other seeds and new workers until it works or has had its tries."""
-    supervisor = Supervisor(recipe.env.name, patience, endless_progress=False)
-    make_host = functools.partial(prober, recipe=recipe)
-    worker, seed = None, 0
-    try:
-        while True:
-            if worker is None or not worker.alive:
-                worker = start_worker(make_host, Heartbeat.SIZE, 0, patience, local, recipe.render)
-            worker.request(method, seed)
-            result = worker.reply()
+    with contextlib.closing(Service(prober, recipe, patience, local, recipe.env.name)) as service:
+        for seed in itertools.count():
+            result = service.attempt(method, seed)
             if not isinstance(result, Fault):
                 return result
-            seed += 1
             if not result.bad_input:
-                time.sleep(supervisor.failed(result, row=0))
-            elif seed >= TRIES_FOR_BAD_INPUT:
+                service.recover(result)
+            elif seed + 1 >= TRIES_FOR_BAD_INPUT:
                 if result.phase is Phase.CONSTRUCTION:
                     raise UsageError(result.cause)
                 raise UsageError(f"{recipe.env} breaks the Gymnasium API {result.place}: {result.cause}.")
-    finally:
-        if worker is not None:
-            worker.close()

@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from tutelage.collect.channel import MESSAGE, TICK, spin
+from tutelage.collect.channel import MESSAGE, PARENT_SPIN_SECONDS, TICK, spin
 from tutelage.collect.faults import Fault
 from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase
@@ -104,7 +104,7 @@ class WorkerProcess:
 
     def reply(self) -> Any:
         """The answer to the last tick or request, or the fault that ended the worker."""
-        if not spin(self._poller) and (fault := self._wait()):
+        if not spin(self._poller, PARENT_SPIN_SECONDS) and (fault := self._wait()):
             return fault
         try:
             signal_byte = os.read(self._descriptor, 1)

@@ -32,6 +32,8 @@ class Recipe:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[Code, ...] = ()
     action_repeat: int = 1
+    dt: float | None = None
+    """Overrides what the environment says about its time step."""
     render: bool = False
     spec: EnvSpec | None = None
     """For a plain id: what it means in the parent, where the user may have registered it."""

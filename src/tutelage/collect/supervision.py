@@ -63,12 +63,12 @@ class Supervisor:
         self.patience = patience
         self.endless_progress = endless_progress
         """Whether many good rows count as getting somewhere. An evaluation needs whole episodes."""
-        self.has_worked = False
+        self._have_worked: set[int] = set()
         self.streaks: dict[int, _Streak] = {}
         self._shown: set[tuple] = set()
 
     def finished_episode(self, copy: int) -> None:
-        self.has_worked = True
+        self._have_worked.add(copy)
         if self.streaks.pop(copy, None):
             self.patience.stretch = 1.0
 
@@ -76,7 +76,7 @@ class Supervisor:
         """Takes a fault at the collector's `row`. Returns the seconds to wait before trying again."""
         streak = self.streaks.get(fault.copy)
         if row - (streak.row if streak else 0) >= HEALTHY_ROWS:
-            self.has_worked = True
+            self._have_worked.add(fault.copy)
             same_place = streak and fault.step and fault.step == streak.latest.step
             if self.endless_progress and not same_place:
                 streak = None
@@ -84,15 +84,16 @@ class Supervisor:
         now = time.monotonic()
         self.streaks[fault.copy] = _Streak(count, fault, row, now)
 
+        has_worked = fault.copy in self._have_worked
         tries = self.patience.max_restarts + 1
-        if count >= (min(tries, 2) if fault.timed_out and not self.has_worked else tries):
+        if count >= (min(tries, 2) if fault.timed_out and not has_worked else tries):
             times = f" {count} times in a row, last" if count > 1 else ""
             message = f"Copy {fault.copy} of {self.name} failed{times} {fault.place}: {_sentence(fault)}{advice}"
             raise (UsageError if fault.bad_input else TutelageError)(f"{message}\n{fault.stack}".rstrip())
         self._report(fault)
 
         # Counting from the copy's previous fault lets the waits of copies that fail together overlap.
-        back_off = min(0.05 * 2**count, LONGEST_BACK_OFF_SECONDS if self.has_worked else 0.1)
+        back_off = min(0.004 * 2.5 ** min(count, 20), LONGEST_BACK_OFF_SECONDS if has_worked else 0.1)
         return max(streak.time + back_off - now, 0.0) if streak else 0.0
 
     def _report(self, fault: Fault) -> None:

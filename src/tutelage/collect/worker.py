@@ -11,7 +11,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from tutelage.collect.channel import MESSAGE, TICK, spin
+from tutelage.collect.channel import MESSAGE, TICK, WORKER_SPIN_SECONDS, spin
 from tutelage.collect.faults import Fault
 from tutelage.collect.table import Heartbeat, Phase
 
@@ -32,7 +32,7 @@ def serve(channel: Connection, memory: mmap.mmap) -> None:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     while True:
-        spin(poller)
+        spin(poller, WORKER_SPIN_SECONDS)
         request = os.read(descriptor, 1)
         if not request:
             host.close()

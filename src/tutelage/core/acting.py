@@ -62,4 +62,4 @@ def as_seen(rollout: Rollout) -> Rollout:
         steps = jax.lax.scan(stack_frames, frames, rollout.steps)[1]
     else:
         steps = jax.vmap(stack_frames)({}, rollout.steps)[1]
-    return Rollout(steps, rollout.actions, memory)
+    return rollout._replace(steps=steps, memory=memory)

@@ -41,6 +41,21 @@ class ActionSpace(Space):
         return bool(np.isfinite(self.limits).all())
 
     @property
+    def is_one_choice(self) -> bool:
+        return self.size == len(self.choices) == 1
+
+    @property
+    def is_bounded_box(self) -> bool:
+        return not self.choices and self.bounded
+
+    def require_bounded_box(self, agent: str) -> None:
+        if self.choices:
+            instead = "dqn or ppo" if self.is_one_choice else "ppo"
+            raise UsageError(f"{agent} needs continuous actions, but these are {self}. Use {instead}.")
+        if not self.bounded:
+            raise UsageError(f"{agent} needs bounds on the actions {self}. Give the Box finite ones, or use ppo.")
+
+    @property
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds of the continuous entries on the agent's scale: -1 and 1, or infinite."""
         boxes = [part for part in self.parts if not part.discrete]

@@ -23,6 +23,11 @@ def choice_table(scores: Array, choices: tuple[int, ...], mask: Array | None) ->
     return jnp.where(exists, scores[..., exists.cumsum().reshape(exists.shape) - 1], FORBIDDEN)
 
 
+def value_of(values: Array, options: Array) -> Array:
+    """From values shaped (..., option), those of the given options."""
+    return jnp.where(options[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)
+
+
 class Distribution(NamedTuple):
     """Independent categorical choices and Gaussian entries. Either group may be empty."""
 
@@ -30,6 +35,17 @@ class Distribution(NamedTuple):
     """Shaped (..., choice, option)."""
     mean: Array
     log_std: Array
+
+    @classmethod
+    def certain_of_best(cls, values: Array) -> "Distribution":
+        """One choice, all of whose probability is on the option with the highest value."""
+        is_best = values.argmax(-1, keepdims=True) == jnp.arange(values.shape[-1])
+        nothing = jnp.zeros((*values.shape[:-1], 0))
+        return cls(jnp.where(is_best, 0.0, FORBIDDEN)[..., None, :], nothing, nothing)
+
+    @classmethod
+    def continuous(cls, mean: Array, log_std: Array | float = -math.inf) -> "Distribution":
+        return cls(jnp.zeros((*mean.shape[:-1], 0, 1)), mean, jnp.broadcast_to(log_std, mean.shape))
 
     def mode(self) -> Array:
         return jnp.concatenate([self.logits.argmax(-1).astype(jnp.float32), self.mean], -1)

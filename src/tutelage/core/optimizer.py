@@ -10,21 +10,29 @@ from tutelage.core.rollout import Tree
 from tutelage.core.schedules import linear
 from tutelage.core.settings import AgentSettings
 
+EPSILON = 1e-5
+
 Weights = TypeVar("Weights")
 
 
 class Optimizer:
-    def __init__(self, settings: AgentSettings) -> None:
+    def __init__(self, settings: AgentSettings, speed: float = 1.0, decay: float | None = None) -> None:
+        """`speed` multiplies the learning rate, and `decay` is that of the mean squared gradient."""
         self.settings = settings
+        self.speed = speed
         clip = optax.clip_by_global_norm(settings.max_grad_norm) if settings.max_grad_norm else optax.identity()
+        if settings.optimizer == "adam":
+            scale = optax.scale_by_adam(b2=decay or 0.999, eps=EPSILON)
+        else:
+            scale = optax.scale_by_rms(decay or 0.99, eps=EPSILON, eps_in_sqrt=False, bias_correction=True)
         # One vector for all weights: small networks otherwise spend their time on per-array overhead.
-        self.transform = optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
+        self.transform = optax.flatten(optax.chain(clip, scale))
 
     def init(self, weights: Tree) -> optax.OptState:
         return self.transform.init(weights)
 
     def learning_rate(self, progress: Array) -> Array:
-        return self.settings.learning_rate * linear(1.0, self.settings.learning_rate_end, progress)
+        return self.speed * self.settings.learning_rate * linear(1.0, self.settings.learning_rate_end, progress)
 
     def step(
         self, weights: Weights, gradients: Weights, state: optax.OptState, progress: Array

@@ -23,6 +23,23 @@ def generalized_advantages(moves: Transitions, values: Array, gamma: float, lamb
     return jax.lax.scan(accumulate, jnp.zeros_like(values[0]), (errors, moves.valid), reverse=True)[1]
 
 
+def n_step_returns(moves: Transitions, n: int, gamma: float) -> tuple[Array, Array, Array]:
+    """For all but the last n - 1 transitions: the discounted sum of up to n rewards, the discount of the
+    value that follows them, and how many there were. A sum stops early where its episode does.
+    """
+    length = len(moves.valid) - n + 1
+    going = jnp.ones_like(moves.valid[:length])
+    total, discount, taken = jnp.zeros(going.shape), jnp.ones(going.shape), jnp.zeros(going.shape, jnp.int32)
+    for ahead in range(n):
+        reward, terminal, valid = (field[ahead : ahead + length] for field in moves)
+        going &= valid
+        total += going * discount * reward
+        discount *= jnp.where(going, gamma * ~terminal, 1.0)
+        taken += going
+        going &= ~terminal
+    return total, discount, taken
+
+
 def running_returns(moves: Transitions, so_far: Array, gamma: float) -> Array:
     """Each episode's rewards up to every row, the older ones discounted. They show the returns' scale."""
 

@@ -19,11 +19,13 @@ class Spaces:
     observation: Space
     action: ActionSpace
     mask: MaskSource | None = None
+    dt: float | None = None
+    """The seconds between two decisions, if the environment keeps time."""
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
         observation = Space(description["observation"], "observation")
-        return cls(observation, ActionSpace(description["action"]), description["mask"])
+        return cls(observation, ActionSpace(description["action"]), description["mask"], description["dt"])
 
     @property
     def description(self) -> dict[str, Any]:
@@ -31,6 +33,7 @@ class Spaces:
             "observation": self.observation.description,
             "action": self.action.description,
             "mask": self.mask,
+            "dt": self.dt,
         }
 
     @property

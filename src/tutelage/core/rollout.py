@@ -32,6 +32,8 @@ class Rollout(NamedTuple):
     actions: Array
     memory: Tree
     """What the actor remembered just before the first step."""
+    weights: Array | None = None
+    """From prioritised replay: how much each stream should count, to undo the bias of its sampling."""
 
 
 class Transitions(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
@@ -79,6 +79,9 @@ def _holds_code(annotation: Any) -> bool:
     return annotation is Code or any(map(_holds_code, get_args(annotation)))
 
 
+OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
+
+
 class AgentSettings(Settings):
     """What every agent has. An agent's own class changes these defaults and adds to them."""
 
@@ -88,7 +91,9 @@ class AgentSettings(Settings):
     """Steps of each copy between two rounds of learning."""
     gamma: Fraction = 0.99
     """Discount for each step; the agent looks about 1 / (1 - gamma) steps ahead."""
-    learning_rate: Positive = 3e-4
+    optimizer: OptimizerName = "adam"
+    """What turns gradients into steps."""
+    learning_rate: Positive = 1e-3
     """Step size of the optimiser at the start."""
     learning_rate_end: Fraction = 0.05
     """The share of the learning rate that is left after --schedule-steps; 1 keeps it constant."""
@@ -106,6 +111,77 @@ class AgentSettings(Settings):
     """The agent sees this many of the latest observations."""
     network: OptionalName = None
     """Your own encoder of observations, as module:Name."""
+
+
+class PolicyGradientSettings(AgentSettings):
+    entropy_weight: NonNegative = 0.0
+    """Weight of the bonus for keeping the policy random."""
+    initial_std: Positive = 0.6
+    """Spread of continuous actions at the start, where their bounds count as -1 and 1."""
+
+
+class EpisodeSettings(AgentSettings):
+    """An agent with these settings is given whole episodes, one after another in a single stream."""
+
+    envs: Count = 4
+    rollout_steps: Count = 64
+    learning_rate: Positive = 3e-3
+    batch_size: Count = 1000
+    """Transitions in each gradient step: it waits until finished episodes hold at least this many."""
+    longest_episode: Count = 10_000
+    """An episode that goes on for longer is learnt from in pieces of this length."""
+
+
+class ReplaySettings(AgentSettings):
+    """An agent with these settings is given batches of windows from replay, one batch to each `learn`."""
+
+    envs: Count = 4
+    rollout_steps: Count = 16
+    max_grad_norm: NonNegative = 0.0
+    sequence_length: Count = 16
+    batch_size: Count = 256
+    """Transitions in each gradient step."""
+    updates_per_step: Positive = 1.0
+    """Gradient steps for each step of the environment."""
+    replay_size: Count = 1_000_000
+    """Observations that replay holds."""
+    warmup_steps: Whole = 1000
+    """Learning starts when replay has had this many transitions."""
+    prioritized: bool = False
+    """Replay transitions more often the larger their error was."""
+    preload: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], BeforeValidator(_listed)] = ()
+    """Fill replay at the start from other runs, or from .npz files such as `eval --record` writes."""
+
+    @property
+    def lookahead(self) -> int:
+        return 1
+
+    @property
+    def window(self) -> tuple[int, int, int]:
+        """A window's rows: those that only warm memory up, those learnt from, and those that they look ahead to."""
+        if self.memory == "none":
+            return 0, 1, self.lookahead
+        return self.sequence_length // 2, self.sequence_length, self.lookahead
+
+
+class TargetSettings(ReplaySettings):
+    n_step: Annotated[Count, Field(le=100)] = 3
+    """Targets use this many real rewards before the target network's estimate."""
+    target_rate: Annotated[Positive, Field(le=1)] = 0.01
+    """How far the target network moves towards the online one at each gradient step."""
+
+    @property
+    def lookahead(self) -> int:
+        return self.n_step
+
+
+class ContinuousSettings(TargetSettings):
+    FOR_IMAGES: ClassVar[dict[str, Any]] = {"batch_size": 64, "learning_rate": 3e-4, "replay_size": 200_000}
+
+    hidden: Widths = (128, 128)
+    updates_per_step: Positive = 0.5
+    noise_steps: NonNegative = 0.0
+    """Exploration noise stays much the same for this many steps; 0 draws it afresh at each."""
 
 
 Model = TypeVar("Model", bound=Settings)

@@ -29,14 +29,24 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
 
     figure = Figure(figsize=(8, 4.5), dpi=110, layout="constrained")
     axes = figure.subplots()
-    training, mean, spread = series("episode/return"), series("eval/return"), series("eval/return_std")
-    if training.size:
+    if (training := series("episode/return")).size:
         axes.plot(steps("episode/return"), training, ".-" if training.size < 10 else "-", label="training episodes")
-    if mean.size:
-        label = "evaluation (mean and standard deviation)"
-        axes.errorbar(steps("eval/return"), mean, spread, fmt="o-", color="C1", capsize=3, elinewidth=1, label=label)
-    if training.size or mean.size:
+    for group, colour, label in [("eval", "C1", "evaluation"), ("eval_sampled", "C2", "evaluation with noise")]:
+        if (mean := series(f"{group}/return")).size:
+            style: dict = {
+                "fmt": "o-",
+                "color": colour,
+                "capsize": 3,
+                "elinewidth": 1,
+                "label": f"{label} (mean ± deviation)",
+            }
+            axes.errorbar(steps(f"{group}/return"), mean, series(f"{group}/return_std"), **style)
+    if axes.has_data():
         axes.legend(frameon=False)
+    if rows and "simulated_seconds" in rows[-1]:
+        dt = rows[-1]["simulated_seconds"] / rows[-1]["step"]
+        clock = axes.secondary_xaxis("top", functions=(lambda steps: steps * dt, lambda seconds: seconds / dt))
+        clock.set_xlabel("simulated seconds, over all copies")
     axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -56,6 +66,23 @@ def episode_figure(
     _draw_entries(panels[3], {"return": np.concatenate([[0], rewards.cumsum()])}, "return so far", "default")
     panels[3].set(xlabel="step", xlim=(0, len(rewards)))
     panels[3].xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def state_chart(grids: Mapping[str, np.ndarray], panels: Mapping[str, np.ndarray], title: str) -> Figure:
+    """Each panel holds a number for every point of one or two grids, the first of which runs across."""
+    figure = Figure(figsize=(5 * len(panels), 4.2), dpi=110, layout="constrained")
+    for axes, (name, values) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        if len(grids) == 1:
+            axes.plot(*grids.values(), values)
+            _tidy(axes)
+        else:
+            colours = "viridis" if name == "value" else "coolwarm"
+            figure.colorbar(axes.pcolormesh(*grids.values(), values, cmap=colours, shading="nearest"))
+        for label, text in zip((axes.set_xlabel, axes.set_ylabel), grids, strict=False):
+            label(text, parse_math=False)
+        axes.set_title(name, parse_math=False)
     figure.suptitle(title, parse_math=False)
     return figure
 

@@ -14,7 +14,7 @@ from tutelage.core.distributions import Distribution, choice_table
 from tutelage.core.returns import running_returns
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Step, Transitions
-from tutelage.core.settings import AgentSettings
+from tutelage.core.settings import PolicyGradientSettings
 from tutelage.core.statistics import Moments
 from tutelage.nets.layers import MLP
 from tutelage.nets.normalizer import Normalizer
@@ -34,22 +34,23 @@ class ActorCritic(eqx.Module):
     torso: Torso
     actor: MLP
     log_std: Array
-    critic: MLP
+    critic: MLP | None
     choices: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, spaces: Spaces, settings: AgentSettings, initial_std: float, key: Array) -> None:
+    def __init__(self, spaces: Spaces, settings: PolicyGradientSettings, key: Array, has_critic: bool) -> None:
         torso_key, actor_key, critic_key = jax.random.split(key, 3)
         self.choices = spaces.action.choices
         self.torso = Torso(spaces.observation, settings, torso_key)
         outputs = sum(self.choices) + spaces.action.continuous
         self.actor = MLP(self.torso.size, settings.hidden, outputs, actor_key, output_gain=0.01)
-        self.log_std = jnp.full(spaces.action.continuous, math.log(initial_std), jnp.float32)
-        self.critic = MLP(self.torso.size, settings.hidden, 1, critic_key)
+        self.log_std = jnp.full(spaces.action.continuous, math.log(settings.initial_std), jnp.float32)
+        self.critic = MLP(self.torso.size, settings.hidden, 1, critic_key) if has_critic else None
 
     def heads(self, features: Array, mask: Array | None) -> tuple[Distribution, Array]:
         logits, mean = jnp.split(self.actor(features), [sum(self.choices)], -1)
         log_std = jnp.broadcast_to(self.log_std, mean.shape)
-        return Distribution(choice_table(logits, self.choices, mask), mean, log_std), self.critic(features)[..., 0]
+        values = jnp.full(features.shape[:-1], jnp.nan) if self.critic is None else self.critic(features)[..., 0]
+        return Distribution(choice_table(logits, self.choices, mask), mean, log_std), values
 
 
 class Unrolled(NamedTuple):
@@ -66,8 +67,10 @@ class ActorCriticPolicy(eqx.Module):
     returns: Moments
 
     @classmethod
-    def create(cls, spaces: Spaces, settings: AgentSettings, initial_std: float, key: Array) -> "ActorCriticPolicy":
-        network = ActorCritic(spaces, settings, initial_std, key)
+    def create(
+        cls, spaces: Spaces, settings: PolicyGradientSettings, key: Array, has_critic: bool = True
+    ) -> "ActorCriticPolicy":
+        network = ActorCritic(spaces, settings, key, has_critic)
         return cls(network, Normalizer(spaces.observation), Moments.start(1))
 
     @property
@@ -102,3 +105,11 @@ class ActorCriticPolicy(eqx.Module):
         returns = running_returns(moves, so_far, gamma)
         moments = self.returns.updated(returns.reshape(-1, 1), moves.valid.ravel())
         return ActorCriticPolicy(self.network, self.normalizer, moments), returns[-1]
+
+
+def act_on_distribution(
+    policy: ActorCriticPolicy, memory: Array | None, step: Step, key: Array, progress: Array, greedy: bool
+) -> tuple[Array | None, Array]:
+    """An agent's `act`, for one that explores by sampling."""
+    memory, distribution, _ = policy.predict(memory, step)
+    return memory, distribution.mode() if greedy else distribution.sample(key)

@@ -42,6 +42,10 @@ class MLP(eqx.Module):
         self.layers = [*layers, Dense(widths[-1], outputs, keys[-1], output_gain)]
         self.activation = activation
 
+    @property
+    def outputs(self) -> int:
+        return self.layers[-1].bias.shape[0]
+
     def __call__(self, x: Array) -> Array:
         for layer in self.layers[:-1]:
             x = self.activation(layer(x))

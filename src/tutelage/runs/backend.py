@@ -39,10 +39,15 @@ def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
         yield
 
 
-def require_memory(needs: dict[str, int], on_device: bool = False) -> None:
-    """Refuses a run that cannot fit. `needs` gives bytes by what they are for and how to shrink it."""
+def require_memory(on_host: dict[str, int], on_device: dict[str, int] | None = None) -> None:
+    """Refuses a run that cannot fit. Each table gives bytes by what they are for and how to shrink it."""
     card = jax.config.values["jax_default_device"].memory_stats() if on_device else None
-    available = card["bytes_limit"] if card else _host_memory()
+    if card and on_device:
+        _require(on_device, card["bytes_limit"])
+    _require(on_host if card else on_host | (on_device or {}), _host_memory())
+
+
+def _require(needs: dict[str, int], available: int) -> None:
     if sum(needs.values()) > available:
         largest = max(needs, key=lambda purpose: needs[purpose])
         raise UsageError(

@@ -10,7 +10,7 @@ from tutelage.collect.probe import probe
 from tutelage.collect.trial import Tester, Trial
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import SOLO, Spaces
 from tutelage.core.settings import reject_unknown, validated
 from tutelage.runs.backend import running_on
 from tutelage.runs.settings import EnvSettings
@@ -58,7 +58,7 @@ def check(env: Any, **options: Any) -> Findings:
         random_length=statistics.fmean(trial.lengths) if trial.lengths else None,
         problems=[f"It failed {fault.place}: {fault.cause}\n{fault.stack}".rstrip()] if fault else [],
         notes=notes + trial.notes,
-        agents={name: _objection(name, spaces) for name in AGENTS},
+        agents={name: _objection(name, environment.roles[SOLO]) for name in AGENTS},
     )
 
 

@@ -1,7 +1,10 @@
 """Checkpoints on disk: the newest few are kept, and a damaged one is passed over."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +23,48 @@ class Checkpoint(NamedTuple):
     arrays: Mapping[str, np.ndarray]
 
 
-def save(folder: RunFolder, step: int, checkpoint: Checkpoint) -> None:
-    storage.write(numbered_path(folder.checkpoints, step), "checkpoint", *checkpoint)
+@dataclass(frozen=True)
+class Chunks:
+    """Replay's files, which checkpoints share. It notes those that the checkpoint being made needs."""
+
+    folder: RunFolder
+    prefix: str = ""
+    written: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+
+    def of(self, role: str) -> "Chunks":
+        return replace(self, prefix=f"{role}-")
+
+    def write(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        storage.write(_chunk_path(self.folder, self.prefix + name), "replay chunk", {}, arrays)
+        self.written.append(self.prefix + name)
+
+    def keep(self, name: str) -> None:
+        self.kept.append(self.prefix + name)
+
+    def read(self, name: str) -> dict[str, np.ndarray] | None:
+        try:
+            return _read_chunk(self.folder, self.prefix + name)
+        except storage.DamagedFileError:
+            return None
+
+
+def save(folder: RunFolder, step: int, checkpoint: Checkpoint, chunks: Chunks) -> None:
+    header = checkpoint.header | {"new_chunks": chunks.written, "old_chunks": chunks.kept}
+    storage.write(numbered_path(folder.checkpoints, step), "checkpoint", header, checkpoint.arrays)
     saved = numbered(folder.checkpoints)
     # One from a later step was passed over as damaged.
     kept = [number for number in saved if number <= step][-KEPT:]
     for number in saved.keys() - kept:
         saved[number].unlink()
+    needed: set[str] = set()
+    for number in kept:
+        with contextlib.suppress(storage.DamagedFileError):
+            header = storage.read_header(saved[number], "checkpoint")
+            needed.update(header.get("new_chunks", ()), header.get("old_chunks", ()))
+    for path in folder.replay.glob("*.safetensors"):
+        if path.stem not in needed:
+            path.unlink()
 
 
 def latest(folder: RunFolder) -> Checkpoint | None:
@@ -34,7 +72,11 @@ def latest(folder: RunFolder) -> Checkpoint | None:
     saved = numbered(folder.checkpoints)
     for path in reversed(saved.values()):
         try:
-            return Checkpoint(*storage.read(path, "checkpoint"))
+            checkpoint = Checkpoint(*storage.read(path, "checkpoint"))
+            # Earlier checkpoints can do without this one's new chunks. The oldest goes on with what is left.
+            for name in checkpoint.header["new_chunks"] if path != saved[min(saved)] else ():
+                _read_chunk(folder, name)
+            return checkpoint
         except storage.DamagedFileError as error:
             logger.warning("%s Looking for an earlier checkpoint.", error)
     if saved or folder.policy.exists():
@@ -43,3 +85,14 @@ def latest(folder: RunFolder) -> Checkpoint | None:
             f"To carry on from its policy, train with --init-from {folder} and a new --out."
         )
     return None
+
+
+def _chunk_path(folder: RunFolder, name: str) -> Path:
+    return folder.replay / f"{Path(name).name}.safetensors"
+
+
+def _read_chunk(folder: RunFolder, name: str) -> dict[str, np.ndarray]:
+    path = _chunk_path(folder, name)
+    if not path.exists():
+        raise storage.DamagedFileError(f"{path} is missing.")
+    return storage.read(path, "replay chunk")[1]

@@ -40,9 +40,11 @@ class Evaluation:
     restarts: int
     step: int | None = None
     """The step of its run at which the policy was stored."""
+    seconds_mean: float | None = None
+    """The episodes' length in simulated time, if the environment keeps time."""
 
     @classmethod
-    def of(cls, harvests: list[Harvest], step: int | None) -> "Evaluation":
+    def of(cls, harvests: list[Harvest], step: int | None, dt: float | None) -> "Evaluation":
         table = joined(harvest.episodes for harvest in harvests)
         order = np.argsort(table["index"])
         means = {name: float(np.nanmean(values[order])) for name, values in episode_metrics(table).items()}
@@ -63,6 +65,7 @@ class Evaluation:
             capped=int(table["capped"].sum()),
             restarts=sum(harvest.restarts for harvest in harvests),
             step=step,
+            seconds_mean=dt and dt * means["length"],
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -71,6 +74,7 @@ class Evaluation:
     def metrics(self) -> dict[str, float]:
         metrics = {"return": self.return_mean, "return_std": self.return_std, "length": self.length_mean}
         metrics |= {} if self.success_rate is None else {"success_rate": self.success_rate}
+        metrics |= {} if self.seconds_mean is None else {"seconds": self.seconds_mean}
         metrics |= {"capped": self.capped} if self.capped else {}
         metrics |= {f"info/{name}": value for name, value in self.info.items()}
         return metrics | {f"info_sum/{name}": value for name, value in self.info_sum.items()}
@@ -106,5 +110,5 @@ def play(
             return
 
 
-def evaluation_of(harvests: Iterator[Harvest], step: int | None) -> Evaluation:
-    return Evaluation.of([harvest._replace(rollouts={}) for harvest in harvests], step)
+def evaluation_of(harvests: Iterator[Harvest], step: int | None = None, dt: float | None = None) -> Evaluation:
+    return Evaluation.of([harvest._replace(rollouts={}) for harvest in harvests], step, dt)

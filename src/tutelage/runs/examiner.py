@@ -22,7 +22,10 @@ class Examiner:
         self._environment = environment
         self._actors = snapshot.actors(greedy=True)
         self._cap = episode_cap(environment.traits, config.run.eval_max_steps)
-        self._collector: Collector | None = None
+        self._groups = {"eval": self._actors}
+        if config.run.eval_sample:
+            self._groups["eval_sampled"] = snapshot.actors(greedy=False)
+        self._collectors: dict[str, Collector] = {}
         self._warned = False
         self._camera = None
         if config.run.video:
@@ -31,18 +34,23 @@ class Examiner:
             self._camera = Camera.set_up(environment, config.run.eval_max_steps, self._actors)
         if config.run.best_by.removeprefix("min:") not in ("return", "length"):
             try:
-                self.evaluate(snapshot).score(config.run.best_by)  # a misspelt key is found before training
+                self._evaluate("eval", snapshot).score(config.run.best_by)  # a misspelt key is found before training
             except BaseException:
                 self.close()
                 raise
 
-    def evaluate(self, snapshot: Snapshot) -> Evaluation:
+    def evaluate(self, snapshot: Snapshot) -> dict[str, Evaluation]:
+        """By the group of metrics that each goes under."""
+        return {group: self._evaluate(group, snapshot) for group in self._groups}
+
+    def _evaluate(self, group: str, snapshot: Snapshot) -> Evaluation:
         episodes = self._config.run.eval_episodes
-        if self._collector is None:
+        if group not in self._collectors:
             name = f"{self._environment.recipe.env} in evaluation"
             copies = min(episodes, self._config.learning.envs)
-            self._collector = self._environment.collector(self._actors, copies, name, self._cap)
-        result = evaluation_of(play(self._collector, snapshot.weights(), SEED, episodes), snapshot.step)
+            self._collectors[group] = self._environment.collector(self._groups[group], copies, name, self._cap)
+        harvests = play(self._collectors[group], snapshot.weights(), SEED, episodes)
+        result = evaluation_of(harvests, snapshot.step, self._environment.dt)
         if result.capped and not self._warned:
             self._warned = True
             logger.warning("Evaluation cut %d episodes at %d steps (see --eval-max-steps).", result.capped, self._cap)
@@ -61,8 +69,8 @@ class Examiner:
             self._camera.shoot(snapshot.weights(), out, f"Step {snapshot.step:,}", SEED, copies, copies)
 
     def close(self) -> None:
-        if self._collector:
-            self._collector.close()
+        for collector in self._collectors.values():
+            collector.close()
 
 
 def _best_score(folder: RunFolder) -> float:

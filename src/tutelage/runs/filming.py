@@ -110,7 +110,7 @@ class Camera:
         spaces = self.environment.traits.spaces
         recording = Recording(spaces)
         with contextlib.closing(self._collector(1)) as collector:
-            result = evaluation_of(recording.through(play(collector, weights, seed, 1)), None)
+            result = evaluation_of(recording.through(play(collector, weights, seed, 1)))
         arrays = recording.arrays()
         observations = {part.name: arrays[part.name] for part in spaces.observation.parts}
         actions = {part.name: arrays[part.name][:-1] for part in spaces.action.parts}

@@ -30,6 +30,7 @@ class RunFolder:
         self.best = self.path / "best.safetensors"
         self.policies = self.path / "policies"
         self.checkpoints = self.path / "checkpoints"
+        self.replay = self.checkpoints / "replay"
         self.videos = self.path / "videos"
 
     def __str__(self) -> str:

@@ -1,19 +1,23 @@
 """One role's agent with its state: the compiled learning call, and the guard against divergence."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.collect.table import as_steps, record_dtype
+from tutelage.collect.episodes import EpisodeBuffer
+from tutelage.collect.feed import Chunks, Feed
+from tutelage.collect.replay import Replay, Transform
 from tutelage.core.acting import Actor, Weights, as_seen
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import TutelageError
 from tutelage.core.keys import KEY_KIND, Keys
+from tutelage.core.replayed import ERRORS
 from tutelage.core.rollout import Array, Rollout
+from tutelage.core.settings import EpisodeSettings, ReplaySettings
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.runs.backend import require_memory
 
@@ -29,7 +33,7 @@ class DivergedError(TutelageError):
 class Learner:
     """The state is held as a flat list, because taking modules apart at every call is slow."""
 
-    def __init__(self, agent: Agent, seed: int, role: str) -> None:
+    def __init__(self, agent: Agent, seed: int, role: str, steps: int, guides: Sequence[Transform] = ()) -> None:
         self.agent = agent
         self.diverged = 0
         """Updates thrown away since the last sound one."""
@@ -44,7 +48,9 @@ class Learner:
         self._structure = jax.tree.structure(self._blueprint)
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)
-        self._update = self._prepared()
+        self.feed = _feed(self.actor(greedy=False), seed, guides)
+        self._update = jax.jit(self._learn)
+        self._require_memory(steps)
         with jax.disable_jit(False):
             self._leaves = jax.tree.leaves(from_arrays(self._blueprint, to_arrays(init(init_key))))
 
@@ -63,13 +69,19 @@ class Learner:
         for place, leaf in zip(self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True):
             self._leaves[place] = leaf
 
-    def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
-        leaves, numbers = self._update(self._leaves, rollout, self._keys[self._calls], np.float32(progress))
+    def learn(self, rollout: Rollout, steps: int, progress: float) -> list[dict[str, float]]:
+        """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
+        return [self._learn_from(experience, progress) for experience in self.feed.take(rollout, steps, progress)]
+
+    def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
+        leaves, numbers, errors = self._update(self._leaves, experience, self._keys[self._calls], np.float32(progress))
         self._calls += 1
         *values, sound = np.asarray(numbers).tolist()
         metrics = dict(zip(self._metric_names, values, strict=True))
         if sound:
             self._leaves, self.diverged = leaves, 0
+            if errors is not None:
+                self.feed.feedback(errors)
             return metrics
 
         self.diverged += 1
@@ -82,48 +94,48 @@ class Learner:
         logger.warning("An update gave numbers that are not finite (%s) and was thrown away.", culprits)
         return {}
 
-    def snapshot(self) -> Arrays:
+    def snapshot(self, chunks: Chunks) -> Arrays:
         state = jax.tree.unflatten(self._structure, self._leaves)
-        return prefixed("state", to_arrays(state)) | {"calls": np.array(self._calls)}
+        arrays = prefixed("state", to_arrays(state)) | prefixed("feed", self.feed.snapshot(chunks))
+        return arrays | {"calls": np.array(self._calls)}
 
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
         self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
         self._calls = int(snapshot["calls"])
+        self.feed.restore(under("feed", snapshot), chunks)
 
-    def _learn(self, leaves: list[Array], rollout: Rollout, key: Array, progress: Array) -> tuple[list[Array], Array]:
+    def _learn(
+        self, leaves: list[Array], experience: Rollout, key: Array, progress: Array
+    ) -> tuple[list, Array, Array]:
+        def one_batch(state: Any, inputs: tuple[Rollout, Array]) -> tuple[Any, tuple[Array, Array]]:
+            state, metrics = self.agent.learn(state, as_seen(inputs[0]), inputs[1], progress)
+            errors = metrics.pop(ERRORS, None)
+            self._metric_names = list(metrics)
+            return state, (jnp.array(list(metrics.values()), jnp.float32), errors)
+
+        if experience.actions.ndim == 3:
+            experience = jax.tree.map(lambda array: array[None], experience)
+        keys = jax.random.split(jax.random.wrap_key_data(key, impl=KEY_KIND), len(experience.actions))
         state = jax.tree.unflatten(self._structure, leaves)
-        state, metrics = self.agent.learn(
-            state, as_seen(rollout), jax.random.wrap_key_data(key, impl=KEY_KIND), progress
-        )
-        self._metric_names = list(metrics)
-        leaves = jax.tree.leaves(state)
-        values = jnp.array(list(metrics.values()), jnp.float32)
-        sound = jnp.stack([jnp.isfinite(array).all() for array in (values, *leaves)]).all()
-        return leaves, jnp.append(values, sound)
+        state, (values, errors) = jax.lax.scan(one_batch, state, (experience, keys))
+        # Whatever goes wrong in an optimiser or a target network shows in these within the same call or the next.
+        sound = jnp.stack([jnp.isfinite(array).all() for array in (values, *jax.tree.leaves(state.policy))]).all()
+        return jax.tree.leaves(state), jnp.append(values.mean(0), sound), None if experience.weights is None else errors
 
-    def _prepared(self) -> Any:
-        """Compiles the learning call now, so that a run which cannot fit in memory is refused before it starts."""
-        settings, spaces = self.agent.settings, self.agent.spaces
-        rows = (settings.rollout_steps + 1, settings.envs)
-        needs = {
-            "rollouts (lower --envs or --rollout-steps)": 3 * rows[0] * rows[1] * record_dtype(spaces).itemsize,
-            "the networks (lower --hidden)": 3 * byte_size(self._blueprint),
-        }
+    def _require_memory(self, steps: int) -> None:
+        """Compiles the learning call now, so that a run which cannot fit is refused before it starts."""
+        networks = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
+        needs = self.feed.memory_needs(steps) | networks
         require_memory(needs)
-        if jax.config.values["jax_disable_jit"]:
-            return self._learn
+        if not jax.config.values["jax_disable_jit"]:
+            arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
+            analysis = self._update.lower(*arguments).compile().memory_analysis()
+            scratch = getattr(analysis, "temp_size_in_bytes", 0)
+            require_memory(needs, networks | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch})
 
-        one = as_steps(np.zeros((), record_dtype(spaces)), spaces)
-        steps = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*rows, *x.shape), x.dtype), one)
-        actions = jax.ShapeDtypeStruct((rows[0] - 1, rows[1], spaces.action.size), np.float32)
-        memory = jax.eval_shape(lambda: self.actor(greedy=False).initial_memory(settings.envs))
-        arguments = (
-            jax.tree.leaves(self._blueprint),
-            Rollout(steps, actions, memory),
-            self._keys[0],
-            np.float32(0),
-        )
-        compiled = jax.jit(self._learn).lower(*arguments).compile()
-        scratch = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-        require_memory(needs | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch}, on_device=True)
-        return compiled
+
+def _feed(actor: Actor, seed: int, guides: Sequence[Transform]) -> Feed:
+    """The kind of an agent's settings says what it learns from."""
+    if isinstance(actor.agent.settings, ReplaySettings):
+        return Replay(actor, seed, guides)
+    return EpisodeBuffer(actor) if isinstance(actor.agent.settings, EpisodeSettings) else Feed(actor)

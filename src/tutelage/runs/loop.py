@@ -10,7 +10,7 @@ from tutelage.core.keys import Keys
 from tutelage.core.trees import prefixed, under
 from tutelage.runs import checkpoints, policy_file
 from tutelage.runs.callbacks import Report
-from tutelage.runs.checkpoints import Checkpoint
+from tutelage.runs.checkpoints import Checkpoint, Chunks
 from tutelage.runs.config import Config
 from tutelage.runs.examiner import Examiner
 from tutelage.runs.folder import RunFolder, WriteError, numbered, numbered_path
@@ -38,6 +38,7 @@ class Loop:
     tally: Tally
     log: MetricsLog
     display: Display
+    dt: float | None
 
     def __post_init__(self) -> None:
         self._keys = Keys(self.config.run.seed, "act")
@@ -68,21 +69,20 @@ class Loop:
         finished = self.tally.steps >= self.config.run.steps
         if not (self._between_turns and self.tally.steps) or (diverging and not finished):
             return
-        arrays = prefixed("collector", self.collector.snapshot())
-        for role, learner in self.learners.items():
-            arrays |= prefixed(f"roles/{role}", learner.snapshot())
+        arrays, chunks = prefixed("collector", self.collector.snapshot()), Chunks(self.folder)
         with self.folder.writing():
+            for role, learner in self.learners.items():
+                arrays |= prefixed(f"roles/{role}", learner.snapshot(chunks.of(role)))
             self.log.sync()
-            checkpoints.save(
-                self.folder, self.tally.steps, Checkpoint({"tally": dataclasses.asdict(self.tally)}, arrays)
-            )
+            checkpoint = Checkpoint({"tally": dataclasses.asdict(self.tally)}, arrays)
+            checkpoints.save(self.folder, self.tally.steps, checkpoint, chunks)
             policy_file.write(self.folder.policy, self._snapshot(), self.config)
         self._saved_at = time.perf_counter()
         self._lap("save")
 
     def restore(self, checkpoint: Checkpoint) -> None:
         for role, learner in self.learners.items():
-            learner.restore(under(f"roles/{role}", checkpoint.arrays))
+            learner.restore(under(f"roles/{role}", checkpoint.arrays), Chunks(self.folder).of(role))
         self.collector.restore(under("collector", checkpoint.arrays))
         self._lapped_at = self._saved_at = time.perf_counter()
 
@@ -96,7 +96,8 @@ class Loop:
         self.tally.spend("act", harvest.acting_seconds)
         self.tally.spend("collect", -harvest.acting_seconds)
         for role, learner in self.learners.items():
-            self.tally.average_in(learner.learn(harvest.rollouts[role], progress))
+            for metrics in learner.learn(harvest.rollouts[role], harvest.steps, progress):
+                self.tally.average_in(metrics)
         self.tally.count(harvest)
         self._between_turns = True
         self._lap("learn")
@@ -121,11 +122,12 @@ class Loop:
 
     def _evaluate(self, examiner: Examiner) -> None:
         snapshot = self._snapshot()
-        result = examiner.evaluate(snapshot)
+        results = examiner.evaluate(snapshot)
         with self.folder.writing():
-            examiner.keep(result, snapshot, self.folder)
-        self.tally.average_in({f"eval/{name}": value for name, value in result.metrics().items()})
-        self.tally.restarts += result.restarts
+            examiner.keep(results["eval"], snapshot, self.folder)
+        for group, result in results.items():
+            self.tally.average_in({f"{group}/{name}": value for name, value in result.metrics().items()})
+            self.tally.restarts += result.restarts
         self.tally.evaluated_at = self.tally.steps
         self._lap("evaluate")
 
@@ -141,7 +143,7 @@ class Loop:
                     path.unlink()
 
     def _write_row(self) -> None:
-        row = self.tally.take_row()
+        row = self.tally.take_row() | ({"simulated_seconds": self.tally.steps * self.dt} if self.dt else {})
         try:
             for callback in self._callbacks:
                 report = Report(row, self.folder.path, self._snapshot())

@@ -22,7 +22,7 @@ class Recording:
 
     def through(self, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
         for harvest in harvests:
-            steps, actions, _ = jax.device_get(harvest.rollouts[SOLO])
+            steps, actions, *_ = jax.device_get(harvest.rollouts[SOLO])
             fields = steps._asdict()
             columns = fields.pop("observation") | fields
             self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})

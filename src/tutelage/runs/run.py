@@ -16,7 +16,7 @@ from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.policy import Policy
 from tutelage.runs.recording import Recording
-from tutelage.runs.settings import EvalSettings, WatchSettings
+from tutelage.runs.settings import ChartSettings, EvalSettings, PlaySettings, WatchSettings
 from tutelage.runs.stage import Stage
 
 logger = logging.getLogger(__name__)
@@ -76,6 +76,10 @@ class Run:
         """Takes the options of `tutelage watch`."""
         return watch(self, **options)
 
+    def chart(self, **options: Any) -> Path:
+        """Takes the options of `tutelage chart`."""
+        return chart(self, **options)
+
     def _latest(self, name: str) -> float:
         rows = self.metrics
         return rows[-1][name] if rows else 0
@@ -102,7 +106,7 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         with closing(collector):
             harvests = play(collector, stage.weights, settings.seed, settings.episodes)
             step = stage.snapshot.step if stage.snapshot else None
-            result = evaluation_of(recording.through(harvests) if settings.record else harvests, step)
+            result = evaluation_of(recording.through(harvests) if settings.record else harvests, step, environment.dt)
     if result.capped:
         logger.warning(
             "%d of %d episodes were cut at %d steps (see --eval-max-steps).",
@@ -139,7 +143,21 @@ def watch(policy: Any, **options: Any) -> Path | None:
     return out
 
 
-def _stage(policy: Any, model: type[EvalSettings | WatchSettings], options: dict[str, Any]) -> Stage:
+def chart(run: Any, **options: Any) -> Path:
+    """Draws a trained policy's value and action over a state space of one or two dimensions, and returns the file."""
+    from tutelage.runs.charting import chart_policy
+
+    with running_on("cpu"):
+        stage = _stage(run, ChartSettings, options)
+        if stage.snapshot is None:
+            raise UsageError(f"A chart shows a trained policy, which {run} is not.")
+        out = stage.settings.out or Path(stage.folder.name if stage.folder else "", "chart.png")
+        _require_output(out, "--out", (".png",))
+        chart_policy(Policy(stage.snapshot), stage.environment, out.expanduser(), stage.title)
+    return out
+
+
+def _stage(policy: Any, model: type[PlaySettings], options: dict[str, Any]) -> Stage:
     if isinstance(policy, Run):
         return Stage.set_up(policy.path, model, options, policy._live)
     return Stage.set_up(policy, model, options)

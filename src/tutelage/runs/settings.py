@@ -19,6 +19,7 @@ from tutelage.core.settings import (
     Settings,
     Whole,
 )
+from tutelage.guides import GuideSettings
 
 
 class EnvSettings(Settings):
@@ -28,6 +29,8 @@ class EnvSettings(Settings):
     """A Gymnasium wrapper to put around the environment, as module:Name; may be repeated."""
     action_repeat: Count = 1
     """Each action is taken this many times."""
+    dt: OrAuto[Positive] = None
+    """Seconds that a step takes, for dau and for reports in simulated time; auto is the environment's `dt`."""
     workers: OrAuto[Whole] = None
     """Processes that step the environment; 0 is this process, auto is one to a core. Results do not change."""
     step_timeout: OrAuto[Positive] = None
@@ -40,13 +43,13 @@ class EnvSettings(Settings):
     """Evaluation cuts an episode here, and says so; auto is 10,000 if the environment has no time limit."""
 
     def recipe(self, env: Code) -> Recipe:
-        return Recipe(env, self.env_args, self.wrapper, self.action_repeat)
+        return Recipe(env, self.env_args, self.wrapper, self.action_repeat, self.dt)
 
     def patience(self) -> Patience:
         return Patience(self.step_timeout, self.start_timeout, self.max_restarts)
 
 
-class RunSettings(EnvSettings):
+class RunSettings(GuideSettings, EnvSettings):
     steps: Count = 1_000_000
     """Calls to the environment's step, over all copies. The rollout that reaches this count is the last."""
     seed: Whole = 0
@@ -59,6 +62,8 @@ class RunSettings(EnvSettings):
     """Steps between evaluations; 0 is never, auto is a tenth of the run, kept between 25k and 1M."""
     eval_episodes: Count = 10
     """Episodes in each evaluation."""
+    eval_sample: bool = False
+    """Evaluate with the exploration noise as well as without it."""
     eval_env: OptionalName = None
     """Evaluate on this environment instead."""
     eval_env_args: dict[str, Any] = Field(default_factory=dict)
@@ -137,6 +142,11 @@ class EvalSettings(PlaySettings):
     """Episodes to play."""
     record: Path | None = None
     """Store the episodes in this .npz file."""
+
+
+class ChartSettings(PlaySettings):
+    out: Path | None = None
+    """A .png file; by default chart.png in the run's folder."""
 
 
 class WatchSettings(PlaySettings):

@@ -1,19 +1,23 @@
 """From what the user gave to a run that is ready to start. Nothing here writes a file."""
 
 import logging
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tutelage.agents import load_agent, settings_class
 from tutelage.collect.environment import Environment
+from tutelage.collect.replay import Replay
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import SOLO
 from tutelage.core.settings import reject_unknown, validated
 from tutelage.core.trees import under
+from tutelage.guides import GUIDES
 from tutelage.runs import policy_file, storage
 from tutelage.runs.config import Config
 from tutelage.runs.learner import Learner
+from tutelage.runs.preloading import preloaded_rows
 from tutelage.runs.settings import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -59,14 +63,23 @@ class Setup:
         gains = self.environment.world is not None or self.environment.traits.spaces.has_images
         return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
 
-    def learners(self) -> dict[str, Learner]:
+    def learners(self, stack: ExitStack) -> dict[str, Learner]:
+        run, learning = self.config.run, self.config.learning
         agent_class = load_agent(self.config.agent)
-        return {
-            role: Learner(agent_class(self.config.learning, spaces), self.config.run.seed, role)
-            for role, spaces in self.environment.roles.items()
-        }
+        agents = {role: agent_class(learning, spaces) for role, spaces in self.environment.roles.items()}
+        wanted = [guide for switch, guide in GUIDES.items() if getattr(run, switch)]
+        guides = [stack.enter_context(closing(guide(run, learning, self.environment))) for guide in wanted]
+        return {role: Learner(agent, run.seed, role, run.steps, guides) for role, agent in agents.items()}
 
-    def start_from(self, source: str, learners: dict[str, Learner]) -> None:
+    def give_head_start(self, learners: dict[str, Learner]) -> None:
+        """What a new run takes from others: weights, and experience."""
+        if self.config.run.init_from:
+            self._start_from(self.config.run.init_from, learners)
+        for role, learner in learners.items():
+            if isinstance(learner.feed, Replay) and (sources := learner.feed.settings.preload):
+                learner.feed.preload(preloaded_rows(sources, role, learner.agent.spaces, self.config.run.action_repeat))
+
+    def _start_from(self, source: str, learners: dict[str, Learner]) -> None:
         arrays = storage.read(policy_file.locate(source), "policy")[1]
         for role, learner in learners.items():
             try:

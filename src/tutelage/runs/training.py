@@ -52,7 +52,7 @@ def train(
     """
     configure()
     agent, env = Code.given(agent), Code.given(env)
-    given = _stacked(_from_file(Path(config), agent, trust) if config else {}, settings)
+    given = _stacked(_from_file(Path(config), agent, trust, "steps" in settings) if config else {}, settings)
     check_settings(agent, given)
     with ExitStack() as stack:
         folder = RunFolder(out) if out else None
@@ -92,9 +92,9 @@ def _run(setup: Setup, folder: RunFolder, stack: ExitStack, held: bool, progress
     config, settings = setup.config, setup.config.run
     _require_same_run(folder, config)
     stack.enter_context(running_on(setup.device, settings.compile))
-    learners = setup.learners()
-    if settings.init_from and not numbered(folder.checkpoints):
-        setup.start_from(settings.init_from, learners)
+    learners = setup.learners(stack)
+    if not numbered(folder.checkpoints):
+        setup.give_head_start(learners)
     examiner = None
     if settings.eval_every:
         examiner = stack.enter_context(
@@ -111,7 +111,7 @@ def _run(setup: Setup, folder: RunFolder, stack: ExitStack, held: bool, progress
     tally = Tally(**checkpoint.header["tally"]) if checkpoint else Tally()
     log = _open_folder(folder, config, tally)
     display = Display(settings.steps, progress)
-    loop = Loop(config, folder, collector, learners, examiner, tally, log, display)
+    loop = Loop(config, folder, collector, learners, examiner, tally, log, display, setup.environment.dt)
     if tally.steps >= settings.steps:
         display.say(f"{folder} has already taken {tally.steps:,} steps. A larger --steps extends it.")
     else:
@@ -162,12 +162,12 @@ def _draw_curve(folder: RunFolder, config: Config) -> None:
         save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve)
 
 
-def _from_file(path: Path, agent: Code, trust: bool) -> dict[str, Any]:
+def _from_file(path: Path, agent: Code, trust: bool, new_length: bool) -> dict[str, Any]:
     values = read_settings(path.expanduser())
     model = settings_class(load_agent(agent))
     if "format" in values:  # a run's own config.toml, which may be someone else's
         values = recalled(values, trust, RunSettings, model)
-        values = {name: value for name, value in values.items() if name not in FIXED_AT_THE_START}
+        values = {name: value for name, value in values.items() if not (new_length and name in FIXED_AT_THE_START)}
         values |= {name: restored(values[name]) for name in ARGUMENT_TABLES if name in values}
     values = {name: value for name, value in values.items() if name not in ("agent", "env")}
     reject_unknown(values, RunSettings, model, where=f" (in {path})")

@@ -15,6 +15,9 @@ class Listing(NamedTuple):
 
 WORLDS = {
     "tutelage/CartPole-v0": Listing("cartpole:CartPole", "Balance a pole on a cart, by Gymnasium's CartPole-v1 rules."),
+    "tutelage/Pendulum-v0": Listing("pendulum:Pendulum", "Swing a pendulum up, by Gymnasium's Pendulum-v1 rules."),
+    "tutelage/Pusher-v0": Listing("line:Pusher", "Push a point to the top of a bump; its best value is known exactly."),
+    "tutelage/Hill-v0": Listing("line:Hill", "Hover by a cliff's edge; its best value has a jump."),
 }
 
 

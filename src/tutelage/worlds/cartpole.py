@@ -1,8 +1,6 @@
 """The cart and pole of Barto, Sutton and Anderson (1983), with the constants of Gymnasium's CartPole-v1."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,22 +16,19 @@ POLE_MASS = 0.1
 TOTAL_MASS = 1.1
 HALF_LENGTH = 0.5
 FORCE = 10.0
-DT = 0.02
+USUAL_DT = 0.02
 TRACK_END = 2.4
 FALLEN = math.radians(12)
 
 
 class CartPole(World):
-    """The state is the cart's position and speed, and the pole's angle and spin."""
+    """The state is the cart's position and speed, and the pole's angle and spin. It pays 1 for every 0.02 s."""
 
-    preset: ClassVar[Mapping[str, Any]] = {"steps": 200_000}
-
-    def __init__(self) -> None:
+    def __init__(self, dt: float = USUAL_DT) -> None:
+        self.keep_time(dt, episode_seconds=10, training_seconds=4000)
         high = np.array([2 * TRACK_END, np.inf, 2 * FALLEN, np.inf], np.float32)
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Discrete(2)
-        self.max_steps = 500
-        self.fps = 1 / DT
 
     def reset(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
@@ -44,8 +39,8 @@ class CartPole(World):
         push = (jnp.where(action == 1, FORCE, -FORCE) + POLE_MASS * HALF_LENGTH * spin**2 * sin) / TOTAL_MASS
         spin_rate = (GRAVITY * sin - push * cos) / (HALF_LENGTH * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS))
         speed_rate = push - POLE_MASS * HALF_LENGTH * spin_rate * cos / TOTAL_MASS
-        state = state + DT * jnp.stack([speed, speed_rate, spin, spin_rate])
-        return state, Outcome(1.0, (abs(state[0]) > TRACK_END) | (abs(state[2]) > FALLEN))
+        state = state + self.dt * jnp.stack([speed, speed_rate, spin, spin_rate])
+        return state, Outcome(self.dt / USUAL_DT, (abs(state[0]) > TRACK_END) | (abs(state[2]) > FALLEN))
 
     def observe(self, state: Array) -> Array:
         return state

@@ -25,6 +25,7 @@ class WorldEnv(gymnasium.Env):
         self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
         self.render_mode = render_mode
         self._max_episode_steps = world.max_steps
+        self.dt = world.dt
         self.state: Tree = None
         self._observed = Space(describe(world.observation_space), "observation")
         self._acted = Space(describe(world.action_space), "action")

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 
@@ -17,6 +17,12 @@ class Outcome(NamedTuple):
     """Numbers to log, with the same keys at every step."""
 
 
+class Axis(NamedTuple):
+    name: str
+    low: float
+    high: float
+
+
 class World(ABC):
     """An environment written as pure JAX functions of one copy's state.
 
@@ -28,8 +34,12 @@ class World(ABC):
     max_steps: int
     """The time limit."""
     fps: float = 30
-    preset: ClassVar[Mapping[str, Any]] = {}
+    dt: float = 0.0
+    """The seconds that a step takes; 0 if the world keeps no time."""
+    preset: Mapping[str, Any] = MappingProxyType({})
     """Settings that suit this world. Each agent takes those that it has."""
+    axes: tuple[Axis, ...] = ()
+    """For `tutelage chart`: the one or two coordinates that `state_at` takes."""
 
     @abstractmethod
     def reset(self, key: Array) -> Tree:
@@ -50,6 +60,17 @@ class World(ABC):
     def scripted(self, state: Any) -> Tree:
         """Optional: the action of a hand-written policy."""
         raise NotImplementedError
+
+    def state_at(self, point: Array) -> Tree:
+        """With `axes`: the state at a point of them."""
+        raise NotImplementedError
+
+    def keep_time(self, dt: float, episode_seconds: float, training_seconds: float) -> None:
+        """Makes the time limit, the frame rate and the step budget follow the time step."""
+        if isinstance(dt, bool) or not isinstance(dt, int | float) or not 1e-5 <= dt <= 1:
+            raise ValueError(f"dt must be between 0.00001 and 1 seconds, not {dt!r}")
+        self.dt, self.fps, self.max_steps = dt, 1 / dt, round(episode_seconds / dt)
+        self.preset = {**self.preset, "steps": round(training_seconds / dt)}
 
     def has(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(World, method)

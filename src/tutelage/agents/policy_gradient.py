@@ -1,0 +1,57 @@
+"""One policy-gradient step, shared by the agents that take a single step on each batch."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from tutelage.core.returns import generalized_advantages
+from tutelage.core.rollout import Rollout, transitions
+from tutelage.core.statistics import explained_variance, masked_mean, standardized
+from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, overshoot
+
+
+class State(NamedTuple):
+    policy: ActorCriticPolicy
+    optimizer: optax.OptState
+    running_return: Array
+
+
+def policy_gradient_step(
+    agent: Any, state: State, rollout: Rollout, progress: Array, value_weight: float | None
+) -> tuple[State, dict[str, Array]]:
+    """Weighs each action by the return up to the rollout's or the episode's end.
+
+    A critic, if `value_weight` says there is one, is the baseline and stands in for what follows a cut.
+    """
+    settings, optimizer = agent.settings, agent.optimizer
+    moves = transitions(rollout.steps)
+    policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
+    moves = moves._replace(reward=moves.reward / policy.reward_scale)
+
+    def loss(network: ActorCritic) -> tuple[Array, dict[str, Array]]:
+        _, distribution, values = policy.with_network(network).unroll(rollout.memory, rollout.steps)
+        distribution = jax.tree.map(lambda x: x[:-1], distribution)
+        baseline = jnp.zeros_like(values) if value_weight is None else jax.lax.stop_gradient(values)
+        advantages = generalized_advantages(moves, baseline, settings.gamma, lambda_=1.0)
+        returns = baseline[:-1] + advantages
+
+        log_probs = distribution.log_prob(rollout.actions)
+        policy_loss = -masked_mean(standardized(advantages, moves.valid) * log_probs, moves.valid)
+        entropy = masked_mean(distribution.entropy(), moves.valid)
+        bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), moves.valid)
+        total = policy_loss + bounds_loss - settings.entropy_weight * entropy
+        metrics = {"loss/policy": policy_loss, "loss/entropy": entropy, "loss/bounds": bounds_loss}
+        if value_weight is not None:
+            metrics["loss/value"] = masked_mean((values[:-1] - returns) ** 2, moves.valid)
+            metrics["train/explained_variance"] = explained_variance(values[:-1], returns, moves.valid)
+            total += value_weight * metrics["loss/value"]
+        return total, metrics | {"loss/total": total, "train/learning_rate": optimizer.learning_rate(progress)}
+
+    gradients, metrics = jax.grad(loss, has_aux=True)(policy.network)
+    network, optimizer_state = optimizer.step(policy.network, gradients, state.optimizer, progress)
+    return State(
+        policy.with_network(network).with_observations(rollout.steps), optimizer_state, running_return
+    ), metrics

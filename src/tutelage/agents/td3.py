@@ -1,0 +1,131 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from tutelage.core.agent import Prediction
+from tutelage.core.distributions import Distribution
+from tutelage.core.noise import as_uniform, next_noise
+from tutelage.core.optimizer import Optimizer
+from tutelage.core.replayed import ERRORS, Replayed
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Rollout, Step
+from tutelage.core.settings import ContinuousSettings, Count, NonNegative
+from tutelage.core.statistics import masked_mean
+from tutelage.nets.layers import MLP
+from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, relu_mlp, saturation, tracking
+
+TARGET_NOISE_CLIP = 0.5
+
+
+class Settings(ContinuousSettings):
+    noise: NonNegative = 0.2
+    """Spread of the exploration noise, where the actions' bounds count as -1 and 1."""
+    target_noise: NonNegative = 0.2
+    """Spread of the noise that smooths the value of the next action."""
+    policy_delay: Count = 2
+    """Critic updates for each update of the actor and the targets."""
+
+
+class Policy(eqx.Module):
+    actor: MLP
+    critic: TwinCritic
+    scales: Scales
+
+    def initial_memory(self, streams: int) -> NoisyMemory:
+        return NoisyMemory(self.critic.torso.initial_memory(streams), jnp.zeros((streams, self.actor.outputs)))
+
+    def predict(self, memory: NoisyMemory, step: Step) -> Prediction:
+        remembered, features = self.scales.acting_features(self.critic.torso, memory.torso, step)
+        action = jnp.tanh(self.actor(features))
+        value = jnp.minimum(*self.critic(features, action)) * self.scales.reward
+        return Prediction(memory._replace(torso=remembered), Distribution.continuous(action), value)
+
+
+class Slow(NamedTuple):
+    """What moves only at every `policy_delay`th update, beside the actor."""
+
+    target_actor: MLP
+    target_critic: TwinCritic
+    actor_optimizer: optax.OptState
+    policy_loss: Array
+
+
+class State(NamedTuple):
+    policy: Policy
+    slow: Slow
+    critic_optimizer: optax.OptState
+    updates: Array
+
+
+class Agent:
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        spaces.action.require_bounded_box("td3")
+        self.settings = settings
+        self.spaces = spaces
+        self.optimizer = Optimizer(settings)
+
+    @staticmethod
+    def defaults(spaces: Spaces) -> dict[str, Any]:
+        return ContinuousSettings.FOR_IMAGES if spaces.has_images else {}
+
+    def init(self, key: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        actions = self.spaces.action.size
+        critic = TwinCritic(self.spaces.observation, actions, self.settings, critic_key)
+        actor = relu_mlp(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
+        policy = Policy(actor, critic, Scales.create(self.spaces.observation, self.settings.gamma))
+        slow = Slow(actor, critic, self.optimizer.init(actor), jnp.zeros(()))
+        return State(policy, slow, self.optimizer.init(critic), jnp.zeros((), jnp.uint32))
+
+    def act(
+        self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
+    ) -> tuple[NoisyMemory, Array]:
+        memory, distribution, _ = policy.predict(memory, step)
+        if greedy:
+            return memory, distribution.mean
+        noise = next_noise(memory.noise, step.first, self.settings.noise_steps, key)
+        action = jnp.clip(distribution.mean + self.settings.noise * noise, -1, 1)
+        return memory._replace(noise=noise), jnp.where(policy.scales.has_learnt, action, as_uniform(noise))
+
+    def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
+        settings, slow = self.settings, state.slow
+        batch = Replayed.of(windows, settings, settings.gamma)
+        scales = state.policy.scales.updated(batch)
+
+        later = scales.features(slow.target_critic.torso, batch)[1]
+        noise = settings.target_noise * jax.random.normal(key, batch.actions.shape)
+        later_actions = jnp.tanh(slow.target_actor(later)) + jnp.clip(noise, -TARGET_NOISE_CLIP, TARGET_NOISE_CLIP)
+        later_values = jnp.minimum(*slow.target_critic(later, jnp.clip(later_actions, -1, 1)))
+        targets = batch.reward / scales.reward + batch.discount * later_values
+        critic_loss = jax.value_and_grad(TwinCritic.loss, has_aux=True)
+        (value_loss, (features, errors)), gradients = critic_loss(state.policy.critic, scales, batch, targets)
+        critic, critic_optimizer = self.optimizer.step(state.policy.critic, gradients, state.critic_optimizer, progress)
+
+        def actor_loss(actor: MLP) -> Array:
+            raw = actor(features)
+            return masked_mean(saturation(raw) - critic(features, jnp.tanh(raw))[0], batch.valid)
+
+        def update_slow(actor: MLP, slow: Slow) -> tuple[MLP, Slow]:
+            loss, gradients = jax.value_and_grad(actor_loss)(actor)
+            actor, optimizer = self.optimizer.step(actor, gradients, slow.actor_optimizer, progress)
+            # As far as that many single steps would go, so that --target-rate means what it does elsewhere.
+            rate = 1 - (1 - settings.target_rate) ** settings.policy_delay
+            return actor, Slow(
+                *tracking((slow.target_actor, slow.target_critic), (actor, critic), rate), optimizer, loss
+            )
+
+        due = state.updates % settings.policy_delay == 0
+        actor, slow = jax.lax.cond(due, update_slow, lambda *unchanged: unchanged, state.policy.actor, slow)
+        return State(Policy(actor, critic, scales), slow, critic_optimizer, state.updates + 1), {
+            "loss/value": value_loss,
+            "loss/policy": slow.policy_loss,
+            "train/value": batch.mean(targets) * scales.reward,
+            "train/learning_rate": self.optimizer.learning_rate(progress),
+            ERRORS: batch.window_errors(errors),
+        }

@@ -1,0 +1,88 @@
+"""The feed of agents that learn from whole episodes."""
+
+import functools
+from collections.abc import Iterator, Mapping
+
+import jax
+import numpy as np
+
+from tutelage.collect.feed import Chunks, Feed
+from tutelage.collect.rows import as_rows, raw, row_dtype
+from tutelage.collect.table import as_steps
+from tutelage.core.acting import Actor
+from tutelage.core.rollout import Rollout, Tree
+from tutelage.core.settings import EpisodeSettings
+from tutelage.core.trees import Arrays
+
+
+class EpisodeBuffer(Feed):
+    """Holds each stream's rows until its episode is over, then hands finished ones over as one long stream.
+
+    An episode that reaches `longest_episode` rows is cut there as if by a time limit, so the buffer is bounded.
+    """
+
+    settings: EpisodeSettings
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__(actor)
+        self._dtype = row_dtype(self.spaces)
+        self._pending = [bytearray() for _ in range(self.settings.envs)]
+        self._finished = bytearray()
+
+    def example(self) -> Rollout:
+        return self._shapes(self._padded(self.settings.batch_size) - 1, 1)
+
+    def memory_needs(self, steps: int) -> dict[str, int]:
+        rows = min(self.settings.envs * self.settings.longest_episode, steps) + self.settings.batch_size
+        return super().memory_needs(steps) | {"episodes (lower --longest-episode)": 3 * rows * self._dtype.itemsize}
+
+    def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+        rows = as_rows(rollout, self._dtype)[:-1]
+        for stream, pending in enumerate(self._pending):
+            self._add(pending, rows[:, stream])
+        if np.count_nonzero(self._rows(self._finished)["usable"]) < self.settings.batch_size:
+            return
+        count = len(self._finished) // self._dtype.itemsize
+        packed = self._rows(self._finished + bytes((self._padded(count) - count) * self._dtype.itemsize))[:, None]
+        self._finished = bytearray()
+        memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._blank_memory)
+        yield Rollout(as_steps(packed, self.spaces), packed["action"][:-1], memory)
+
+    def snapshot(self, chunks: Chunks) -> Arrays:
+        buffers = [*self._pending, self._finished]
+        return {"rows": np.frombuffer(b"".join(buffers), np.uint8), "ends": np.cumsum([len(x) for x in buffers])}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+        *self._pending, self._finished = (
+            bytearray(x.tobytes()) for x in np.split(snapshot["rows"], snapshot["ends"][:-1])
+        )
+
+    @functools.cached_property
+    def _blank_memory(self) -> Tree:
+        return self.example().memory
+
+    def _add(self, pending: bytearray, rows: np.ndarray) -> None:
+        """A row from which no transition leads on ends an episode, whether it is `last` or a fault followed."""
+        start, size = 0, self._dtype.itemsize
+        for end in np.flatnonzero(~rows["usable"]) + 1:
+            pending += raw(rows[start:end]).tobytes()
+            if len(pending) > size:
+                self._finished += pending
+            pending.clear()
+            start = end
+        pending += raw(rows[start:]).tobytes()
+        if len(pending) > self.settings.longest_episode * size:
+            self._finished += pending
+            self._rows(self._finished)["usable"][-1] = False
+            del pending[:-size]
+            self._rows(pending)["first"] = True
+
+    def _rows(self, buffer: bytearray) -> np.ndarray:
+        return np.frombuffer(buffer, self._dtype)
+
+    def _padded(self, rows: int) -> int:
+        """Few sizes, because each is compiled anew."""
+        size = 2 * self.settings.batch_size + self.settings.envs
+        while size < rows:
+            size *= 2
+        return size

@@ -1,0 +1,44 @@
+"""A supervised copy of an environment that is kept for calls to its other methods."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tutelage.collect.faults import Fault
+from tutelage.collect.pool import start_worker
+from tutelage.collect.process import MakeHost
+from tutelage.collect.recipe import Recipe
+from tutelage.collect.supervision import Patience, Supervisor
+from tutelage.collect.table import Heartbeat
+
+
+class Service:
+    """Runs the methods of a host, made from shared memory and a recipe, in a worker, which is replaced when it fails."""
+
+    def __init__(self, host: Callable[..., Any], recipe: Recipe, patience: Patience, local: bool, name: str) -> None:
+        make_host: MakeHost = functools.partial(host, recipe=recipe)
+        self._start = functools.partial(start_worker, make_host, Heartbeat.SIZE, 0, patience, local, recipe.render)
+        self._supervisor = Supervisor(name, patience, endless_progress=False)
+        self._worker: Any = None
+
+    def attempt(self, method: str, *arguments: Any) -> Any:
+        """The method's result, or its fault."""
+        if self._worker is None or not self._worker.alive:
+            self._worker = self._start()
+        self._worker.request(method, *arguments)
+        return self._worker.reply()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        while isinstance(result := self.attempt(method, *arguments), Fault):
+            self.recover(result)
+        self._supervisor.finished_episode(0)
+        return result
+
+    def recover(self, fault: Fault) -> None:
+        """Reports a fault and backs off, or raises if there have been too many."""
+        time.sleep(self._supervisor.failed(fault, row=0))
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()

@@ -1,0 +1,108 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): pretend that what was reached was the goal."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tutelage.collect.probe import Prober
+from tutelage.collect.table import Phase
+from tutelage.core.code import summary
+from tutelage.core.errors import UsageError
+from tutelage.core.settings import AgentSettings, Fraction, ReplaySettings, Settings
+
+if TYPE_CHECKING:
+    from tutelage.collect.environment import Environment
+    from tutelage.collect.replay import Draw
+
+ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
+TRIAL_STEPS = 20
+
+
+class HindsightSettings(Settings):
+    her: bool = False
+    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
+    her_share: Fraction = 0.8
+    """The share of samples whose goal is swapped for one reached later in their episode."""
+
+
+class Hindsight:
+    def __init__(self, settings: HindsightSettings, agent: AgentSettings, environment: "Environment") -> None:
+        if not isinstance(agent, ReplaySettings):
+            raise UsageError("--her relabels replayed steps, so it needs an agent with replay: dqn, sac, td3 or dau.")
+        if not {ACHIEVED, DESIRED} <= {part.name for part in environment.traits.spaces.observation.parts}:
+            raise UsageError("--her needs an observation with the keys achieved_goal and desired_goal.")
+        if environment.recipe.action_repeat > 1:
+            raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
+        self._share = settings.her_share
+        self._judge = environment.service(Judge, "in hindsight relabelling")
+        if objection := self._judge.call("objection"):
+            self.close()
+            raise UsageError(f"--her cannot be used on {environment.recipe.env}: {objection}.")
+
+    def transform(self, draw: "Draw", generator: np.random.Generator) -> None:
+        chosen = np.flatnonzero(generator.random(len(draw.rows)) < self._share)
+        places, rows, ring = draw.places[chosen], draw.rows[chosen], draw.ring
+        left = ring.rows_left(places)
+        goals = ring.field(ACHIEVED, places + generator.integers(1, np.maximum(left, 1) + 1) * ring.streams)
+
+        # A window may reach into other episodes, which keep their own goals.
+        ahead = np.arange(rows.shape[1]) - draw.anchor
+        earlier = np.arange(rows.shape[1]) < draw.frames
+        same = (ahead <= left[:, None]) & (ahead >= -rows["age"][:, draw.anchor, None])
+        same |= earlier & same[:, draw.frames, None]
+        rows[DESIRED][same] = goals[np.nonzero(same)[0]]
+
+        judged = same & ~earlier & ~rows["first"]
+        if judged.any():
+            rewards, ended = self._judge.call("outcomes", rows[ACHIEVED][judged], rows[DESIRED][judged])
+            rows["reward"][judged] = rewards
+            if ended is not None:
+                rows["terminal"][judged] = ended
+        draw.rows[chosen] = rows
+
+    def close(self) -> None:
+        self._judge.close()
+
+
+class Judge(Prober):
+    """Runs in a worker, beside a copy of the environment."""
+
+    def objection(self) -> str | None:
+        """Relabelled rewards are wrong unless the goals alone give the real ones."""
+        copy = self.start(0)
+        if not copy.env.has_wrapper_attr("compute_reward"):
+            return "it has no method compute_reward(achieved_goal, desired_goal, info)"
+        space, generator = copy.spaces.action, np.random.default_rng(0)
+        for _ in range(TRIAL_STEPS):
+            action, before = space.random(generator, copy.mask), copy.total
+            copy.step(space.decode(action[None])[0], action)
+            goals = (np.stack([copy.observation[key]] * 2) for key in ("achieved_goal", "desired_goal"))
+            try:
+                reward = self._outcomes(*goals)[0][0]
+            except Exception as error:
+                return f"compute_reward must take batches of goals and need nothing from info, but {summary(error)}"
+            if not np.isclose(reward, copy.total - before, atol=1e-4):
+                return f"step paid {copy.total - before:g} where compute_reward gives {reward:g}"
+            if not copy.running:
+                break
+        return None
+
+    def outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.env is None:
+            self.start(0)
+        try:
+            return self._outcomes(achieved, desired)
+        except Exception:
+            self.close()
+            raise
+
+    def _outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        env: Any = self.env
+        self.heartbeat.mark(0, Phase.STEP, 0)
+        arguments = (achieved, desired, [{}] * len(achieved))
+        rewards = np.asarray(env.get_wrapper_attr("compute_reward")(*arguments), np.float32).reshape(len(achieved))
+        if not np.isfinite(rewards).all():
+            raise ValueError("compute_reward gave a number that is not finite")
+        if not env.has_wrapper_attr("compute_terminated"):
+            return rewards, None
+        return rewards, np.broadcast_to(env.get_wrapper_attr("compute_terminated")(*arguments), len(achieved))

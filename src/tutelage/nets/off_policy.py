@@ -1,0 +1,109 @@
+"""What the agents that learn from replay share: scaling, features of a batch, and target networks."""
+
+import math
+from typing import NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tutelage.core.replayed import Replayed
+from tutelage.core.rollout import Step, transitions
+from tutelage.core.settings import AgentSettings
+from tutelage.core.spaces import Space
+from tutelage.core.statistics import Moments
+from tutelage.nets.layers import MLP
+from tutelage.nets.normalizer import Normalizer
+from tutelage.nets.torso import Torso
+
+Network = TypeVar("Network")
+
+
+class NoisyMemory(NamedTuple):
+    torso: Array | None
+    noise: Array
+
+
+class Scales(eqx.Module):
+    """The scales of observations and rewards, taken from the batches that are learnt from."""
+
+    normalizer: Normalizer
+    rewards: Moments
+    horizon: float = eqx.field(static=True)
+
+    @classmethod
+    def create(cls, space: Space, gamma: float) -> "Scales":
+        """`gamma` is the discount for one step."""
+        return cls(Normalizer(space), Moments.start(1), 1 / max(1 - gamma, 1e-6))
+
+    @property
+    def has_learnt(self) -> Array:
+        return self.rewards.seen > 0
+
+    @property
+    def reward(self) -> Array:
+        """Rewards are divided by this: about the size of a return whose rewards have random signs."""
+        return self.rewards.magnitude[0] * math.sqrt(self.horizon)
+
+    def updated(self, batch: Replayed) -> "Scales":
+        normalizer = self.normalizer.updated(batch.now(batch.steps.observation), batch.valid)
+        moves = transitions(batch.steps)
+        return Scales(normalizer, self.rewards.updated(moves.reward.reshape(-1, 1), moves.valid.ravel()), self.horizon)
+
+    def acting_features(self, torso: Torso, memory: Array | None, step: Step) -> tuple[Array | None, Array]:
+        return torso.step(memory, self.normalizer(step.observation), step.first)
+
+    def features(self, torso: Torso, batch: Replayed) -> tuple[Array, Array]:
+        """The features at each transition's start and at its `later` row. One that goes unused costs nothing."""
+        observation = batch.steps.observation
+        if torso.cell is None:
+            now, later = (torso.encoder(self.normalizer(pick(observation))) for pick in (batch.now, batch.then))
+            return now, later
+        memory = torso.initial_memory(batch.valid.shape[1])
+        features = torso(memory, self.normalizer(observation), batch.steps.first)[1]
+        return batch.now(features), batch.then(features)
+
+
+class TwinCritic(eqx.Module):
+    """Two estimates of an action's value. Taking the lower one curbs overestimation (Fujimoto et al., 2018)."""
+
+    torso: Torso
+    heads: tuple[MLP, MLP]
+
+    def __init__(self, space: Space, actions: int, settings: AgentSettings, key: Array) -> None:
+        torso_key, *keys = jax.random.split(key, 3)
+        self.torso = Torso(space, settings, torso_key)
+        first, second = (relu_mlp(self.torso.size + actions, settings, 1, key, output_gain=0.1) for key in keys)
+        self.heads = first, second
+
+    def __call__(self, features: Array, actions: Array) -> tuple[Array, Array]:
+        inputs = jnp.concatenate([features, actions], -1)
+        return self.heads[0](inputs)[..., 0], self.heads[1](inputs)[..., 0]
+
+    def loss(self, scales: Scales, batch: Replayed, targets: Array) -> tuple[Array, tuple[Array, Array]]:
+        """Returns also the features, and the first estimate's errors."""
+        features = scales.features(self.torso, batch)[0]
+        first, second = (values - targets for values in self(features, batch.actions))
+        return batch.mean(first**2 + second**2) / 2, (features, first)
+
+
+def relu_mlp(
+    inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float, normalize: bool = False
+) -> MLP:
+    return MLP(inputs, settings.hidden, outputs, key, output_gain, _normalized_relu if normalize else jax.nn.relu)
+
+
+def tracking(target: Network, online: Network, rate: float) -> Network:
+    """Moves a target network a little towards the online one."""
+    return jax.tree.map(lambda slow, fast: slow + rate * (fast - slow), target, online)
+
+
+def _normalized_relu(x: Array) -> Array:
+    """After layer normalisation (Ba et al., 2016)."""
+    return jax.nn.relu(jax.nn.standardize(x))
+
+
+def saturation(raw: Array) -> Array:
+    """A penalty that keeps a deterministic actor out of the flat tails of tanh, from which no gradient leads back."""
+    return 1e-3 * (jax.nn.relu(abs(raw) - 2.5) ** 2).sum(-1)

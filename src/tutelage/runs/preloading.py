@@ -1,0 +1,50 @@
+"""Reading what `--preload` names."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tutelage.collect.preload import read_arrays, rows_from
+from tutelage.collect.ring import stored_rows
+from tutelage.collect.rows import row_dtype
+from tutelage.core.errors import UsageError
+from tutelage.core.roles import Spaces
+from tutelage.core.trees import under
+from tutelage.runs import checkpoints, policy_file, storage
+from tutelage.runs.folder import RunFolder
+
+
+def preloaded_rows(sources: tuple[str, ...], role: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
+    """One stream of rows, with padding between the sources."""
+    pieces = []
+    for source in sources:
+        path = Path(source).expanduser()
+        try:
+            rows = (
+                _from_run(RunFolder(source), role, spaces, action_repeat) if path.is_dir() else _from_file(path, spaces)
+            )
+        except UsageError as error:
+            raise UsageError(f"Cannot preload {source}: {str(error).rstrip('.')}.") from None
+        pieces += [rows, np.zeros(1, rows.dtype)]
+    return np.concatenate(pieces[:-1], dtype=row_dtype(spaces))
+
+
+def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
+    arrays = read_arrays(path)
+    if "format" in arrays:
+        storage.require_known_format(arrays["format"].item(), path)
+    return rows_from(arrays, spaces)
+
+
+def _from_run(folder: RunFolder, role: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
+    header = storage.read(policy_file.locate(folder.path), "policy")[0]
+    theirs = Spaces.from_description(header["roles"][role]["spaces"])
+    if difference := spaces.mismatch(theirs):
+        raise UsageError(difference)
+    if bool(theirs.mask) != bool(spaces.mask) or header["action_repeat"] != action_repeat:
+        raise UsageError("it differs from this run in its action mask or its --action-repeat")
+    checkpoint = checkpoints.latest(folder)
+    snapshot = under(f"roles/{role}/feed", checkpoint.arrays) if checkpoint else {}
+    if "chunks" not in snapshot:
+        raise UsageError("its agent keeps no replay. Record episodes with: tutelage eval RUN --record FILE.npz")
+    return stored_rows(snapshot, checkpoints.Chunks(folder).of(role), row_dtype(spaces))
