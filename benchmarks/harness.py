@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import re
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ TUTELAGE = [sys.executable, "-m", "tutelage"]
 
 
 class Results:
-    """`--only TEXT` runs just the cases whose name holds the text, and `--again` measures them anew."""
+    """`--only PATTERN` runs just the cases whose name matches, and `--again` measures them anew."""
 
     def __init__(self, name, description):
         parser = argparse.ArgumentParser(description=description)
@@ -27,7 +28,7 @@ class Results:
 
     def measure(self, case, function, *arguments, **keywords):
         """The case's result, measured now unless it is stored. None if it is neither stored nor selected."""
-        if self.options.only in case and (self.options.again or case not in self.stored()):
+        if re.search(self.options.only, case) and (self.options.again or case not in self.stored()):
             result = function(*arguments, **keywords)
             content = self.stored() | {case: result, "machine": f"{platform.machine()}, {os.cpu_count()} cores"}
             lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(content.items()))

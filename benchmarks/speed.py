@@ -16,6 +16,9 @@ CASES = [
     ("ppo", "CartPole-v1", 200_000, "CartPole-v1", 60_000, 2),
     ("ppo", "tutelage/CartPole-v0", 800_000, "CartPole-v1", 60_000, 7),
     ("ppo", "HalfCheetah-v5", 80_000, "HalfCheetah-v5", 40_000, 1.4),
+    ("sac", "Pendulum-v1", 1600, "Pendulum-v1", 600, 1.3),
+    ("td3", "Pendulum-v1", 2000, "Pendulum-v1", 800, 1.3),
+    ("dqn", "CartPole-v1", 8000, "CartPole-v1", 4000, 2),
 ]
 
 

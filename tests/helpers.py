@@ -1,6 +1,7 @@
 """Small runs, the command line, and the test that an interrupted run equals an uninterrupted one."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -11,22 +12,31 @@ import tutelage
 from tutelage.cli.main import main
 from tutelage.core.settings import flag
 
-QUIET = {"progress": False, "workers": 0, "eval_every": 0}
+DEFAULTS = {"workers": 0, "eval_every": 0, "device": os.environ.get("TUTELAGE_TEST_DEVICE", "auto")}
 
 # Tests share these sizes wherever they can, and so share compiled code.
+_TINY = {"envs": 4, "rollout_steps": 32, "hidden": [32], "learning_rate": 0.01}
+_REPLAY = _TINY | {"batch_size": 32, "warmup_steps": 100, "updates_per_step": 0.5, "replay_size": 10_000}
 SMALL = {
-    "ppo": {"envs": 4, "rollout_steps": 32, "batch_size": 64, "epochs": 4, "hidden": [32], "learning_rate": 0.01},
+    "ppo": _TINY | {"batch_size": 64, "epochs": 4},
+    "a2c": _TINY | {"rollout_steps": 8},
+    "ac": _TINY | {"rollout_steps": 8, "batch_size": 16},
+    "reinforce": _TINY | {"rollout_steps": 8, "batch_size": 16},
+    "dqn": _REPLAY | {"target_rate": 0.05},
+    "sac": _REPLAY | {"target_rate": 0.05},
+    "td3": _REPLAY | {"target_rate": 0.05},
+    "dau": _REPLAY | {"dt": 1, "learning_rate": 0.003, "eval_sample": False},
 }
 AGENTS = list(SMALL)
 
 
 def train(agent, env, out="run", **settings):
-    return tutelage.train(agent, env, out=out, **QUIET | SMALL.get(agent, SMALL["ppo"]) | settings)
+    return tutelage.train(agent, env, out=out, progress=False, **DEFAULTS | SMALL.get(agent, SMALL["ppo"]) | settings)
 
 
 def flags(agent="ppo", **settings):
     words = []
-    for name, value in (SMALL[agent] | {"workers": 0, "eval_every": 0} | settings).items():
+    for name, value in (SMALL[agent] | DEFAULTS | settings).items():
         words += [flag(name), *map(str, value if isinstance(value, list) else [value])]
     return words
 

@@ -223,6 +223,18 @@ class Recall(Probe):
         return self.answers_cue(action) * (self.time == self.length - 1)
 
 
+class Flash(Probe):
+    """The cue shows at the start, and is asked for at the third step."""
+
+    length = 3
+
+    def observation(self):
+        return ZERO + (2 * self.cue - 1) * (self.time == 0)
+
+    def reward(self, action):
+        return self.answers_cue(action) * (self.time == 2)
+
+
 class Needle(Probe):
     """One of 1,400 actions is allowed, another at each step, or none is."""
 

@@ -51,6 +51,15 @@ BAD_INPUT = [
     ("train ppo faulty:Graphs", "Sequence is not a supported space"),
     ("train ppo probes:Needle --env-arg allowed=0", "allows no action"),
     ("train ppo probes:counter_vector --env-arg mode=SameStep --env-arg copies=4", "--envs 4"),
+    ("train dqn Pendulum-v1 --workers 0", "Use sac, td3 or ppo"),
+    ("train sac CartPole-v1 --workers 0", "Use dqn or ppo"),
+    ("train td3 probes:Aim --env-arg high=[inf,inf] --workers 0", "finite ones, or use ppo"),
+    ("train dau probes:Mixed --workers 0", "Use ppo"),
+    ("train dau CartPole-v1 --workers 0", "Give --dt"),
+    ("train dau tutelage/Hill-v0 --env-arg dt=0", "dt must be between"),
+    ("train ppo CartPole-v1 --her", "dqn, sac, td3 or dau"),
+    ("train dqn CartPole-v1 --her --workers 0", "achieved_goal and desired_goal"),
+    ("train dqn probes:Picture --replay-size 1B --steps 1B --workers 0", "for replay"),
     ("eval", "Name a run"),
     ("eval nowhere", "not a run"),
     ("eval random", "add --env"),
@@ -103,6 +112,7 @@ def test_a_terminal_gets_a_bar():
 def test_check(capfd):
     found = cli(capfd, "check", "CartPole-v1", "--json").json
     assert (found["problems"], found["notes"], found["agents"]["ppo"], found["time_limit"]) == ([], [], None, 500)
+    assert "Use dqn or ppo" in found["agents"]["sac"]
     assert 15 < found["random_return"] < 30
     assert "same array at every step" in cli(capfd, "check", "probes:Counter", "--workers", "0").out
     assert "gave different steps" in cli(capfd, "check", "faulty:Unseeded", "--workers", "0").out

@@ -52,7 +52,8 @@ def test_a_world():
 def test_a_copy_of_ppo_with_another_loss_and_a_new_setting(capfd):
     source = Path(shutil.copy(Path(tutelage.__file__).parent / "agents/ppo.py", "my_ppo.py"))
     setting = '    kl_weight: NonNegative = 0.0\n    """Penalty for leaving the policy that acted."""\n'
-    penalty = '        loss += settings.kl_weight * masked_mean(ratio - 1 - log_ratio, batch.valid)\n        print("KL", loss)\n'
+    penalty = "        loss += settings.kl_weight * masked_mean(ratio - 1 - log_ratio, batch.valid)\n"
+    penalty += '        print("KL", loss)\n'
     text = source.read_text().replace("    batch_size: Count", f"{setting}    batch_size: Count")
     source.write_text(text.replace("        return loss, {", f"{penalty}        return loss, {{"))
 

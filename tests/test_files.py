@@ -67,8 +67,8 @@ def test_a_damaged_policy_is_refused(pole_run):
 
 
 def test_config_files_as_people_save_them():
-    text = '# réglages\r\nSteps = 1e2\r\nschedule-steps = "2k"\r\nmemory = "None"\r\nseed = 1\r\n[env_args]\r\nnom = "été"\r\n'
-    Path("mine.toml").write_bytes(text.encode("utf-8-sig"))
+    text = '# réglages\nSteps = 1e2\nschedule-steps = "2k"\nmemory = "None"\nseed = 1\n[env_args]\nnom = "été"\n'
+    Path("mine.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     config = train("ppo", probes.Wage, config="mine.toml", seed=2, env_args={"pay": 3}).config
     assert [config[name] for name in ("steps", "schedule_steps", "memory", "seed")] == [100, 2000, "none", 2]
     assert config["env_args"] == {"nom": "été", "pay": 3}

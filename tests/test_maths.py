@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tutelage.agents import sac
 from tutelage.core.batches import for_each_batch, sequences, shuffled
 from tutelage.core.distributions import Distribution, choice_table
-from tutelage.core.returns import generalized_advantages
+from tutelage.core.noise import next_noise
+from tutelage.core.returns import generalized_advantages, n_step_returns
 from tutelage.core.rollout import Step, transitions
 from tutelage.core.settings import parse_count
 from tutelage.core.statistics import Moments
@@ -31,6 +33,32 @@ def test_advantages_bootstrap_at_a_time_limit_but_not_at_an_ending():
     errors = [1 + 10 - 10, 2 + 15 - 20, 0, 3 + 25 - 40, 4 - 50]
     expected = [errors[0] + errors[1] / 4, errors[1], 0, errors[3] + errors[4] / 4, errors[4]]
     np.testing.assert_allclose(advantages[:, 0], expected)
+
+
+def test_n_step_returns_stop_where_an_episode_does():
+    moves = transitions(stream("fmmmlfmtfmxx", [0, 1, 2, 4, 8, 0, 1, 2, 0, 1, 0, 0]))
+    total, discount, taken = (x[:, 0][moves.valid[:9, 0]].tolist() for x in n_step_returns(moves, 3, 0.5))
+    assert total == [3, 6, 8, 8, 2, 2, 1]
+    assert discount == [0.125, 0.125, 0.25, 0.5, 0, 0, 0.5]
+    assert taken == [3, 3, 2, 1, 2, 1, 1]
+
+
+@pytest.mark.parametrize("steps", [0.3, 20])
+def test_correlated_noise_has_unit_variance_at_any_step_size(steps):
+    start, first = np.random.default_rng(0).normal(size=(40_000, 1)), np.arange(40_000) < 20_000
+    after = np.asarray(next_noise(start, first, steps, jax.random.key(0)))
+    assert after[~first].var() == pytest.approx(1, abs=0.03) and abs((start * after)[first].mean()) < 0.03
+    assert (start * after)[~first].mean() == pytest.approx(np.exp(-1 / steps), abs=0.03)
+
+
+def test_squashed_density_matches_scipy():
+    def actor(features):
+        return jnp.array([0.4, 0.0])
+
+    action, log_prob = sac.squashed_sample(actor, None, jnp.array([0.7]))
+    normal = stats.norm(0.4, 1)
+    slope = (normal.cdf(np.arctanh(float(action[0]) + 1e-4)) - normal.cdf(np.arctanh(float(action[0]) - 1e-4))) / 2e-4
+    assert action[0] == pytest.approx(np.tanh(1.1)) and np.exp(log_prob) == pytest.approx(slope, rel=1e-3)
 
 
 def test_moments_match_numpy_far_from_zero_and_ignore_padding():

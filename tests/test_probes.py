@@ -3,15 +3,15 @@
 import numpy as np
 import probes
 import pytest
-from helpers import SMALL, train
+from helpers import train
 
 import tutelage
 
-DISCRETE = ["ppo"]
-CONTINUOUS = ["ppo"]
-RECURRENT = ["ppo"]
+DISCRETE = ["ppo", "a2c", "ac", "reinforce", "dqn", "dau"]
+CONTINUOUS = ["ppo", "a2c", "sac", "td3", "dau"]
 KINDS = [(agent, False) for agent in DISCRETE] + [(agent, True) for agent in CONTINUOUS]
 ONE_KIND = list(dict(reversed(KINDS)).items())
+WITH_VALUES = [kind for kind in ONE_KIND if kind[0] != "reinforce"]
 
 
 def score(run):
@@ -22,17 +22,17 @@ def score(run):
 def test_action_follows_the_observation(agent, continuous):
     policy = train(agent, probes.Match, steps=1500, env_args={"continuous": continuous}).policy()
     assert [np.ravel(policy.act([cue]))[0] > 0 for cue in (-1, 1)] == [False, True]
-    assert policy.value([1]) == pytest.approx(1, abs=0.15)
+    assert policy.value([1]) == pytest.approx(np.nan if agent == "reinforce" else 1, abs=0.15, nan_ok=True)
 
 
-@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+@pytest.mark.parametrize(("agent", "continuous"), WITH_VALUES)
 def test_values_are_discounted(agent, continuous):
     policy = train(agent, probes.Delayed, steps=3000, gamma=0.5, env_args={"continuous": continuous}).policy()
     values = [policy.value(observation) for observation in ([0, 0], [1, 0], [0, 0.5], [1, 0.5])]
     assert values == pytest.approx([0.5, 1.5, 1, 3], abs=0.15)
 
 
-@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+@pytest.mark.parametrize(("agent", "continuous"), WITH_VALUES)
 @pytest.mark.parametrize("terminates", [False, True])
 def test_a_time_limit_is_no_ending_unless_it_also_terminates(agent, continuous, terminates):
     arguments = {"continuous": continuous, "terminates": terminates}
@@ -42,7 +42,7 @@ def test_a_time_limit_is_no_ending_unless_it_also_terminates(agent, continuous, 
     assert 2.4 < value < 3.8 if terminates else value == pytest.approx(10, abs=0.5)
 
 
-@pytest.mark.parametrize("agent", DISCRETE)
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_discrete_spaces_that_start_below_zero(agent):
     policy = train(agent, probes.Offset, steps=1500).policy()
     assert [policy.act(observation) for observation in (-1, 0, 1)] == [-1, 0, 1]
@@ -88,14 +88,21 @@ def test_observations_far_from_zero(agent, continuous):
     assert score(train(agent, probes.Distant, steps=1500, env_args={"continuous": continuous})) == 1
 
 
-@pytest.mark.parametrize("agent", RECURRENT)
-@pytest.mark.parametrize(("memory", "mask"), [("gru", "key"), ("lstm", "method")])
+@pytest.mark.parametrize(
+    ("agent", "memory", "mask"), [("ppo", "gru", "key"), ("ppo", "lstm", "method"), ("a2c", "gru", "info")]
+)
 def test_memory_with_masks_and_rollouts_shorter_than_the_delay(agent, memory, mask):
     settings = {"memory": memory, "rollout_steps": 4, "envs": 32, "learning_rate": 3e-3, "env_args": {"mask": mask}}
-    assert score(train(agent, probes.Recall, steps=20_000, **settings)) == 1
+    assert score(train(agent, probes.Recall, steps=40_000, **settings)) == 1
 
 
-@pytest.mark.parametrize("agent", DISCRETE)
+@pytest.mark.parametrize(("agent", "continuous"), [("ac", False), ("dqn", False), ("sac", True)])
+def test_memory_over_episodes_and_replayed_sequences(agent, continuous):
+    settings = {"memory": "gru", "memory_size": 16, "sequence_length": 4, "learning_rate": 3e-3, "gamma": 0.9}
+    assert score(train(agent, probes.Flash, steps=3000, env_args={"continuous": continuous}, **settings)) == 1
+
+
+@pytest.mark.parametrize("agent", ["ppo", "ac", "dqn"])
 def test_frame_stacking_with_action_repeat(agent):
     assert score(train(agent, probes.Recall, steps=8000, frame_stack=3, action_repeat=2)) == 1
 
@@ -111,9 +118,9 @@ def test_the_first_update_sees_the_policy_that_acted():
     assert max(abs(row["train/kl"]) + row["train/clip_fraction"] for row in run.metrics) < 1e-6
 
 
-@pytest.mark.parametrize("agent", DISCRETE)
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "dau"])
 def test_one_allowed_action_among_many(agent):
-    run = train(agent, probes.Needle, steps=3 * SMALL[agent]["rollout_steps"] * 4, action_repeat=2)
+    run = train(agent, probes.Needle, steps=400, action_repeat=2)
     assert run.restarts == 0
     result = run.evaluate(sample=True)
     assert (result.return_mean, result.restarts) == (4, 0)

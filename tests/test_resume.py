@@ -33,8 +33,10 @@ def checkpoints(folder="run"):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_every_agent_resumes_exactly(agent):
-    assert_resumes_exactly(agent, "CartPole-v1", 1500)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_every_agent_resumes_exactly_on_both_collectors(agent, compiled):
+    name = "Pendulum" if agent in ("sac", "td3", "dau") else "CartPole"
+    assert_resumes_exactly(agent, f"tutelage/{name}-v0" if compiled else f"{name}-v1", 1200)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,7 @@ def test_a_folder_that_is_live_or_holds_something_else_is_refused(capfd):
     Path("notes/thesis.tex").write_text("years of work")
     before = contents(".")
     other = cli(capfd, "train", "ppo", "CartPole-v1", "--out", "run", *flags(gamma=0.5, seed=3))
-    assert other.status == 2 and "--gamma is 0.99 there and 0.5 here; --seed is 0 there and 3 here" in other.err
+    assert other.status == 2 and "--gamma is 0.995 there and 0.5 here; --seed is 0 there and 3 here" in other.err
     for out, message in [("notes", "thesis.tex"), ("notes/thesis.tex", "is a file")]:
         result = cli(capfd, "train", "ppo", "CartPole-v1", "--out", out)
         assert result.status == 2 and message in result.err

@@ -51,6 +51,14 @@ def test_a_video_for_each_evaluation_and_a_learning_curve():
     assert Image.open(run.path / "curve.png").size == (880, 495)
 
 
+def test_charts_of_worlds_and_of_small_observation_spaces(pole_run):
+    for env in ("tutelage/Pendulum-v0", "tutelage/Pusher-v0", probes.Match):
+        path = train("ppo", env, None, steps=100).chart()
+        assert Image.open(path).size == (1100, 462) and len(np.unique(Image.open(path))) > 50
+    with pytest.raises(tutelage.UsageError, match="one or two bounded numbers"):
+        pole_run.chart()
+
+
 def test_live_needs_a_display(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "offscreen")
     with pytest.raises(tutelage.UsageError, match="cannot open a window"):

@@ -1,4 +1,5 @@
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from helpers import assert_resumes_exactly, train
 import tutelage
 from tutelage.worlds import WORLDS
 from tutelage.worlds.cartpole import CartPole
+from tutelage.worlds.line import Hill
 
 
 @pytest.mark.parametrize("env_id", WORLDS)
@@ -44,9 +46,47 @@ def test_cartpole_follows_gymnasium_step_by_step(scripted):
         assert flags == [not scripted, scripted]
 
 
+def test_pendulum_follows_gymnasium_step_by_step():
+    ours, theirs = gymnasium.make("tutelage/Pendulum-v0"), gymnasium.make("Pendulum-v1")
+    assert ours.observation_space == theirs.observation_space and ours.action_space == theirs.action_space
+    ours.reset(seed=0), theirs.reset(seed=0), ours.action_space.seed(0)
+    for _ in range(200):
+        theirs.unwrapped.state = np.float64(ours.unwrapped.state[:2])
+        action = ours.action_space.sample()
+        got, expected = ours.step(action), theirs.step(action)
+        np.testing.assert_allclose([*got[0], *got[1:4]], [*expected[0], *expected[1:4]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("CartPole", {}), ("Pendulum", {}), ("Pusher", {"continuous": True}), ("Hill", {})]
+)
+def test_returns_are_comparable_across_time_steps(name, arguments):
+    coarse, fine = (
+        tutelage.evaluate("scripted", env=f"tutelage/{name}-v0", env_args={"dt": dt, **arguments}, episodes=3)
+        for dt in (0.02, 0.005)
+    )
+    assert fine.return_mean == pytest.approx(coarse.return_mean, rel=0.05)
+    assert fine.seconds_mean == coarse.seconds_mean == 10 and fine.length_mean == 2000
+
+
+@pytest.mark.parametrize(("start", "action", "value"), [(-0.1, None, 4.48), (-0.26, 1, 0.69), (1.0, 0, 0)])
+def test_the_hills_values_are_the_known_ones(start, action, value):
+    world = Hill(dt=0.01)
+
+    def advance(carry, time):
+        state, alive = carry
+        state, outcome = world.step(state, world.scripted(state) if action is None else action, None)
+        return (state, alive & ~outcome.terminated), alive * outcome.reward * 0.8**time
+
+    rewards = jax.lax.scan(advance, (jnp.array([start]), True), jnp.arange(0, 40, 0.01))[1]
+    assert rewards.sum() == pytest.approx(value, abs=0.02)
+
+
 def test_a_preset_gives_the_step_budget_and_flags_override_it():
     class Short(CartPole):
-        preset = {"steps": 300, "gamma": 0.5, "epochs": 9, "of_another_agent": 1}
+        def __init__(self):
+            super().__init__()
+            self.preset = {"steps": 300, "gamma": 0.5, "epochs": 9, "of_another_agent": 1}
 
     config = train("ppo", Short).config
     assert (config["steps"], config["gamma"], config["epochs"]) == (300, 0.5, 4)

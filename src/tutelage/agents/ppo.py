@@ -63,7 +63,8 @@ class Agent:
     def defaults(spaces: Spaces) -> dict[str, Any]:
         if spaces.has_images:
             return {"epochs": 4, "learning_rate": 5e-4, "entropy_weight": 0.01}
-        return {}
+        # Tasks with discrete actions tend to pay late, and continuous control at every step.
+        return {} if spaces.action.continuous else {"gamma": 0.995, "gae_lambda": 0.97}
 
     def init(self, key: Array) -> State:
         policy = ActorCriticPolicy.create(self.spaces, self.settings, key)

@@ -64,7 +64,7 @@ class EpisodeBuffer(Feed):
     def _add(self, pending: bytearray, rows: np.ndarray) -> None:
         """A row from which no transition leads on ends an episode, whether it is `last` or a fault followed."""
         start, size = 0, self._dtype.itemsize
-        for end in np.flatnonzero(~rows["usable"]) + 1:
+        for end in (np.flatnonzero(~rows["usable"]) + 1).tolist():
             pending += raw(rows[start:end]).tobytes()
             if len(pending) > size:
                 self._finished += pending

@@ -14,7 +14,7 @@ from tutelage.collect.table import Heartbeat
 
 
 class Service:
-    """Runs the methods of a host, made from shared memory and a recipe, in a worker, which is replaced when it fails."""
+    """Runs a host's methods in a worker, which is replaced when it fails. `host` takes memory and a recipe."""
 
     def __init__(self, host: Callable[..., Any], recipe: Recipe, patience: Patience, local: bool, name: str) -> None:
         make_host: MakeHost = functools.partial(host, recipe=recipe)

@@ -99,7 +99,7 @@ class Judge(Prober):
     def _outcomes(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         env: Any = self.env
         self.heartbeat.mark(0, Phase.STEP, 0)
-        arguments = (achieved, desired, [{}] * len(achieved))
+        arguments: tuple = (achieved, desired, [{}] * len(achieved))
         rewards = np.asarray(env.get_wrapper_attr("compute_reward")(*arguments), np.float32).reshape(len(achieved))
         if not np.isfinite(rewards).all():
             raise ValueError("compute_reward gave a number that is not finite")

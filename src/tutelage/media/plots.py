@@ -45,7 +45,7 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
         axes.legend(frameon=False)
     if rows and "simulated_seconds" in rows[-1]:
         dt = rows[-1]["simulated_seconds"] / rows[-1]["step"]
-        clock = axes.secondary_xaxis("top", functions=(lambda steps: steps * dt, lambda seconds: seconds / dt))
+        clock = axes.secondary_xaxis("top", functions=(lambda x: np.multiply(x, dt), lambda x: np.divide(x, dt)))
         clock.set_xlabel("simulated seconds, over all copies")
     axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
     axes.set_title(title, parse_math=False)

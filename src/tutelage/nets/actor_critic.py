@@ -24,7 +24,7 @@ OVERSHOOT_WEIGHT = 0.1
 
 
 def overshoot(distribution: Distribution, space: ActionSpace) -> Array:
-    """A penalty on means beyond the bounds. All samples are cut to the same action there, so nothing else leads back."""
+    """A penalty on means beyond the bounds. All samples are cut to one action there, so nothing else leads back."""
     return OVERSHOOT_WEIGHT * ((distribution.mean - jnp.clip(distribution.mean, *space.limits)) ** 2).sum(-1)
 
 
