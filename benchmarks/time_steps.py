@@ -15,7 +15,7 @@ import tutelage
 
 PENDULUM, PUSHER = "tutelage/Pendulum-v0", "tutelage/Pusher-v0"
 TIME_STEPS = (0.05, 0.01, 0.002)
-SECONDS = 2000
+SECONDS = 1500
 GAMMA = 0.8
 SEEDS = range(3)
 

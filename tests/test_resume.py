@@ -186,6 +186,17 @@ def test_init_from_starts_a_new_run_from_a_policy(pole_run):
         train("ppo", "Acrobot-v1", "other", init_from=pole_run.path)
 
 
+def test_init_from_fills_target_networks_too():
+    first = train("dqn", probes.Delayed, "first", steps=2000, gamma=0.5)
+    second = train("dqn", probes.Delayed, steps=300, gamma=0.5, n_step=1, target_rate=1e-9, init_from=first)
+    assert second.policy().value([1, 0]) == pytest.approx(1.5, abs=0.15)
+
+
+def test_seeds_started_together_get_a_folder_each():
+    processes = [spawn("train", "ppo", "CartPole-v1", *flags(steps=100, seed=seed), "--json") for seed in (1, 2)]
+    assert {finish(process).json["run"] for process in processes} == {"runs/ppo-CartPole-v1", "runs/ppo-CartPole-v1-2"}
+
+
 def test_a_folder_that_is_live_or_holds_something_else_is_refused(capfd):
     def intrude(report):
         for words in (["resume", "run"], ["train", "ppo", "CartPole-v1", "--out", "run", *flags(steps=100)]):

@@ -34,7 +34,6 @@ class Settings(ReplaySettings):
     envs: Count = 16
     rollout_steps: Count = 10
     hidden: Widths = (64, 64)
-    batch_size: Count = 128
     updates_per_step: Positive = 0.1
     optimizer: OptimizerName = "rmsprop"
     gamma: Fraction = 0.8

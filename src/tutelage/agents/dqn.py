@@ -19,15 +19,13 @@ from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step
 from tutelage.core.schedules import linear
-from tutelage.core.settings import Count, Fraction, Positive, TargetSettings, Widths
+from tutelage.core.settings import Fraction, Positive, TargetSettings
 from tutelage.nets.layers import MLP
 from tutelage.nets.off_policy import Scales, relu_mlp, tracking
 from tutelage.nets.torso import Torso
 
 
 class Settings(TargetSettings):
-    hidden: Widths = (128, 128)
-    batch_size: Count = 128
     updates_per_step: Positive = 0.25
     double: bool = True
     """Let the online network choose the next action and the target network value it."""

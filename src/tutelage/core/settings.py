@@ -1,5 +1,6 @@
 """Settings: each is defined once, and is then a flag, a key in a TOML file and a Python keyword."""
 
+import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -30,7 +31,11 @@ def _no_flag(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value or ""
 
 
 def _lower_case(value: Any) -> Any:
@@ -39,11 +44,13 @@ def _lower_case(value: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(parse_count), Field(ge=0, lt=2**62)]
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, lt=2**62)]
+Lookahead = Annotated[Count, Field(le=100)]
 Number = Annotated[float, BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Widths = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
+PathText = Annotated[str, BeforeValidator(_path_as_text)]
 Name = Annotated[Code, PlainValidator(Code.given), PlainSerializer(str)]
 OptionalName = Annotated[
     Code | None,
@@ -139,7 +146,8 @@ class ReplaySettings(AgentSettings):
     rollout_steps: Count = 16
     max_grad_norm: NonNegative = 0.0
     sequence_length: Count = 16
-    batch_size: Count = 256
+    hidden: Widths = (128, 128)
+    batch_size: Count = 128
     """Transitions in each gradient step."""
     updates_per_step: Positive = 1.0
     """Gradient steps for each step of the environment."""
@@ -149,7 +157,7 @@ class ReplaySettings(AgentSettings):
     """Learning starts when replay has had this many transitions."""
     prioritized: bool = False
     """Replay transitions more often the larger their error was."""
-    preload: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], BeforeValidator(_listed)] = ()
+    preload: Annotated[tuple[PathText, ...], BeforeValidator(_listed)] = ()
     """Fill replay at the start from other runs, or from .npz files such as `eval --record` writes."""
 
     @property
@@ -165,7 +173,7 @@ class ReplaySettings(AgentSettings):
 
 
 class TargetSettings(ReplaySettings):
-    n_step: Annotated[Count, Field(le=100)] = 3
+    n_step: Lookahead = 3
     """Targets use this many real rewards before the target network's estimate."""
     target_rate: Annotated[Positive, Field(le=1)] = 0.01
     """How far the target network moves towards the online one at each gradient step."""
@@ -178,8 +186,8 @@ class TargetSettings(ReplaySettings):
 class ContinuousSettings(TargetSettings):
     FOR_IMAGES: ClassVar[dict[str, Any]] = {"batch_size": 64, "learning_rate": 3e-4, "replay_size": 200_000}
 
-    hidden: Widths = (128, 128)
     updates_per_step: Positive = 0.5
+    n_step: Lookahead = 1
     noise_steps: NonNegative = 0.0
     """Exploration noise stays much the same for this many steps; 0 draws it afresh at each."""
 

@@ -44,7 +44,7 @@ class Scales(eqx.Module):
     @property
     def reward(self) -> Array:
         """Rewards are divided by this: about the size of a return whose rewards have random signs."""
-        return self.rewards.magnitude[0] * math.sqrt(self.horizon)
+        return self.rewards.magnitude[0] * math.sqrt(min(self.horizon, 1000))
 
     def updated(self, batch: Replayed) -> "Scales":
         normalizer = self.normalizer.updated(batch.now(batch.steps.observation), batch.valid)

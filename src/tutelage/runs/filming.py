@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from tutelage.runs.recording import Recording
 logger = logging.getLogger(__name__)
 
 DEFAULT_CAP = 2000
+FASTEST_FPS = 60
 SWEEP_SECONDS, SWEEP_FPS = 8, 20
 
 
@@ -73,7 +75,9 @@ class Camera:
         """Writes a video or a picture, or without `out` plays in a window."""
         if self.renders and not (out and out.suffix.lower() == ".png"):
             fps = self.environment.traits.fps / self.environment.recipe.action_repeat
-            frames = self._frames(weights, seed, episodes, min(copies, episodes), pause=round(fps / 2))
+            stride = math.ceil(fps / FASTEST_FPS)
+            fps /= stride
+            frames = self._frames(weights, seed, episodes, min(copies, episodes), stride, pause=round(fps / 2))
         else:
             figure = self._figure(weights, seed, title)
             if out and out.suffix.lower() == ".png":
@@ -83,17 +87,19 @@ class Camera:
             return video.write_video(out, frames, fps) if out else video.show(frames, fps, title)
 
     def _frames(
-        self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, pause: int
+        self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, stride: int, pause: int
     ) -> Generator[np.ndarray]:
         with contextlib.closing(self._collector(copies)) as collector:
             latest: dict[int, np.ndarray] = {}
             playing, lengths, returns = np.zeros(copies, int), np.zeros(copies, int), np.zeros(copies)
-            for harvest in play(collector, weights, seed, episodes, rows=1):
+            for row, harvest in enumerate(play(collector, weights, seed, episodes, rows=1)):
                 steps = harvest.rollouts[SOLO].steps
                 first = steps.first[1]
                 playing = np.where(first, collector.pool.playing, playing)
                 lengths = np.where(first, 0, lengths + steps.valid[1])
                 returns = np.where(first, 0, returns + steps.reward[1])
+                if row % stride and not steps.last[1].any():
+                    continue
                 latest |= {copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None}
                 if not latest:
                     continue

@@ -3,7 +3,7 @@
 import errno
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.checkpoints / "replay"
         self.videos = self.path / "videos"
+        self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
 
     def __str__(self) -> str:
         return self.name
@@ -66,21 +67,24 @@ class RunFolder:
             raise UsageError(f"{self} holds files that are not a run's, such as {others[0]}. Choose another --out.")
         return None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system lets go of the lock when the process ends, however it does."""
-        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+    def claim(self) -> bool:
+        """Makes the folder, unless it exists. Of several processes that try at once, only one succeeds."""
+        with self.writing():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self.path.mkdir()
+                return True
+        return False
+
+    def lock(self) -> AbstractContextManager:
+        """May be taken again while it is held. The system lets go of it when the process ends, however it does."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            return self._lock.acquire()
         except filelock.Timeout:
             raise UsageError(f"Another process is training in {self}. Stop it, or choose another --out.") from None
         except OSError as error:
             raise UsageError(f"Cannot write to {self}: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     @contextmanager
     def writing(self) -> Iterator[None]:

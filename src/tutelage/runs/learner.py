@@ -40,8 +40,9 @@ class Learner:
         self._keys = Keys(seed, f"learn {role}")
         self._calls = 0
         self._metric_names: list[str] = []
+        self._twins: list[list[int]] = []
 
-        init = jax.jit(lambda key: agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND)))
+        init = jax.jit(self._init)
         init_key = Keys(seed, f"init {role}")[0]
         with jax.disable_jit(False):
             self._blueprint = init.eval_shape(init_key)
@@ -65,9 +66,10 @@ class Learner:
         return jax.tree.unflatten(self._structure, self._leaves).policy
 
     def adopt(self, policy: Mapping[str, np.ndarray]) -> None:
-        """Takes another policy's weights, keeping a fresh optimiser."""
-        for place, leaf in zip(self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True):
-            self._leaves[place] = leaf
+        """Takes another policy's weights, also into target networks, and keeps a fresh optimiser."""
+        adopted = dict(zip(self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True))
+        for place, twins in enumerate(self._twins):
+            self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
 
     def learn(self, rollout: Rollout, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
@@ -103,6 +105,13 @@ class Learner:
         self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
         self._calls = int(snapshot["calls"])
         self.feed.restore(under("feed", snapshot), chunks)
+
+    def _init(self, key: Array) -> Any:
+        state = self.agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND))
+        # A target network starts as the very same arrays as its online one.
+        leaves = jax.tree.leaves(state)
+        self._twins = [[place for place, other in enumerate(leaves) if other is leaf] for leaf in leaves]
+        return state
 
     def _learn(
         self, leaves: list[Array], experience: Rollout, key: Array, progress: Array

@@ -41,8 +41,8 @@ def _from_run(folder: RunFolder, role: str, spaces: Spaces, action_repeat: int) 
     theirs = Spaces.from_description(header["roles"][role]["spaces"])
     if difference := spaces.mismatch(theirs):
         raise UsageError(difference)
-    if bool(theirs.mask) != bool(spaces.mask) or header["action_repeat"] != action_repeat:
-        raise UsageError("it differs from this run in its action mask or its --action-repeat")
+    if (bool(theirs.mask), theirs.dt, header["action_repeat"]) != (bool(spaces.mask), spaces.dt, action_repeat):
+        raise UsageError("it differs from this run in its action mask, its time step or its --action-repeat")
     checkpoint = checkpoints.latest(folder)
     snapshot = under(f"roles/{role}/feed", checkpoint.arrays) if checkpoint else {}
     if "chunks" not in snapshot:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field, model_validator
 
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
@@ -15,6 +15,7 @@ from tutelage.core.settings import (
     NonNegative,
     OptionalName,
     OrAuto,
+    PathText,
     Positive,
     Settings,
     Whole,
@@ -56,7 +57,7 @@ class RunSettings(GuideSettings, EnvSettings):
     """Decides the starting weights, the episodes and every random choice."""
     schedule_steps: OrAuto[Count] = None
     """Length of schedules such as the learning rate's; auto is --steps at the first train."""
-    init_from: Annotated[str, BeforeValidator(str)] = ""
+    init_from: PathText = ""
     """Start from the weights of this run or policy file."""
     eval_every: OrAuto[Whole] = None
     """Steps between evaluations; 0 is never, auto is a tenth of the run, kept between 25k and 1M."""
@@ -84,6 +85,12 @@ class RunSettings(GuideSettings, EnvSettings):
     """auto takes a GPU, if there is one, for pictures and compiled worlds."""
     compile: bool = True
     """--no-compile runs the agent line by line, slowly, for a debugger."""
+
+    @model_validator(mode="after")
+    def _videos_need_evaluations(self) -> "RunSettings":
+        if self.video and self.eval_every == 0:
+            raise ValueError("--video films each evaluation, but --eval-every 0 turns them off.")
+        return self
 
     @property
     def schedule_length(self) -> int:

@@ -3,7 +3,8 @@
 import itertools
 import logging
 import re
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +57,11 @@ def train(
     check_settings(agent, given)
     with ExitStack() as stack:
         folder = RunFolder(out) if out else None
-        held = folder is not None and folder.occupant() is not None
-        if folder and held:
-            stack.enter_context(folder.locked())
-            stored = folder.stored()
+        if folder and (stored := folder.occupant()):
+            stack.enter_context(folder.lock())
             given = {name: stored[name] for name in FIXED_AT_THE_START if name in stored} | given
         setup = Setup.resolve(agent, env, given)
-        folder = folder or _default_folder(setup.config)
-        return _run(setup, folder, stack, held, progress)
+        return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress)
 
 
 def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **settings: Any) -> Run:
@@ -83,17 +81,18 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
         values["callback"] = tuple(code for code in values["callback"] if code.storable)
     agent, env = values.pop("agent"), values.pop("env")
     with ExitStack() as stack:
-        stack.enter_context(folder.locked())
-        return _run(Setup.resolve(agent, env, values | settings), folder, stack, True, progress)
+        stack.enter_context(folder.lock())
+        return _run(Setup.resolve(agent, env, values | settings), folder, stack, progress)
 
 
-def _run(setup: Setup, folder: RunFolder, stack: ExitStack, held: bool, progress: bool) -> Run:
-    """`held` says whether the folder's lock is already on the stack."""
+def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool) -> Run:
+    """Everything that can refuse the run comes before anything is written. Without a folder, it makes a new one."""
     config, settings = setup.config, setup.config.run
-    _require_same_run(folder, config)
+    if folder:
+        _require_same_run(folder, config)
     stack.enter_context(running_on(setup.device, settings.compile))
     learners = setup.learners(stack)
-    if not numbered(folder.checkpoints):
+    if not (folder and numbered(folder.checkpoints)):
         setup.give_head_start(learners)
     examiner = None
     if settings.eval_every:
@@ -104,9 +103,9 @@ def _run(setup: Setup, folder: RunFolder, stack: ExitStack, held: bool, progress
     collector = stack.enter_context(closing(setup.environment.collector(actors, config.learning.envs, config.env.name)))
     collector.start(Seeds.for_training(settings.seed))
 
-    if not held:
-        stack.enter_context(folder.locked())
-        _require_same_run(folder, config)
+    folder = folder or next(folder for folder in _default_folders(config) if folder.claim())
+    stack.enter_context(folder.lock())
+    _require_same_run(folder, config)
     checkpoint = checkpoints.latest(folder)
     tally = Tally(**checkpoint.header["tally"]) if checkpoint else Tally()
     log = _open_folder(folder, config, tally)
@@ -145,10 +144,13 @@ def _open_folder(folder: RunFolder, config: Config, tally: Tally) -> MetricsLog:
     stamp = provenance.stamp(config.codes)
     if tally.steps and (changes := provenance.changes(folder, stamp)):
         logger.warning("Since this run last trained, %s.", "; ".join(changes))
-    with folder.writing():
-        folder.remove_partial_files()
+    try:
         trust_list.note(config.codes)
         trust_list.note(config.policy_codes)
+    except OSError as error:
+        logger.warning("Your trust list cannot be written (%s), so opening this run will need --trust.", error)
+    with folder.writing():
+        folder.remove_partial_files()
         if tally.steps < config.run.steps:
             write_atomically(folder.config, config.as_toml())
         provenance.record(folder, tally.steps, stamp)
@@ -179,22 +181,21 @@ def _stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     return lower | upper | {name: lower[name] | upper[name] for name in tables}
 
 
-def _default_folder(config: Config) -> RunFolder:
-    """A new folder, unless an unfinished run of the very same command and code is waiting."""
+def _default_folders(config: Config) -> Iterator[RunFolder]:
     stem = re.sub(r"[^\w.]+", "-", config.title.replace(" on ", "-")).strip("-")
-    folders = (RunFolder(DEFAULT_PARENT / (f"{stem}-{n}" if n > 1 else stem)) for n in itertools.count(1))
-    return next(folder for folder in folders if not folder.path.exists() or _is_waiting(folder, config))
+    return (RunFolder(DEFAULT_PARENT / (f"{stem}-{n}" if n > 1 else stem)) for n in itertools.count(1))
 
 
-def _is_waiting(folder: RunFolder, config: Config) -> bool:
-    try:
-        stored = folder.stored()
-        if config.differences(stored) or stored["steps"] != config.run.steps:
-            return False
-        if max(numbered(folder.checkpoints), default=0) >= config.run.steps:
-            return False
-        with folder.locked():
-            same_code = not provenance.changes(folder, provenance.stamp(config.codes))
-            return same_code and all(code.storable for code in config.codes)
-    except UsageError:
-        return False
+def _waiting_folder(config: Config, stack: ExitStack) -> RunFolder | None:
+    """An unfinished run of the very same command and code, which nobody is training."""
+    if not all(code.storable for code in config.codes):
+        return None
+    for folder in itertools.takewhile(lambda folder: folder.path.exists(), _default_folders(config)):
+        with suppress(UsageError):
+            stored = folder.stored()
+            same = not config.differences(stored) and stored.get("steps") == config.run.steps
+            unfinished = max(numbered(folder.checkpoints), default=0) < config.run.steps
+            if same and unfinished and not provenance.changes(folder, provenance.stamp(config.codes)):
+                stack.enter_context(folder.lock())
+                return folder
+    return None
