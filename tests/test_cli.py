@@ -59,7 +59,7 @@ BAD_INPUT = [
     ("train dau tutelage/Hill-v0 --env-arg dt=0", "dt must be between"),
     ("train ppo CartPole-v1 --her", "dqn, sac, td3 or dau"),
     ("train dqn CartPole-v1 --her --workers 0", "achieved_goal and desired_goal"),
-    ("train dqn probes:Picture --replay-size 1B --steps 1B --workers 0", "for replay"),
+    ("train dqn probes:Picture --replay-size 1B --workers 0", "for replay"),
     ("eval", "Name a run"),
     ("eval nowhere", "not a run"),
     ("eval random", "add --env"),

@@ -50,6 +50,11 @@ def test_the_final_observation_is_kept_whoever_resets_and_however_arrays_are_reu
     }
 
 
+def test_a_last_row_keeps_its_mask_for_bootstrapping():
+    steps = collected(probes.Needle, rows=5)[0].rollouts[SOLO].steps
+    assert steps.last[-1] and steps.mask[-1].sum() == 1
+
+
 def test_repeats_count_as_steps_and_frames_stack_across_rollouts_but_not_episodes():
     harvests = collected(probes.Counter, rows=2, rollouts=3, recipe={"action_repeat": 2}, frame_stack=3)
     seen = [as_seen(harvest.rollouts[SOLO]).steps for harvest in harvests]

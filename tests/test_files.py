@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import tutelage
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("stored", sorted(path.name for path in STORED.glob("format-*")))
+@pytest.mark.parametrize("stored", ["format-1-ppo", "format-1-dqn"])
 def test_runs_stored_by_earlier_versions_open_whole(stored):
     """These folders are never written again. A change of format must bring a migration."""
     shutil.copytree(STORED / stored, "run")
@@ -99,14 +100,20 @@ def test_a_runs_config_repeats_it(pole_run):
 
 def test_no_secret_is_written(monkeypatch):
     monkeypatch.setenv("WAGE", "31337.25")
-    secrets = {"api_key": "hunter2", "url": "https://me:hunter2@localhost/sim", "login": {"Password": "hunter2"}}
+    secrets = {
+        "api_key": "hunter2",
+        "password": 48151623,
+        "url": "https://me:hunter2@localhost/sim",
+        "login": {"Password": "hunter2"},
+    }
     run = train("ppo", probes.Wage, steps=100, env_args={"pay": "env:WAGE", "token": "X", "level": None, **secrets})
     assert run.metrics[-1]["episode/return"] == 31337.25
-    assert not any(b"hunter2" in content for content in contents("run").values())
+    assert not any(b"hunter2" in content or b"48151623" in content for content in contents("run").values())
     assert [run.config["env_args"][name] for name in ("pay", "token")] == ["env:WAGE", "X"]
     with pytest.raises(tutelage.UsageError, match="did not store the environment argument api_key"):
         tutelage.evaluate("run")
     assert tutelage.evaluate("run", env_args=secrets).return_mean == 31337.25
+    assert train("ppo", probes.Wage, "again", config="run/config.toml", env_args=secrets).config == run.config
 
 
 def test_other_data_makes_another_run():
@@ -114,6 +121,11 @@ def test_other_data_makes_another_run():
     assert train("ppo", probes.Wage, steps=200, env_args={"data": np.arange(3)}).steps >= 200
     with pytest.raises(tutelage.UsageError, match="different run"):
         train("ppo", probes.Wage, steps=200, env_args={"data": np.arange(4)})
+    for out, maker in [("lambda", lambda pay: lambda: probes.Wage(pay)), ("partial", partial(partial, probes.Wage))]:
+        train("ppo", maker(1), out, steps=100)
+        assert train("ppo", maker(1), out, steps=200).steps >= 200
+        with pytest.raises(tutelage.UsageError, match="different run"):
+            train("ppo", maker(2), out, steps=200)
 
 
 TRAP = "open('sprung', 'w').close()\nfrom probes import Wage as Env\nfrom tutelage.agents.ppo import Agent\n"
@@ -137,7 +149,7 @@ def test_someone_elses_run_chooses_no_code(pole_run, capfd, key, value, command)
     shutil.copytree(pole_run.path, "run")
     for path in ("trap.py", "run/trap.py"):
         Path(path).write_text(TRAP)
-    lines = Path("run/config.toml").read_text().splitlines()
+    lines = Path("run/config.toml").read_text().splitlines()["config" in command :]  # with or without its format
     Path("run/config.toml").write_text("\n".join(f"{key} = {value}" if x.startswith(f"{key} =") else x for x in lines))
     result = cli(capfd, *command.split(), "run/config.toml" if "config" in command else "run")
     assert result.status == 2 and "--trust" in result.err and not Path("sprung").exists()

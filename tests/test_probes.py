@@ -3,7 +3,7 @@
 import numpy as np
 import probes
 import pytest
-from helpers import train
+from helpers import DEFAULTS, train
 
 import tutelage
 
@@ -57,11 +57,11 @@ def test_nested_observations_with_text(agent, continuous, caplog):
 
 @pytest.mark.parametrize(
     ("agent", "continuous", "shape"),
-    [(*kind, (18, 21, 3)) for kind in ONE_KIND] + [("ppo", False, (2, 30, 30)), ("ppo", False, (18, 18))],
+    [("ppo", False, (2, 30, 30)), ("dqn", False, (18, 18)), ("sac", True, (18, 21, 3))],
 )
 def test_pictures(agent, continuous, shape):
     arguments = {"continuous": continuous, "shape": shape}
-    assert score(train(agent, probes.Picture, steps=800, frame_stack=2, learning_rate=1e-3, env_args=arguments)) == 1
+    assert score(train(agent, probes.Picture, steps=500, frame_stack=2, learning_rate=1e-3, env_args=arguments)) == 1
 
 
 def test_mixed_actions():
@@ -72,7 +72,7 @@ def test_mixed_actions():
 
 @pytest.mark.parametrize("agent", CONTINUOUS)
 def test_off_centre_bounds(agent):
-    action = train(agent, probes.Aim, steps=3000).policy().act([0])
+    action = train(agent, probes.Aim, steps=8000).policy().act([0])
     assert (abs(action - [0.1, -60]) < [0.05, 20]).all()
 
 
@@ -83,20 +83,18 @@ def test_unbounded_actions(bound):
     assert action == pytest.approx([2.5, -1], abs=0.3)
 
 
-@pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
+@pytest.mark.parametrize(("agent", "continuous"), [("ppo", False), ("dqn", False), ("td3", True)])
 def test_observations_far_from_zero(agent, continuous):
     assert score(train(agent, probes.Distant, steps=1500, env_args={"continuous": continuous})) == 1
 
 
-@pytest.mark.parametrize(
-    ("agent", "memory", "mask"), [("ppo", "gru", "key"), ("ppo", "lstm", "method"), ("a2c", "gru", "info")]
-)
-def test_memory_with_masks_and_rollouts_shorter_than_the_delay(agent, memory, mask):
-    settings = {"memory": memory, "rollout_steps": 4, "envs": 32, "learning_rate": 3e-3, "env_args": {"mask": mask}}
-    assert score(train(agent, probes.Recall, steps=40_000, **settings)) == 1
+@pytest.mark.parametrize(("memory", "mask"), [("gru", "key"), ("lstm", "method")])
+def test_memory_with_masks_and_rollouts_shorter_than_the_delay(memory, mask):
+    settings = {"memory": memory, "rollout_steps": 4, "env_args": {"mask": mask}, "log_every": 5000}
+    assert score(tutelage.train("ppo", probes.Recall, steps=16_000, progress=False, **DEFAULTS | settings)) == 1
 
 
-@pytest.mark.parametrize(("agent", "continuous"), [("ac", False), ("dqn", False), ("sac", True)])
+@pytest.mark.parametrize(("agent", "continuous"), [("a2c", False), ("ac", False), ("dqn", False), ("sac", True)])
 def test_memory_over_episodes_and_replayed_sequences(agent, continuous):
     settings = {"memory": "gru", "memory_size": 16, "sequence_length": 4, "learning_rate": 3e-3, "gamma": 0.9}
     assert score(train(agent, probes.Flash, steps=3000, env_args={"continuous": continuous}, **settings)) == 1

@@ -148,7 +148,7 @@ def own_arrays():
     """Eight one-step episodes of Match in which the second action is right, by a user's hand."""
     cues, actions = np.tile([-1, -1, 1, 1], 2), np.tile([0, 1], 4)
     ends = np.tile([False, True], 8)
-    rewards = np.repeat((actions == (cues > 0)) * 5.0, 2) * ends
+    rewards = np.where(ends, np.repeat((actions == (cues > 0)) * 5.0, 2), np.nan)
     observations = np.repeat(cues, 2)[:, None]
     return {
         "observation": observations,
@@ -173,8 +173,8 @@ def test_preloaded_experience_is_learnt_from(source):
     elif source == "recording":
         tutelage.evaluate("random", env=probes.Match, episodes=400, workers=0, record="old.npz")
     else:
-        train("dqn", probes.Match, "old", steps=400, exploration_share=10)
-    policy = train("dqn", Mute, steps=600, preload="old" if source == "run" else "old.npz").policy()
+        train("dqn", probes.Match, "old", steps=1000, exploration_share=10, replay_size=1500)
+    policy = train("dqn", Mute, steps=600, preload="old" if source == "run" else "old.npz", replay_size=1500).policy()
     assert [policy.act([cue]) for cue in (-1, 1)] == [0, 1]
     assert policy.value([1]) == pytest.approx(5 if source == "arrays" else 1, rel=0.15)
 
@@ -183,7 +183,7 @@ def test_preloaded_experience_is_learnt_from(source):
     ("change", "message"),
     [
         ({"action": np.full(16, 2)}, r"action in row 0 is outside Discrete\(2\)"),
-        ({"reward": np.full(16, np.nan)}, "reward is not finite in row 0"),
+        ({"reward": np.full(16, np.nan)}, "reward is not finite in row 1"),
         ({"observation": np.zeros((16, 2))}, r"must be numbers of shape \(16, 1\)"),
         ({"last": np.ones(16, bool)}, "final observation needs its own row"),
         ({"last": np.zeros(16, bool)}, "terminal but not last"),

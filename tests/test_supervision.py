@@ -60,6 +60,16 @@ def test_evaluation_plays_a_cut_episode_again(how):
     assert (result.returns, result.restarts) == ([10] * 5, 1)
 
 
+def test_an_evaluation_that_cannot_finish_is_left_out_until_that_keeps_happening(caplog):
+    class Cursed(probes.Probe):
+        def reward(self, action):
+            return float("nan") if self.np_random_seed == 1_000_001 else 1.0
+
+    with pytest.raises(tutelage.TutelageError, match="in evaluation failed"):
+        train("ppo", Cursed, steps=1000, eval_every=128, max_restarts=2)
+    assert caplog.text.count("is left out") == 2 and tutelage.load("run").step == 384
+
+
 def test_a_fault_that_keeps_coming_back_stops_the_run_saved():
     arguments = {"call": 500, "always": True}
     with pytest.raises(tutelage.TutelageError, match=r"(?s)4 times in a row.*caught fire.*in misbehave") as caught:

@@ -107,5 +107,11 @@ def test_a_world_that_contradicts_its_space_is_refused():
         def observe(self, state):
             return state[:2]
 
+    class Branching(CartPole):
+        def observe(self, state):
+            return state if state[0] > 0 else -state
+
+    with pytest.raises(tutelage.UsageError, match=r"boolean conversion.*test_worlds.py, line"):
+        train("ppo", Branching)
     with pytest.raises(tutelage.UsageError, match=r"shape \(2,\), but its space says \(4,\)"):
         train("ppo", Narrow)

@@ -16,7 +16,8 @@ from tutelage.collect.service import Service
 from tutelage.collect.supervision import Patience
 from tutelage.collect.world_steps import WorldSteps, world_spaces
 from tutelage.core.acting import Actor
-from tutelage.core.code import Code
+from tutelage.core.code import Code, summary
+from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import SOLO, Spaces
 from tutelage.worlds.world import World
 
@@ -33,12 +34,15 @@ class Environment:
     @classmethod
     def open(cls, recipe: Recipe, workers: int | None, patience: Patience) -> "Environment":
         recipe = recipe.located()
-        world = recipe.world()
-        if world is None:
+        try:
+            world = recipe.world()
+            traits = world and _traits_of(world)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise ContractError(f"The world {recipe.env} does not work: {summary(error)}") from None
+        if not traits:
             return cls(recipe, probe(recipe, patience, local=workers == 0), None, workers, patience)
-        abilities = world.has("draw"), world.has("scripted")
-        traits = Traits(world_spaces(world), world.max_steps, world.fps, *abilities, world.dt or None)
-        WorldSteps(world, traits.spaces)  # tracing it once finds what it gets wrong
         return cls(recipe, traits, world, 0, patience)
 
     @property
@@ -71,3 +75,9 @@ class Environment:
 
     def service(self, prober: type[Prober], purpose: str) -> Service:
         return Service(prober, self.recipe, self.patience, self.workers == 0, f"{self.recipe.env} {purpose}")
+
+
+def _traits_of(world: World) -> Traits:
+    spaces = world_spaces(world)
+    WorldSteps(world, spaces)  # tracing it once finds what it gets wrong
+    return Traits(spaces, world.max_steps, world.fps, world.has("draw"), world.has("scripted"), world.dt or None)

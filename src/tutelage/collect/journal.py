@@ -10,6 +10,7 @@ import numpy as np
 
 LONGEST_EPISODE = 30_000
 """Rows kept for one episode. A longer one starts anew when the run resumes."""
+ROWS_AT_A_TIME = 128
 
 
 class Journal:
@@ -19,15 +20,26 @@ class Journal:
         self._width = action_size + 1
         self._entries = [bytearray() for _ in range(copies)]
         self._lengths = np.zeros(copies, np.int64)
+        self._pending: list[tuple[np.ndarray, ...]] = []
 
     def add(self, actions: np.ndarray, records: np.ndarray) -> None:
         """Takes T rows of actions and the T rows of records that followed them."""
-        entries = np.concatenate([actions.view(np.uint32), records["checksum"][..., None]], -1)
-        ended = records["last"] | ~records["valid"]
-        breaks = np.arange(1, len(records) + 1)[:, None] * ended
-        starts = np.maximum(breaks, np.arange(len(records))[:, None] * records["first"]).max(0)
-        anew = (ended | records["first"]).any(0)
-        self._lengths = np.where(anew, 0, self._lengths) + len(records) - starts
+        self._pending.append(
+            (actions, records["checksum"].copy(), records["last"] | ~records["valid"], records["first"].copy())
+        )
+        if len(self._pending) * len(actions) >= ROWS_AT_A_TIME:
+            self._settle()
+
+    def _settle(self) -> None:
+        if not self._pending:
+            return
+        actions, checksums, ended, first = map(np.concatenate, zip(*self._pending, strict=True))
+        self._pending = []
+        entries = np.concatenate([actions.view(np.uint32), checksums[..., None]], -1)
+        rows = np.arange(len(entries))[:, None]
+        starts = np.maximum((rows + 1) * ended, rows * first).max(0)
+        anew = (ended | first).any(0)
+        self._lengths = np.where(anew, 0, self._lengths) + len(entries) - starts
         for copy, kept in enumerate(self._entries):
             if anew[copy] or self._lengths[copy] > LONGEST_EPISODE:
                 kept.clear()
@@ -35,7 +47,7 @@ class Journal:
                 kept += entries[starts[copy] :, copy].tobytes()
 
     def episodes(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """The actions and checksums of each episode under way that was kept."""
+        """After `restore`: the actions and checksums of each episode under way that was kept."""
         tables = {copy: self._table(kept) for copy, kept in enumerate(self._entries) if kept}
         return {copy: (table[1:, :-1].view(np.float32), table[:, -1]) for copy, table in tables.items()}
 
@@ -43,6 +55,7 @@ class Journal:
         return np.flatnonzero(self._lengths > LONGEST_EPISODE).tolist()
 
     def snapshot(self) -> dict[str, np.ndarray]:
+        self._settle()
         return {"lengths": self._lengths.copy(), "entries": self._table(b"".join(self._entries))}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:

@@ -37,7 +37,7 @@ def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
         raise UsageError(
             f"row {alone.argmax()} is an episode's first and last; the final observation needs its own row"
         )
-    rows["reward"] = _checked(arrays, "reward", (count,))
+    rows["reward"] = _checked(arrays, "reward", (count,), ~rows["first"])
     for part in spaces.observation.parts:
         rows[part.name] = _values(arrays, part, np.ones(count, bool))
     actions = {part.name: _values(arrays, part, ~rows["last"]) for part in spaces.action.parts}
@@ -46,9 +46,11 @@ def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
         raise UsageError(f"the action in row {outside.argmax()} is outside {spaces.action}")
     if spaces.mask:
         name = "observation/action_mask" if spaces.mask == "observation" and "mask" not in arrays else "mask"
-        rows["mask"] = _checked(arrays, name, rows["mask"].shape).astype(bool) | rows["last"][:, None]
-        if (empty := ~rows["mask"].any(1)).any():
-            raise UsageError(f"the mask in row {empty.argmax()} allows no action")
+        rows["mask"] = _checked(arrays, name, rows["mask"].shape)
+        empty = ~rows["mask"].any(1)
+        if (stuck := empty & ~rows["last"]).any():
+            raise UsageError(f"the mask in row {stuck.argmax()} allows no action")
+        rows["mask"][empty] = True
     return rows
 
 
@@ -58,17 +60,23 @@ def _column(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
     return arrays[name]
 
 
-def _checked(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:
+def _checked(
+    arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...], counted: np.ndarray | None = None
+) -> np.ndarray:
+    """Rows that are not `counted` may hold anything, and come back as zeros."""
     values = _column(arrays, name)
     if values.shape != shape or values.dtype.kind not in "biuf":
         raise UsageError(f"{name} is {values.dtype} of shape {values.shape}, but must be numbers of shape {shape}")
+    if counted is not None and not counted.all():
+        values = values.copy()
+        values[~counted] = 0
     if values.dtype.kind == "f" and (bad := ~(abs(values) <= np.finfo(np.float32).max)).any():
         raise UsageError(f"{name} is not finite in row {np.argwhere(bad)[0, 0]}")
     return values
 
 
 def _values(arrays: Mapping[str, np.ndarray], part: Part, counted: np.ndarray) -> np.ndarray:
-    values = _checked(arrays, part.name, (len(counted), *part.shape))
+    values = _checked(arrays, part.name, (len(counted), *part.shape), counted)
     if part.stored_dtype.kind != "f" and (part.discrete or values.dtype != part.stored_dtype):
         fits = (values >= part.low) & (values <= part.high) & (values.astype(part.stored_dtype) == values)
         if (bad := counted & ~fits.reshape(len(values), part.size).all(1)).any():

@@ -85,8 +85,7 @@ class Replay(Feed):
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self._group, *x.shape), x.dtype), one)
 
     def memory_needs(self, steps: int) -> dict[str, int]:
-        """Memory is taken only as the ring fills, and an episode's end takes a row of its own."""
-        rows = self.settings.replay_size if self.settings.preload else min(self.settings.replay_size, int(1.1 * steps))
+        rows = self.settings.replay_size
         row_bytes = self._dtype.itemsize + 9 * self.settings.prioritized
         return super().memory_needs(steps) | {"replay (lower --replay-size)": rows * row_bytes}
 
@@ -108,10 +107,15 @@ class Replay(Feed):
             self._top_priority = max(0.99 * self._top_priority, float(priorities.max()))
 
     def preload(self, rows: np.ndarray) -> None:
-        """Deals one long stream of rows out to the ring's streams, each piece with the context that it needs."""
+        """Deals one long stream of rows out to the ring's streams, each piece with the context that it needs.
+
+        Wherever one row does not follow from the valid row before it, it must be marked `first`.
+        """
         streams = self.settings.envs
-        if len(rows) > self.settings.replay_size:
-            raise UsageError(f"--preload has {len(rows):,} rows, which is more than --replay-size holds.")
+        count = int(np.count_nonzero(rows["valid"]))
+        if count > self.settings.replay_size:
+            raise UsageError(f"--preload has {count:,} rows, which is more than --replay-size holds.")
+        rows = rows[rows["valid"]]
         share = -(-len(rows) // streams)
         pieces = np.zeros((self._frames + share + 2, streams), self._dtype)
         for stream in range(streams):

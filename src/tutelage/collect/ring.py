@@ -105,14 +105,16 @@ def _name(start: int, end: int) -> str:
     return f"{start:012d}-{end:012d}"
 
 
-def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: Chunks, dtype: np.dtype) -> np.ndarray:
-    """All the rows of a saved ring, its streams one after another with padding between them."""
+def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: Chunks, dtype: np.dtype, size: int) -> np.ndarray:
+    """The newest `size` rows of a saved ring, its streams one after another."""
     blocks = []
     for start, end in snapshot["chunks"].tolist():
         arrays = chunks.read(_name(start, end))
         if arrays is None:
             raise UsageError("part of its replay is missing or damaged")
         blocks.append(arrays["rows"])
-    newest = snapshot["newest"][None]
-    by_stream = np.concatenate([block.swapaxes(0, 1) for block in (*blocks, newest, np.zeros_like(newest))], 1)
-    return np.ascontiguousarray(by_stream).view(dtype).ravel()
+    rows = np.concatenate([*blocks, snapshot["newest"][None]]).view(dtype)[..., 0]
+    rows = rows[-(size // rows.shape[1]) :]
+    rows["first"][0] = True
+    rows["first"][1:] |= ~rows["valid"][:-1]
+    return np.ascontiguousarray(raw(rows).swapaxes(0, 1)).view(dtype).ravel()

@@ -11,6 +11,7 @@ from tutelage.collect.process import MakeHost
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import Heartbeat
+from tutelage.core import interrupts
 
 
 class Service:
@@ -31,6 +32,7 @@ class Service:
 
     def call(self, method: str, *arguments: Any) -> Any:
         while isinstance(result := self.attempt(method, *arguments), Fault):
+            interrupts.deliver()  # a signal is otherwise held back through every retry
             self.recover(result)
         self._supervisor.finished_episode(0)
         return result

@@ -121,9 +121,16 @@ class Copy:
             raise ContractError(f"its spaces differ from the first copy's: {difference}")
 
     def _read_mask(self, observation: Any, info: Mapping) -> None:
-        if self.mask is not None:
-            mask = read_mask(self.spaces.mask, self.env, observation, info) if self.running else None
-            self.mask[:] = True if mask is None else self.spaces.action.flatten_mask(mask)
+        if self.mask is None:
+            return
+        try:
+            self.mask[:] = self.spaces.action.flatten_mask(read_mask(self.spaces.mask, self.env, observation, info))
+        except Exception:
+            if self.running:
+                raise
+            self.mask[:] = (
+                True  # nobody acts after the end, though a time limit bootstraps from the mask if it is there
+            )
 
     def _write(self, observation: Any, calls: int, reward: float, first: bool, terminal: bool) -> None:
         if not abs(reward) <= LARGEST_FLOAT32:

@@ -116,14 +116,15 @@ class WorldSteps:
     ) -> tuple[Step, Array]:
         observation, mask = self._observed(copy.state)
         sound = [jnp.isfinite(values).all() for values in (reward, *observation.values())]
-        sound.append(last | self._options(mask).any(-1).all())
+        allows_some = self._options(mask).any(-1).all()
+        sound.append(last | allows_some)
         fault = jnp.zeros((), jnp.int8)
         for index, holds in reversed(list(enumerate(sound))):
             fault = jnp.where(valid & ~holds, jnp.int8(index + 1), fault)
         valid &= fault == 0
         step = Step(observation, reward, first, last, terminal, valid, None)
         step = _select(valid, step, jax.tree.map(jnp.zeros_like, step))
-        return step._replace(mask=None if mask is None else mask | last | ~valid), fault
+        return step._replace(mask=None if mask is None else mask | ~allows_some | ~valid), fault
 
     def _observed(self, state: Tree) -> tuple[dict[str, Array], Array | None]:
         whole = self.world.observe(state)

@@ -5,15 +5,18 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import itertools
 import re
 import sys
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from tutelage.core.errors import UsageError, suggestion
+
+_PACKAGE = str(Path(__file__).parents[1])
 
 NOT_STORED = "<not stored>"
 """Starts the stand-in for anything that a run cannot or must not write down."""
@@ -41,7 +44,9 @@ class Code:
         module = sys.modules.get(named.__module__)
         file = getattr(module, "__file__", None)
         if not file or named.__module__ == "__main__" or getattr(module, named.__qualname__, None) is not value:
-            return cls(f"{NOT_STORED} {name}", Path(file).resolve().parent if file else Path.cwd(), value)
+            return cls(
+                f"{NOT_STORED}{_fingerprint(value)} {name}", Path(file).resolve().parent if file else Path.cwd(), value
+            )
         depth = named.__module__.count(".") + (Path(file).stem == "__init__")
         return cls(name, Path(file).resolve().parents[depth], value)
 
@@ -116,12 +121,30 @@ class Code:
 
 
 def summary(error: BaseException) -> str:
-    """An exception in one line, with the place that raised it."""
-    while error.__cause__ is not None:
+    """An exception in one line, with the innermost place outside installed packages that led to it."""
+    while error.__cause__ is not None and type(error.__cause__) is type(error):  # Gymnasium raises them anew
         error = error.__cause__
     frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{'' if isinstance(error, SyntaxError) else place}"
+    own = [
+        frame for frame in frames if "site-packages" not in frame.filename and not frame.filename.startswith(_PACKAGE)
+    ]
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
+    return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}{place}"
+
+
+def _fingerprint(value: Any) -> str:
+    """Tells apart lambdas and partial functions that share a name, by the plain values that they hold."""
+    if isinstance(value, functools.partial):
+        held = [*value.args, *itertools.chain(*sorted(value.keywords.items()))]
+    elif isinstance(value, FunctionType) and value.__name__ == "<lambda>":
+        code = value.__code__
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        named = [value.__globals__.get(name) for name in code.co_names]
+        held = [*code.co_names, *code.co_consts, *(value.__defaults__ or ()), *cells, *named]
+    else:
+        return ""
+    plain = [item for item in held if isinstance(item, str | int | float | Path)]
+    return f" {hashlib.sha256(repr(plain).encode()).hexdigest()[:4]}"  # too short to give a secret away
 
 
 def _import_module(name: str, directory: Path) -> ModuleType:

@@ -11,6 +11,7 @@ from tutelage.core.schedules import linear
 from tutelage.core.settings import AgentSettings
 
 EPSILON = 1e-5
+LARGEST_JOINED = 2**14
 
 Weights = TypeVar("Weights")
 
@@ -25,11 +26,10 @@ class Optimizer:
             scale = optax.scale_by_adam(b2=decay or 0.999, eps=EPSILON)
         else:
             scale = optax.scale_by_rms(decay or 0.99, eps=EPSILON, eps_in_sqrt=False, bias_correction=True)
-        # One vector for all weights: small networks otherwise spend their time on per-array overhead.
-        self.transform = optax.flatten(optax.chain(clip, scale))
+        self._chain = optax.chain(clip, scale)
 
     def init(self, weights: Tree) -> optax.OptState:
-        return self.transform.init(weights)
+        return self._transform(weights).init(weights)
 
     def learning_rate(self, progress: Array) -> Array:
         return self.speed * self.settings.learning_rate * linear(1.0, self.settings.learning_rate_end, progress)
@@ -37,6 +37,11 @@ class Optimizer:
     def step(
         self, weights: Weights, gradients: Weights, state: optax.OptState, progress: Array
     ) -> tuple[Weights, optax.OptState]:
-        directions, state = self.transform.update(gradients, state)
+        directions, state = self._transform(weights).update(gradients, state)
         rate = self.learning_rate(progress)
         return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state
+
+    def _transform(self, weights: Tree) -> optax.GradientTransformation:
+        """Small networks spend their time on overhead for each array, and large ones on joining the arrays."""
+        small = sum(array.size for array in jax.tree.leaves(weights)) <= LARGEST_JOINED
+        return optax.flatten(self._chain) if small else self._chain

@@ -105,4 +105,8 @@ class Judge(Prober):
             raise ValueError("compute_reward gave a number that is not finite")
         if not env.has_wrapper_attr("compute_terminated"):
             return rewards, None
-        return rewards, np.broadcast_to(env.get_wrapper_attr("compute_terminated")(*arguments), len(achieved))
+        terminated = env.get_wrapper_attr("compute_terminated")
+        ended = np.asarray(terminated(*arguments), bool)
+        if ended.size != len(achieved):  # it was written for one pair of goals
+            ended = np.array([terminated(*pair, {}) for pair in zip(achieved, desired, strict=True)], bool)
+        return rewards, ended.reshape(len(achieved))

@@ -88,10 +88,17 @@ class TwinCritic(eqx.Module):
         return batch.mean(first**2 + second**2) / 2, (features, first)
 
 
-def relu_mlp(
-    inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float, normalize: bool = False
-) -> MLP:
-    return MLP(inputs, settings.hidden, outputs, key, output_gain, _normalized_relu if normalize else jax.nn.relu)
+def relu_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
+    return MLP(inputs, settings.hidden, outputs, key, output_gain, jax.nn.relu)
+
+
+def normalized_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
+    """With layer normalisation (Ba et al., 2016), which would hide an input's size if the biases started at zero."""
+    weights_key, bias_key = jax.random.split(key)
+    mlp = MLP(inputs, settings.hidden, outputs, weights_key, output_gain, _normalized_relu)
+    first = mlp.layers[0]
+    bias = jax.random.normal(bias_key, first.bias.shape) * jnp.sqrt((first.weight**2).sum(0).mean())
+    return eqx.tree_at(lambda mlp: mlp.layers[0].bias, mlp, bias)
 
 
 def tracking(target: Network, online: Network, rate: float) -> Network:
@@ -100,7 +107,6 @@ def tracking(target: Network, online: Network, rate: float) -> Network:
 
 
 def _normalized_relu(x: Array) -> Array:
-    """After layer normalisation (Ba et al., 2016)."""
     return jax.nn.relu(jax.nn.standardize(x))
 
 

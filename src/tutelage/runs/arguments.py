@@ -25,8 +25,10 @@ def storable(value: Any, name: str = "") -> Any:
         value = value.item()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, str | int | float) and not isinstance(value, bool) and _is_secret(name, str(value)):
+        return f"{NOT_STORED} secret"
     if isinstance(value, str):
-        return f"{NOT_STORED} secret" if _is_secret(name, value) else str.__str__(value)
+        return str.__str__(value)
     if value is None:
         return NONE
     if type(value) in (bool, int, float):

@@ -1,6 +1,5 @@
 """Checkpoints on disk: the newest few are kept, and a damaged one is passed over."""
 
-import contextlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -29,18 +28,17 @@ class Chunks:
 
     folder: RunFolder
     prefix: str = ""
-    written: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
+    needed: list[str] = field(default_factory=list)
 
     def of(self, role: str) -> "Chunks":
         return replace(self, prefix=f"{role}-")
 
     def write(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         storage.write(_chunk_path(self.folder, self.prefix + name), "replay chunk", {}, arrays)
-        self.written.append(self.prefix + name)
+        self.keep(name)
 
     def keep(self, name: str) -> None:
-        self.kept.append(self.prefix + name)
+        self.needed.append(self.prefix + name)
 
     def read(self, name: str) -> dict[str, np.ndarray] | None:
         try:
@@ -50,18 +48,14 @@ class Chunks:
 
 
 def save(folder: RunFolder, step: int, checkpoint: Checkpoint, chunks: Chunks) -> None:
-    header = checkpoint.header | {"new_chunks": chunks.written, "old_chunks": chunks.kept}
+    header = checkpoint.header | {"chunks": chunks.needed}
     storage.write(numbered_path(folder.checkpoints, step), "checkpoint", header, checkpoint.arrays)
     saved = numbered(folder.checkpoints)
     # One from a later step was passed over as damaged.
     kept = [number for number in saved if number <= step][-KEPT:]
     for number in saved.keys() - kept:
         saved[number].unlink()
-    needed: set[str] = set()
-    for number in kept:
-        with contextlib.suppress(storage.DamagedFileError):
-            header = storage.read_header(saved[number], "checkpoint")
-            needed.update(header.get("new_chunks", ()), header.get("old_chunks", ()))
+    needed = set().union(*(_chunks_of(saved[number]) for number in kept))
     for path in folder.replay.glob("*.safetensors"):
         if path.stem not in needed:
             path.unlink()
@@ -73,8 +67,8 @@ def latest(folder: RunFolder) -> Checkpoint | None:
     for path in reversed(saved.values()):
         try:
             checkpoint = Checkpoint(*storage.read(path, "checkpoint"))
-            # Earlier checkpoints can do without this one's new chunks. The oldest goes on with what is left.
-            for name in checkpoint.header["new_chunks"] if path != saved[min(saved)] else ():
+            # Going back helps only with a chunk that the oldest checkpoint can do without.
+            for name in set(checkpoint.header["chunks"]) - _chunks_of(saved[min(saved)]):
                 _read_chunk(folder, name)
             return checkpoint
         except storage.DamagedFileError as error:
@@ -85,6 +79,13 @@ def latest(folder: RunFolder) -> Checkpoint | None:
             f"To carry on from its policy, train with --init-from {folder} and a new --out."
         )
     return None
+
+
+def _chunks_of(path: Path) -> set[str]:
+    try:
+        return set(storage.read_header(path, "checkpoint").get("chunks", ()))
+    except storage.DamagedFileError:
+        return set()
 
 
 def _chunk_path(folder: RunFolder, name: str) -> Path:

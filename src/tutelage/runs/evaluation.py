@@ -82,7 +82,7 @@ class Evaluation:
     def score(self, best_by: str) -> float:
         """The metric that `--best-by` names, negated if lower is better."""
         key = best_by.removeprefix("min:")
-        known = {**self.info, **self.metrics()}
+        known = {"success_rate": 0.0, **self.info, **self.metrics()}
         if key not in known:
             raise UsageError(
                 f"--best-by cannot be {key}: evaluation does not report it.{suggestion(key, known)} "

@@ -1,9 +1,11 @@
 """The periodic evaluation: it keeps the best policy, and films on request."""
 
+import contextlib
 import logging
 
 from tutelage.collect.collector import Collector
 from tutelage.collect.environment import Environment
+from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs import policy_file, storage
 from tutelage.runs.config import Config
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
@@ -12,6 +14,7 @@ from tutelage.runs.policy_file import Snapshot
 
 logger = logging.getLogger(__name__)
 
+MOST_FAILURES = 3
 SEED = 1_000_000
 """Apart from the seeds of `eval`, whose episodes must not be those that chose the best policy."""
 
@@ -27,21 +30,34 @@ class Examiner:
             self._groups["eval_sampled"] = snapshot.actors(greedy=False)
         self._collectors: dict[str, Collector] = {}
         self._warned = False
+        self._failures = 0
         self._camera = None
         if config.run.video:
             from tutelage.runs.filming import Camera
 
             self._camera = Camera.set_up(environment, config.run.eval_max_steps, self._actors)
-        if config.run.best_by.removeprefix("min:") not in ("return", "length"):
-            try:
-                self._evaluate("eval", snapshot).score(config.run.best_by)  # a misspelt key is found before training
-            except BaseException:
-                self.close()
-                raise
+
+    def check_best_by(self, snapshot: Snapshot) -> None:
+        """Finds a misspelt key before training, at the cost of one evaluation."""
+        if self._config.run.best_by.removeprefix("min:") not in ("return", "length", "success_rate"):
+            self._evaluate("eval", snapshot).score(self._config.run.best_by)
 
     def evaluate(self, snapshot: Snapshot) -> dict[str, Evaluation]:
-        """By the group of metrics that each goes under."""
-        return {group: self._evaluate(group, snapshot) for group in self._groups}
+        """By the group of metrics that each goes under, or nothing if an episode failed at every try.
+
+        That may be this one policy's bad luck, so only several such evaluations in a row stop the run.
+        """
+        try:
+            results = {group: self._evaluate(group, snapshot) for group in self._groups}
+        except TutelageError as error:
+            self.close()
+            self._failures += 1
+            if self._failures >= MOST_FAILURES:
+                raise
+            logger.warning("The evaluation at step %d is left out. %s", snapshot.step, error)
+            return {}
+        self._failures = 0
+        return results
 
     def _evaluate(self, group: str, snapshot: Snapshot) -> Evaluation:
         episodes = self._config.run.eval_episodes
@@ -58,9 +74,8 @@ class Examiner:
 
     def keep(self, result: Evaluation, snapshot: Snapshot, folder: RunFolder) -> None:
         """Stores the policy if it is the best so far, and its video if one is wanted."""
-        best_by = self._config.run.best_by
-        if best_by.removeprefix("min:") in result.info | result.metrics():
-            score = result.score(best_by)
+        with contextlib.suppress(UsageError):  # these episodes did not mention the key
+            score = result.score(self._config.run.best_by)
             if score >= _best_score(folder):
                 policy_file.write(folder.best, snapshot, self._config, score=score)
         if self._camera:
@@ -69,8 +84,8 @@ class Examiner:
             self._camera.shoot(snapshot.weights(), out, f"Step {snapshot.step:,}", SEED, copies, copies)
 
     def close(self) -> None:
-        for collector in self._collectors.values():
-            collector.close()
+        while self._collectors:
+            self._collectors.popitem()[1].close()
 
 
 def _best_score(folder: RunFolder) -> float:

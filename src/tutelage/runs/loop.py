@@ -123,8 +123,9 @@ class Loop:
     def _evaluate(self, examiner: Examiner) -> None:
         snapshot = self._snapshot()
         results = examiner.evaluate(snapshot)
-        with self.folder.writing():
-            examiner.keep(results["eval"], snapshot, self.folder)
+        if results:
+            with self.folder.writing():
+                examiner.keep(results["eval"], snapshot, self.folder)
         for group, result in results.items():
             self.tally.average_in({f"{group}/{name}": value for name, value in result.metrics().items()})
             self.tally.restarts += result.restarts

@@ -1,5 +1,6 @@
 """Rows of metrics, in metrics.jsonl and as TensorBoard events."""
 
+import contextlib
 import json
 import math
 import os
@@ -55,10 +56,9 @@ class MetricsLog:
         os.fsync(self._lines.fileno())
 
     def close(self) -> None:
-        try:
-            self._lines.close()
-        finally:
-            self._events.close()
+        for file in (self._lines, self._events):
+            with contextlib.suppress(OSError):  # every row was flushed, so any failure has been reported
+                file.close()
 
     def _add_event(self, row: Mapping[str, float]) -> None:
         event = Event(wall_time=self._origin + row.get("time/seconds", 0), step=int(row["step"]))

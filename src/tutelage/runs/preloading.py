@@ -15,7 +15,7 @@ from tutelage.runs.folder import RunFolder
 
 
 def preloaded_rows(sources: tuple[str, ...], role: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
-    """One stream of rows, with padding between the sources."""
+    """One stream of rows, the sources one after another."""
     pieces = []
     for source in sources:
         path = Path(source).expanduser()
@@ -25,8 +25,8 @@ def preloaded_rows(sources: tuple[str, ...], role: str, spaces: Spaces, action_r
             )
         except UsageError as error:
             raise UsageError(f"Cannot preload {source}: {str(error).rstrip('.')}.") from None
-        pieces += [rows, np.zeros(1, rows.dtype)]
-    return np.concatenate(pieces[:-1], dtype=row_dtype(spaces))
+        pieces.append(rows)
+    return np.concatenate(pieces, dtype=row_dtype(spaces))
 
 
 def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
@@ -47,4 +47,5 @@ def _from_run(folder: RunFolder, role: str, spaces: Spaces, action_repeat: int) 
     snapshot = under(f"roles/{role}/feed", checkpoint.arrays) if checkpoint else {}
     if "chunks" not in snapshot:
         raise UsageError("its agent keeps no replay. Record episodes with: tutelage eval RUN --record FILE.npz")
-    return stored_rows(snapshot, checkpoints.Chunks(folder).of(role), row_dtype(spaces))
+    size = header["roles"][role]["settings"]["replay_size"]
+    return stored_rows(snapshot, checkpoints.Chunks(folder).of(role), row_dtype(spaces), size)

@@ -53,7 +53,7 @@ def train(
     """
     configure()
     agent, env = Code.given(agent), Code.given(env)
-    given = _stacked(_from_file(Path(config), agent, trust, "steps" in settings) if config else {}, settings)
+    given = _stacked(_from_file(Path(config), agent, trust, settings) if config else {}, settings)
     check_settings(agent, given)
     with ExitStack() as stack:
         folder = RunFolder(out) if out else None
@@ -92,13 +92,15 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
         _require_same_run(folder, config)
     stack.enter_context(running_on(setup.device, settings.compile))
     learners = setup.learners(stack)
-    if not (folder and numbered(folder.checkpoints)):
+    is_new = not (folder and numbered(folder.checkpoints))
+    if is_new:
         setup.give_head_start(learners)
     examiner = None
     if settings.eval_every:
-        examiner = stack.enter_context(
-            closing(Examiner(config, setup.eval_environment, snapshot_of(learners, config, 0)))
-        )
+        snapshot = snapshot_of(learners, config, 0)
+        examiner = stack.enter_context(closing(Examiner(config, setup.eval_environment, snapshot)))
+        if is_new:
+            examiner.check_best_by(snapshot)
     actors = {role: learner.actor(greedy=False) for role, learner in learners.items()}
     collector = stack.enter_context(closing(setup.environment.collector(actors, config.learning.envs, config.env.name)))
     collector.start(Seeds.for_training(settings.seed))
@@ -164,13 +166,17 @@ def _draw_curve(folder: RunFolder, config: Config) -> None:
         save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve)
 
 
-def _from_file(path: Path, agent: Code, trust: bool, new_length: bool) -> dict[str, Any]:
+def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
     values = read_settings(path.expanduser())
     model = settings_class(load_agent(agent))
-    if "format" in values:  # a run's own config.toml, which may be someone else's
+    # A file that came with a run may be someone else's, and it must not be the one to say whether it did.
+    if "format" in values or any(path.expanduser().parent.glob("*.safetensors")):
         values = recalled(values, trust, RunSettings, model)
-        values = {name: value for name, value in values.items() if not (new_length and name in FIXED_AT_THE_START)}
-        values |= {name: restored(values[name]) for name in ARGUMENT_TABLES if name in values}
+        values = {
+            name: value for name, value in values.items() if not ("steps" in settings and name in FIXED_AT_THE_START)
+        }
+        for name in values.keys() & set(ARGUMENT_TABLES):
+            values[name] = restored({key: x for key, x in values[name].items() if key not in settings.get(name, ())})
     values = {name: value for name, value in values.items() if name not in ("agent", "env")}
     reject_unknown(values, RunSettings, model, where=f" (in {path})")
     return values
