@@ -22,13 +22,14 @@ class Results:
         parser.add_argument("--again", action="store_true")
         self.options = parser.parse_args()
         self.path = HERE / "results" / f"{name}.json"
+        self.done = set() if self.options.again else set(self.stored())
 
     def stored(self):
         return json.loads(self.path.read_text()) if self.path.exists() else {}
 
     def measure(self, case, function, *arguments, **keywords):
         """The case's result, measured now unless it is stored. None if it is neither stored nor selected."""
-        if re.search(self.options.only, case) and (self.options.again or case not in self.stored()):
+        if re.search(self.options.only, case) and case not in self.done:
             result = function(*arguments, **keywords)
             content = self.stored() | {case: result, "machine": f"{platform.machine()}, {os.cpu_count()} cores"}
             lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(content.items()))
@@ -36,6 +37,7 @@ class Results:
             partial = self.path.with_suffix(f".{os.getpid()}")
             partial.write_text(f"{{\n{lines}\n}}\n")
             partial.replace(self.path)
+            self.done.add(case)
             print(f"{case}: {result}", flush=True)
         return self.stored().get(case)
 

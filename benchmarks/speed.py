@@ -10,15 +10,15 @@ from statistics import median
 from harness import HERE, Results, table
 
 ROUNDS = 3
-PEERS = [(library, threads) for library in ("stable_baselines3", "sbx") for threads in (1, 2)]
+PEERS = ("stable_baselines3", "sbx")
 # Agent, our environment and steps, the peers' environment and steps, and the target ratio.
 CASES = [
-    ("ppo", "CartPole-v1", 200_000, "CartPole-v1", 60_000, 2),
-    ("ppo", "tutelage/CartPole-v0", 800_000, "CartPole-v1", 60_000, 7),
-    ("ppo", "HalfCheetah-v5", 80_000, "HalfCheetah-v5", 40_000, 1.4),
-    ("sac", "Pendulum-v1", 1600, "Pendulum-v1", 600, 1.3),
-    ("td3", "Pendulum-v1", 2000, "Pendulum-v1", 800, 1.3),
-    ("dqn", "CartPole-v1", 8000, "CartPole-v1", 4000, 2),
+    ("ppo", "CartPole-v1", 150_000, "CartPole-v1", 40_000, 2),
+    ("ppo", "tutelage/CartPole-v0", 600_000, "CartPole-v1", 40_000, 7),
+    ("ppo", "HalfCheetah-v5", 60_000, "HalfCheetah-v5", 30_000, 1.4),
+    ("sac", "Pendulum-v1", 800, "Pendulum-v1", 500, 1.3),
+    ("td3", "Pendulum-v1", 1000, "Pendulum-v1", 600, 1.3),
+    ("dqn", "CartPole-v1", 6000, "CartPole-v1", 3000, 2),
 ]
 
 
@@ -27,20 +27,24 @@ def speed(*arguments):
     return round(float(subprocess.run(command, capture_output=True, check=True, text=True).stdout.split()[-1]))
 
 
+def race(results, agent, env, steps, peer_env, peer_steps):
+    """Each library's median. The first round also finds each peer's best thread count."""
+
+    def one(library, threads, number):
+        where, count = (env, steps) if library == "tutelage" else (peer_env, peer_steps)
+        case = f"{agent} {where} {library} {threads} round {number}"
+        return results.measure(case, speed, library, agent, where, threads, count)
+
+    threads = {"tutelage": "auto"} | {
+        peer: max((1, 2), key=lambda n, peer=peer: one(peer, n, 0) or 0) for peer in PEERS
+    }
+    rounds = [[one(library, count, number) for library, count in threads.items()] for number in range(ROUNDS)]
+    return [median(speeds) for speeds in zip(*rounds, strict=True)] if all(map(all, rounds)) else None
+
+
 if __name__ == "__main__":
     results, rows = Results("speed", __doc__), []
-    for agent, env, steps, peer_env, peer_steps, target in CASES:
-        entrants = [("tutelage", agent, env, "auto", steps)]
-        entrants += [(library, agent, peer_env, threads, peer_steps) for library, threads in PEERS]
-        rounds = [
-            [
-                results.measure(f"{' '.join(map(str, (*who[1:3], who[0], who[3])))} round {n}", speed, *who)
-                for who in entrants
-            ]
-            for n in range(ROUNDS)
-        ]
-        if all(map(all, rounds)):
-            ours, *peers = map(median, zip(*rounds, strict=True))
-            speeds = [f"{number:,}" for number in (ours, max(peers[:2]), max(peers[2:]))]
-            rows.append([agent, env, *speeds, f"{ours / max(peers):.2f}x", f"{target}x"])
+    for *case, target in CASES:
+        if speeds := race(results, *case):
+            rows.append([*case[:2], *(f"{x:,}" for x in speeds), f"{speeds[0] / max(speeds[1:]):.2f}x", f"{target}x"])
     table(["Agent", "Environment", "Tutelage", "Stable-Baselines3", "SBX", "Ratio", "Target"], rows)
