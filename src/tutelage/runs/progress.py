@@ -62,7 +62,7 @@ class Display:
 
     def _line(self, steps: int, now: float) -> str:
         parts = [f"{_short(steps)}/{_short(self._total)}"]
-        parts += [f"{label} {score:.4g}" for label, score in self._scores.items()]
+        parts += [f"{label} {score:.4g}" for label, score in sorted(self._scores.items(), reverse=True)]
         then, before = self._recent[0]
         if steps > before:
             rate = (steps - before) / (now - then)
