@@ -14,7 +14,6 @@ from PIL import Image, ImageDraw, ImageFont
 from tutelage.core.errors import UsageError
 from tutelage.core.files import replacing
 
-SUFFIXES = (".mp4", ".gif")
 NARROWEST_TILE = 320
 WIDEST_SHEET = 1600
 FASTEST_GIF = 25
