@@ -6,6 +6,7 @@ Importing it registers the built-in worlds with Gymnasium. JAX loads on first us
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tutelage.core.briefing import Briefing
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.worlds import register_worlds
 from tutelage.worlds.world import Axis, Outcome, World
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Axis",
+    "Briefing",
     "Evaluation",
     "Outcome",
     "Policy",

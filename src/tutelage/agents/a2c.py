@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tutelage.agents.policy_gradient import State, policy_gradient_step
+from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout
@@ -23,9 +24,10 @@ class Settings(PolicyGradientSettings):
 class Agent:
     act = staticmethod(act_on_distribution)
 
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         self.settings = settings
         self.spaces = spaces
+        self.guidance = guidance
         self.optimizer = Optimizer(settings)
 
     @staticmethod

@@ -15,6 +15,7 @@ from jax import Array
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution, choice_table, value_of
 from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance, Term
 from tutelage.core.noise import next_noise
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
@@ -108,13 +109,14 @@ class State(NamedTuple):
 
 
 class Agent:
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         if not (spaces.action.is_one_choice or spaces.action.is_bounded_box):
             raise UsageError(f"dau needs one Discrete choice or a bounded Box, not {spaces.action}. Use ppo.")
         if spaces.dt is None:
             raise UsageError("dau needs the seconds that a step takes. Give --dt, or the environment a dt attribute.")
         self.settings = settings
         self.spaces = spaces
+        self.guidance = guidance
         self.dt = spaces.dt
         self.gamma = settings.gamma**self.dt
         decay = max(1 - self.dt, 0.9)
@@ -170,16 +172,19 @@ class Agent:
             policy.critic, gradients, state.critic_optimizer, progress
         )
 
-        def actor_loss(actor: MLP) -> Array:
+        def actor_loss(actor: MLP) -> Term:
             raw = actor(features)
-            return masked_mean(saturation(raw) - critic.of_action(features, jnp.tanh(raw)), batch.valid)
+            greedy = Distribution.continuous(jnp.tanh(raw))
+            guided_loss, guided = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
+            loss = masked_mean(saturation(raw) - critic.of_action(features, greedy.mean), batch.valid)
+            return loss + guided_loss, guided
 
-        actor, actor_optimizer = policy.actor, state.actor_optimizer
+        actor, actor_optimizer, guided = policy.actor, state.actor_optimizer, {}
         if actor is not None:
-            actor, actor_optimizer = self.actor_optimizer.step(
-                actor, jax.grad(actor_loss)(actor), actor_optimizer, progress
-            )
+            gradients, guided = jax.grad(actor_loss, has_aux=True)(actor)
+            actor, actor_optimizer = self.actor_optimizer.step(actor, gradients, actor_optimizer, progress)
         return State(Policy(critic, actor, policy.scales), critic_optimizer, actor_optimizer), {
+            **guided,
             "loss/value": batch.mean(errors**2),
             "train/value": batch.mean(targets) * policy.reward_scale,
             "train/learning_rate": self.critic_optimizer.learning_rate(progress),

@@ -14,6 +14,7 @@ from jax import Array
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import FORBIDDEN, Distribution, choice_table, value_of
 from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
@@ -77,7 +78,7 @@ class State(NamedTuple):
 
 
 class Agent:
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         if not spaces.action.is_one_choice:
             instead = "sac, td3 or ppo" if spaces.action.is_bounded_box else "ppo"
             raise UsageError(f"dqn makes one Discrete choice, but the actions are {spaces.action}. Use {instead}.")

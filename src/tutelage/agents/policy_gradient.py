@@ -33,7 +33,7 @@ def policy_gradient_step(
 
     def loss(network: ActorCritic) -> tuple[Array, dict[str, Array]]:
         _, distribution, values = policy.with_network(network).unroll(rollout.memory, rollout.steps)
-        distribution = jax.tree.map(lambda x: x[:-1], distribution)
+        distribution, steps = jax.tree.map(lambda x: x[:-1], (distribution, rollout.steps))
         baseline = jnp.zeros_like(values) if value_weight is None else jax.lax.stop_gradient(values)
         advantages = generalized_advantages(moves, baseline, settings.gamma, lambda_=1.0)
         returns = baseline[:-1] + advantages
@@ -42,8 +42,9 @@ def policy_gradient_step(
         policy_loss = -masked_mean(standardized(advantages, moves.valid) * log_probs, moves.valid)
         entropy = masked_mean(distribution.entropy(), moves.valid)
         bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), moves.valid)
-        total = policy_loss + bounds_loss - settings.entropy_weight * entropy
-        metrics = {"loss/policy": policy_loss, "loss/entropy": entropy, "loss/bounds": bounds_loss}
+        guided_loss, metrics = agent.guidance.on_policy(distribution, steps, moves.valid, progress)
+        total = policy_loss + bounds_loss + guided_loss - settings.entropy_weight * entropy
+        metrics |= {"loss/policy": policy_loss, "loss/entropy": entropy, "loss/bounds": bounds_loss}
         if value_weight is not None:
             metrics["loss/value"] = masked_mean((values[:-1] - returns) ** 2, moves.valid)
             metrics["train/explained_variance"] = explained_variance(values[:-1], returns, moves.valid)

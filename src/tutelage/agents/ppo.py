@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from tutelage.core.batches import for_each_batch, sequences
+from tutelage.core.guidance import Guidance, Term
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.returns import generalized_advantages
 from tutelage.core.roles import Spaces
@@ -54,9 +55,10 @@ class Batch(NamedTuple):
 class Agent:
     act = staticmethod(act_on_distribution)
 
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         self.settings = settings
         self.spaces = spaces
+        self.guidance = guidance
         self.optimizer = Optimizer(settings)
 
     @staticmethod
@@ -89,7 +91,7 @@ class Agent:
 
         def update(carry: tuple[ActorCritic, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
             network, optimizer = carry
-            gradients, metrics = jax.grad(self.loss, has_aux=True)(network, policy, batch)
+            gradients, metrics = jax.grad(self.loss, has_aux=True)(network, policy, batch, progress)
             return self.optimizer.step(network, gradients, optimizer, progress), metrics
 
         (network, optimizer), metrics = for_each_batch(
@@ -108,7 +110,7 @@ class Agent:
         policy = policy.with_network(network).with_observations(rollout.steps)
         return State(policy, optimizer, running_return), metrics
 
-    def loss(self, network: ActorCritic, policy: ActorCriticPolicy, batch: Batch) -> tuple[Array, dict[str, Array]]:
+    def loss(self, network: ActorCritic, policy: ActorCriticPolicy, batch: Batch, progress: Array) -> Term:
         settings = self.settings
         memory = None if batch.memories is None else batch.memories[0]
         _, distribution, values = policy.with_network(network).unroll(memory, batch.steps)
@@ -120,9 +122,12 @@ class Agent:
         value_loss = masked_mean((values - batch.targets) ** 2, batch.valid)
         entropy = masked_mean(distribution.entropy(), batch.valid)
         bounds_loss = masked_mean(overshoot(distribution, self.spaces.action), batch.valid)
+        guided_loss, guided = self.guidance.on_policy(distribution, batch.steps, batch.valid, progress)
 
         loss = policy_loss + bounds_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        loss += guided_loss
         return loss, {
+            **guided,
             "loss/total": loss,
             "loss/policy": policy_loss,
             "loss/value": value_loss,

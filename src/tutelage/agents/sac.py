@@ -11,6 +11,7 @@ from jax import Array
 
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution
+from tutelage.core.guidance import Guidance
 from tutelage.core.noise import as_uniform, next_noise
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
@@ -60,10 +61,11 @@ class State(NamedTuple):
 
 
 class Agent:
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         spaces.action.require_bounded_box("sac")
         self.settings = settings
         self.spaces = spaces
+        self.guidance = guidance
         self.optimizer = Optimizer(settings)
         self.temperature_optimizer = Optimizer(settings, speed=TEMPERATURE_SPEED)
 
@@ -106,12 +108,14 @@ class Agent:
         critic, critic_optimizer = self.optimizer.step(critic, gradients, state.critic_optimizer, progress)
 
         # The actor takes the features as given: only the critic trains the encoder (Yarats et al., 2021).
-        def actor_loss(actor: MLP) -> tuple[Array, Array]:
+        def actor_loss(actor: MLP) -> tuple[Array, tuple[Array, dict[str, Array]]]:
             actions, log_probs = squashed_sample(actor, features, noise)
-            loss = temperature * log_probs - jnp.minimum(*critic(features, actions))
-            return masked_mean(loss, batch.valid), -masked_mean(log_probs, batch.valid)
+            loss = masked_mean(temperature * log_probs - jnp.minimum(*critic(features, actions)), batch.valid)
+            greedy = Distribution.continuous(jnp.tanh(gaussian(actor, features)[0]))
+            guided_loss, guided = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
+            return loss + guided_loss, (-masked_mean(log_probs, batch.valid), guided)
 
-        (policy_loss, entropy), gradients = jax.value_and_grad(actor_loss, has_aux=True)(actor)
+        (policy_loss, (entropy, guided)), gradients = jax.value_and_grad(actor_loss, has_aux=True)(actor)
         actor, actor_optimizer = self.optimizer.step(actor, gradients, state.actor_optimizer, progress)
 
         excess_entropy = entropy - settings.target_entropy * self.spaces.action.size
@@ -121,6 +125,7 @@ class Agent:
         target = tracking(state.target, critic, settings.target_rate)
         optimizers = (critic_optimizer, actor_optimizer, temperature_optimizer)
         return State(Policy(actor, critic, scales), target, log_temperature, *optimizers), {
+            **guided,
             "loss/value": value_loss,
             "loss/policy": policy_loss,
             "loss/entropy": entropy,

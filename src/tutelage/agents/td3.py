@@ -10,6 +10,7 @@ from jax import Array
 
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution
+from tutelage.core.guidance import Guidance, Term
 from tutelage.core.noise import as_uniform, next_noise
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
@@ -64,10 +65,11 @@ class State(NamedTuple):
 
 
 class Agent:
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         spaces.action.require_bounded_box("td3")
         self.settings = settings
         self.spaces = spaces
+        self.guidance = guidance
         self.optimizer = Optimizer(settings)
 
     @staticmethod
@@ -107,9 +109,13 @@ class Agent:
         (value_loss, (features, errors)), gradients = critic_loss(state.policy.critic, scales, batch, targets)
         critic, critic_optimizer = self.optimizer.step(state.policy.critic, gradients, state.critic_optimizer, progress)
 
+        def guided(actor: MLP) -> Term:
+            greedy = Distribution.continuous(jnp.tanh(actor(features)))
+            return self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
+
         def actor_loss(actor: MLP) -> Array:
             raw = actor(features)
-            return masked_mean(saturation(raw) - critic(features, jnp.tanh(raw))[0], batch.valid)
+            return masked_mean(saturation(raw) - critic(features, jnp.tanh(raw))[0], batch.valid) + guided(actor)[0]
 
         def update_slow(actor: MLP, slow: Slow) -> tuple[MLP, Slow]:
             loss, gradients = jax.value_and_grad(actor_loss)(actor)
@@ -123,6 +129,7 @@ class Agent:
         due = state.updates % settings.policy_delay == 0
         actor, slow = jax.lax.cond(due, update_slow, lambda *unchanged: unchanged, state.policy.actor, slow)
         return State(Policy(actor, critic, scales), slow, critic_optimizer, state.updates + 1), {
+            **guided(actor)[1],
             "loss/value": value_loss,
             "loss/policy": slow.policy_loss,
             "train/value": batch.mean(targets) * scales.reward,

@@ -15,7 +15,7 @@ from tutelage.runs.settings import CHANGEABLE, ChartSettings, EnvSettings, EvalS
 from tutelage.worlds import WORLDS
 
 ENV_HELP = "A Gymnasium id, a built-in world, module:Name or path/to/file.py:Name."
-POLICY_HELP = "A run (by default the latest in ./runs), a policy file, random, scripted, or module:function."
+POLICY_HELP = "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, or module:function."
 TRUST_HELP = "Import the code that the run names, even if you did not train it here."
 
 
@@ -81,6 +81,9 @@ def _trained(run: "tutelage.Run") -> Outcome:
     if "eval/return" in latest:
         data["eval_return"] = latest["eval/return"]
         lines.append(f"Evaluation return: {latest['eval/return']:.5g} ± {latest['eval/return_std']:.3g}")
+    if "llm/queries" in latest:
+        data["costs"] = {name: count for name, count in latest.items() if name.startswith("llm/")}
+        lines.append(f"LLM:               {_llm_costs(latest)}")
     lines += [
         f"Learning curve:    {run}/curve.png",
         f"To film it:        tutelage watch {shlex.quote(str(run))}",
@@ -111,6 +114,7 @@ def evaluate(run: str | None, **options: Any) -> Outcome:
     rows |= {
         f"info {key}": f"{last:.5g} at the end, {result.info_sum[key]:.5g} summed" for key, last in result.info.items()
     }
+    rows |= {"LLM": _llm_costs(result.costs)} if result.costs else {}
     return Outcome(result.as_json(), _table(rows))
 
 
@@ -179,6 +183,14 @@ def list_all() -> Outcome:
     sections = {"Agents": AGENTS, "Built-in worlds (any Gymnasium environment works too)": worlds}
     text = "\n\n".join(f"{title}\n{textwrap.indent(_table(rows), '  ')}" for title, rows in sections.items())
     return Outcome({"agents": AGENTS, "worlds": worlds}, text)
+
+
+def _llm_costs(counts: dict[str, float]) -> str:
+    return (
+        f"{counts['llm/queries']:,} queries, {counts['llm/prompt_tokens']:,} tokens in and "
+        f"{counts['llm/completion_tokens']:,} out; {counts['llm/situations']:,} situations, "
+        f"{counts['llm/from_cache']:,} of them from the cache"
+    )
 
 
 def _table(rows: dict[str, str]) -> str:

@@ -104,7 +104,7 @@ def _metavar(name: str, model: type[Settings]) -> str:
     if typing.get_origin(annotation) is typing.Literal:
         return "|".join(map(str, typing.get_args(annotation)))
     if name in model.code_fields():
-        return "NAME"
+        return "URL" if name.endswith("url") else "NAME"
     return next(
         (word for kind, word in (("Path", "FILE"), ("int", "N"), ("float", "X")) if kind in str(annotation)),
         "TEXT",

@@ -1,6 +1,6 @@
 """What both collectors are to the rest of the library."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,12 +37,15 @@ class Harvest(NamedTuple):
     """Where it can be told apart from the environment's time."""
 
 
+Review = Callable[[Harvest], None]
+
+
 class Collector(Protocol):
     def start(self, seeds: Seeds) -> None:
         """Gets ready to play from episode 0."""
 
-    def collect(self, weights: Mapping[str, Any], keys: Array) -> Harvest:
-        """One rollout, a row for each of the raw `keys`. If it raises, `snapshot` stays as it was."""
+    def collect(self, weights: Mapping[str, Any], keys: Array, review: Review | None = None) -> Harvest:
+        """One rollout, a row for each of the raw `keys`. If this or `review` raises, `snapshot` stays as it was."""
 
     def snapshot(self) -> dict[str, np.ndarray]: ...
 

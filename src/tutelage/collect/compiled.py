@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.collect.collector import SEED_RANGE, Harvest, Seeds
+from tutelage.collect.collector import SEED_RANGE, Harvest, Review, Seeds
 from tutelage.collect.faults import Fault
 from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import Phase
@@ -53,15 +53,18 @@ class CompiledCollector:
         playing = np.arange(self._copies, dtype=np.int32)
         self._position = jax.device_put(Position(copies, step, playing, self._actor.initial_memory(self._copies)))
 
-    def collect(self, weights: Mapping[str, Weights], keys: Array) -> Harvest:
+    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Harvest:
         quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
         position, rollout, log = self._rollout(weights[SOLO], self._position, keys, np.uint32(self._seeds.start), quota)
         last, playing, tallies, faults, calls = jax.device_get(log)
         restarts = self._supervise(last, faults, tallies)
-        self._position = position
         columns = {"index": playing[last]} | dict(zip(self._world.tally_names, tallies[last].T, strict=True))
         episodes = {name: values.astype(np.float64) for name, values in columns.items()} if last.any() else {}
-        return Harvest({SOLO: rollout}, episodes, int(calls), restarts)
+        harvest = Harvest({SOLO: rollout}, episodes, int(calls), restarts)
+        if review:
+            review(harvest)
+        self._position = position
+        return harvest
 
     def snapshot(self) -> Arrays:
         return to_arrays(self._position)

@@ -15,7 +15,7 @@ from tutelage.collect.recipe import Recipe
 from tutelage.collect.service import Service
 from tutelage.collect.supervision import Patience
 from tutelage.collect.world_steps import WorldSteps, world_spaces
-from tutelage.core.acting import Actor
+from tutelage.core.acting import Actor, Chooser
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import SOLO, Spaces
@@ -54,19 +54,22 @@ class Environment:
         """The seconds of one call to `step`."""
         return self.recipe.dt or self.traits.dt
 
-    @property
-    def preset(self) -> Mapping[str, Any]:
-        return self.world.preset if self.world else {}
+    def preset(self, agent: str) -> dict[str, Any]:
+        settings = self.world.preset if self.world else {}
+        return {**settings, **settings.get(agent, {})}
 
-    def collector(self, actors: Mapping[str, Actor], copies: int, name: str, cap: float = math.inf) -> Collector:
+    def collector(
+        self, actors: Mapping[str, Chooser], copies: int, name: str, cap: float = math.inf, script: Code | None = None
+    ) -> Collector:
         """The quickest way to play this environment. `name` is what messages call it."""
-        if self.world is None:
-            return self.hosted(actors, copies, name, cap)
+        compiled = {role: actor for role, actor in actors.items() if isinstance(actor, Actor)}
+        if self.world is None or len(compiled) < len(self.roles):
+            return self.hosted(actors, copies, name, cap, script)
         steps = WorldSteps(self.world, self.traits.spaces, self.recipe.action_repeat, cap)
-        return CompiledCollector(steps, actors, copies, self.patience, name)
+        return CompiledCollector(steps, compiled, copies, self.patience, name)
 
     def hosted(
-        self, actors: Mapping[str, Actor], copies: int, name: str, cap: float, script: Code | None = None
+        self, actors: Mapping[str, Chooser], copies: int, name: str, cap: float, script: Code | None = None
     ) -> HostedCollector:
         """Through the Gymnasium API, which scripts and rendering need."""
         workers = automatic_workers(copies) if self.workers is None else self.workers

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from tutelage.collect.feed import Chunks, Feed
-from tutelage.collect.rows import as_rows, raw, row_dtype
+from tutelage.collect.rows import Notes, as_rows, raw
 from tutelage.collect.table import as_steps
 from tutelage.core.acting import Actor
 from tutelage.core.rollout import Rollout, Tree
@@ -23,9 +23,8 @@ class EpisodeBuffer(Feed):
 
     settings: EpisodeSettings
 
-    def __init__(self, actor: Actor) -> None:
-        super().__init__(actor)
-        self._dtype = row_dtype(self.spaces)
+    def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
+        super().__init__(actor, notes)
         self._pending = [bytearray() for _ in range(self.settings.envs)]
         self._finished = bytearray()
 

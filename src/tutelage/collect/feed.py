@@ -6,7 +6,8 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from tutelage.collect.table import as_steps, record_dtype
+from tutelage.collect.rows import Notes, row_dtype
+from tutelage.collect.table import as_steps
 from tutelage.core.acting import Actor
 from tutelage.core.rollout import Rollout
 from tutelage.core.trees import Arrays
@@ -27,10 +28,11 @@ class Chunks(Protocol):
 class Feed:
     """The plain one hands each rollout over as it is."""
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
         self.actor = actor
         self.settings = actor.agent.settings
         self.spaces = actor.agent.spaces
+        self._dtype = row_dtype(self.spaces, notes)
 
     def example(self) -> Rollout:
         """The shapes of what `take` yields."""
@@ -39,7 +41,7 @@ class Feed:
     def memory_needs(self, steps: int) -> dict[str, int]:
         """Bytes in a run of this length, by what they are for and how to shrink it."""
         rows = (self.settings.rollout_steps + 1) * self.settings.envs
-        return {"rollouts (lower --envs or --rollout-steps)": 3 * rows * record_dtype(self.spaces).itemsize}
+        return {"rollouts (lower --envs or --rollout-steps)": 3 * rows * self._dtype.itemsize}
 
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         """Yields what is now due to be learnt from. With one more leading axis, it is a stack of batches."""
@@ -55,7 +57,7 @@ class Feed:
         pass
 
     def _shapes(self, length: int, streams: int) -> Rollout:
-        one = as_steps(np.zeros((), record_dtype(self.spaces)), self.spaces)
+        one = as_steps(np.zeros((), self._dtype), self.spaces)
         steps = jax.tree.map(lambda x: jax.ShapeDtypeStruct((length + 1, streams, *x.shape), x.dtype), one)
         actions = jax.ShapeDtypeStruct((length, streams, self.spaces.action.size), np.float32)
         return Rollout(steps, actions, jax.eval_shape(lambda: self.actor.initial_memory(streams)))

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from tutelage.collect.collector import Harvest, Seeds, as_columns
+from tutelage.collect.collector import Harvest, Review, Seeds, as_columns
 from tutelage.collect.journal import LONGEST_EPISODE, Journal
 from tutelage.collect.pool import Pool
 from tutelage.collect.table import as_steps, record_dtype
 from tutelage.core import interrupts
-from tutelage.core.acting import Actor, Weights
+from tutelage.core.acting import Actor, Chooser, Weights
 from tutelage.core.roles import SOLO
 from tutelage.core.rollout import Array, Rollout, Step
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
@@ -23,12 +23,12 @@ logger = logging.getLogger(__name__)
 class HostedCollector:
     """Without an actor, the pool's script chooses the actions."""
 
-    def __init__(self, pool: Pool, actors: Mapping[str, Actor]) -> None:
+    def __init__(self, pool: Pool, actors: Mapping[str, Chooser]) -> None:
         self.pool = pool
         self._spaces = pool.job.spaces
         self._dtype = record_dtype(self._spaces)
         self._actor = actors.get(SOLO)
-        self._act = jax.jit(self._actor.__call__) if self._actor else None
+        self._act = jax.jit(self._actor.__call__) if isinstance(self._actor, Actor) else self._actor
         self.start(Seeds(0))
 
     def start(self, seeds: Seeds) -> None:
@@ -41,7 +41,7 @@ class HostedCollector:
         self._latest = np.zeros((copies, self._dtype.itemsize), np.uint8)
         self.pool.assign(seeds, self._playing)
 
-    def collect(self, weights: Mapping[str, Weights], keys: Array) -> Harvest:
+    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Harvest:
         raw = np.empty((len(keys) + 1, *self._latest.shape), np.uint8)
         raw[0] = self._latest
         records = raw.view(self._dtype)[..., 0]
@@ -53,16 +53,18 @@ class HostedCollector:
             for row, key in enumerate(keys):
                 if self._act:
                     started = time.perf_counter()
-                    memory, action = self._act(weights[SOLO], memory, _row(steps, row), key)
+                    memory, action = self._act(weights.get(SOLO), memory, _row(steps, row), key)
                     actions[row] = np.asarray(action)  # assigning a JAX array directly is slower
                     acting += time.perf_counter() - started
                 episodes += self.pool.step(actions[row], raw[row + 1])
 
-        rollout = Rollout(steps, actions, self._memory)
+        rollouts, calls = {SOLO: Rollout(steps, actions, self._memory)}, int(records["calls"][1:].sum())
+        harvest = Harvest(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, acting)
+        if review:
+            review(harvest)
         self._latest, self._memory, self._playing = raw[-1].copy(), memory, self.pool.playing.copy()
         self._journal.add(actions, records[1:])
-        calls = int(records["calls"][1:].sum())
-        return Harvest({SOLO: rollout}, as_columns(episodes), calls, self.pool.restarts - restarts, acting)
+        return harvest
 
     def snapshot(self) -> Arrays:
         arrays: Arrays = {"latest": self._latest, "playing": self._playing}
@@ -91,7 +93,7 @@ class HostedCollector:
 
 
 def _row(steps: Step, row: int) -> Step:
-    observation, reward, first, last, terminal, valid, mask = steps
+    observation, reward, first, last, terminal, valid, mask, _ = steps
     now = {name: values[row] for name, values in observation.items()}
     return Step(
         now,

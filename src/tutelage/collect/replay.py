@@ -10,7 +10,7 @@ import numpy as np
 from tutelage.collect.feed import Chunks, Feed
 from tutelage.collect.priorities import SumTree
 from tutelage.collect.ring import Ring
-from tutelage.collect.rows import as_rows, mark_usable, row_dtype
+from tutelage.collect.rows import Notes, as_rows, mark_usable, raw, recast
 from tutelage.collect.table import as_steps
 from tutelage.core.acting import Actor, Memory
 from tutelage.core.errors import UsageError
@@ -45,12 +45,11 @@ class Transform(Protocol):
 class Replay(Feed):
     settings: ReplaySettings
 
-    def __init__(self, actor: Actor, seed: int, guides: Sequence[Transform] = ()) -> None:
-        super().__init__(actor)
+    def __init__(self, actor: Actor, seed: int, guides: Sequence[Transform] = (), notes: Notes | None = None) -> None:
+        super().__init__(actor, notes)
         settings = self.settings
         self._seed = seed
         self._guides = guides
-        self._dtype = row_dtype(self.spaces)
         self._frames = settings.frame_stack - 1
         burn_in, length, ahead = settings.window
         self._offsets = np.arange(-self._frames - burn_in, length + ahead)
@@ -115,7 +114,7 @@ class Replay(Feed):
         count = int(np.count_nonzero(rows["valid"]))
         if count > self.settings.replay_size:
             raise UsageError(f"--preload has {count:,} rows, which is more than --replay-size holds.")
-        rows = rows[rows["valid"]]
+        rows = recast(raw(rows[rows["valid"]]), self._dtype)
         share = -(-len(rows) // streams)
         pieces = np.zeros((self._frames + share + 2, streams), self._dtype)
         for stream in range(streams):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tutelage.collect.feed import Chunks
-from tutelage.collect.rows import count_ages, raw
+from tutelage.collect.rows import count_ages, raw, recast
 from tutelage.core.errors import UsageError
 from tutelage.core.trees import Arrays
 
@@ -113,7 +113,7 @@ def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: Chunks, dtype: np.dt
         if arrays is None:
             raise UsageError("part of its replay is missing or damaged")
         blocks.append(arrays["rows"])
-    rows = np.concatenate([*blocks, snapshot["newest"][None]]).view(dtype)[..., 0]
+    rows = recast(np.concatenate([*blocks, snapshot["newest"][None]]), dtype)
     rows = rows[-(size // rows.shape[1]) :]
     rows["first"][0] = True
     rows["first"][1:] |= ~rows["valid"][:-1]

@@ -1,19 +1,39 @@
 """Stored experience: a step together with the action taken there, as one NumPy record."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
-from tutelage.collect.table import record_dtype
+from tutelage.collect.table import NOTES, record_dtype
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
 
 FLAGS = ("first", "last", "terminal", "valid")
 
 
-def row_dtype(spaces: Spaces) -> np.dtype:
-    """`usable` marks the rows at which a transition starts, and `age` counts rows since the episode's first."""
+Notes = Mapping[str, Any]
+"""The shape and type of each note that guides add to a step."""
+
+
+def row_dtype(spaces: Spaces, notes: Notes | None = None) -> np.dtype:
+    """`usable` marks the rows at which a transition starts, and `age` counts rows since the episode's first.
+
+    Notes come last, so that the rest is laid out alike in every run.
+    """
     record = record_dtype(spaces)
     fields = [(name, record[name]) for name in record.names or () if name not in ("checksum", "calls")]
-    return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields], align=True)
+    added = [(NOTES + name, note.dtype, note.shape) for name, note in (notes or {}).items()]
+    return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields, *added], True)
+
+
+def recast(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Rows given as bytes, with blank notes in place of any that they had."""
+    fields = [field for name, field in (dtype.fields or {}).items() if not name.startswith(NOTES)]
+    shared = max(offset + kind.itemsize for kind, offset, *_ in fields)
+    result = np.zeros(rows.shape[:-1], dtype)
+    raw(result)[..., :shared] = rows[..., :shared]
+    return result
 
 
 def as_rows(rollout: Rollout, dtype: np.dtype) -> np.ndarray:
@@ -22,6 +42,8 @@ def as_rows(rollout: Rollout, dtype: np.dtype) -> np.ndarray:
     rows = np.zeros(steps.valid.shape, dtype)
     for name, values in steps.observation.items():
         rows[name] = np.asarray(values)
+    for name, values in (steps.notes or {}).items():
+        rows[NOTES + name] = np.asarray(values)
     for name in ("reward", *FLAGS, *(() if steps.mask is None else ("mask",))):
         rows[name] = np.asarray(getattr(steps, name))
     rows["action"][:-1] = np.asarray(rollout.actions)

@@ -12,6 +12,7 @@ from tutelage.core.rollout import Step
 IDLE = -1
 """In place of a seed: start no more episodes."""
 
+NOTES = "notes/"
 HEADER = struct.Struct("=IIf????")
 _HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4")] + [
     (flag, "?") for flag in ("first", "last", "terminal", "valid")
@@ -59,7 +60,8 @@ def record_dtype(spaces: Spaces) -> np.dtype:
 def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
     observation = {part.name: records[part.name] for part in spaces.observation.parts}
     flags = (records[name] for name in ("reward", "first", "last", "terminal", "valid"))
-    return Step._make((observation, *flags, records["mask"] if spaces.mask else None))
+    notes = {name.removeprefix(NOTES): records[name] for name in records.dtype.names or () if name.startswith(NOTES)}
+    return Step._make((observation, *flags, records["mask"] if spaces.mask else None, notes or None))
 
 
 class Table:

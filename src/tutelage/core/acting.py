@@ -1,7 +1,7 @@
 """An agent as collectors run it, with frame stacking added around it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,14 @@ class Weights(NamedTuple):
     leaves: list[Array]
     """The policy's arrays. Taking its modules apart at every call would cost more than acting does."""
     progress: Array
+
+
+class Chooser(Protocol):
+    """Picks an action for each stream. Any but an `Actor` runs on the host, and may take its time."""
+
+    def initial_memory(self, streams: int) -> Tree: ...
+
+    def __call__(self, weights: Any, memory: Any, step: Step, key: Array) -> tuple[Tree, Array]: ...
 
 
 @dataclass(frozen=True)

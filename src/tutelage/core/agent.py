@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 from jax import Array
 
 from tutelage.core.distributions import Distribution
+from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Step, Tree
 
@@ -39,8 +40,8 @@ class Agent(Protocol):
     """An instance of the class that `__init__` takes, which extends `AgentSettings`."""
     spaces: Spaces
 
-    def __init__(self, settings: Any, spaces: Spaces) -> None:
-        """Raises UsageError if the agent cannot work in these spaces."""
+    def __init__(self, settings: Any, spaces: Spaces, guidance: Guidance) -> None:
+        """Raises UsageError if the agent cannot work in these spaces. `guidance` has terms for its loss."""
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:

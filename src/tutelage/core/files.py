@@ -1,11 +1,28 @@
-"""Writing files so that a crash leaves the old one or the new one, and never half of one."""
+"""The format version of stored files, and writing one so that a crash never leaves half of it."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from tutelage.core.errors import UsageError
+
+FORMAT = 1
 PARTIAL = ".partial"
+
+
+class DamagedFileError(UsageError):
+    pass
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if not isinstance(version, int):
+        raise DamagedFileError(f"{path} has no format version, so it is damaged or not Tutelage's.")
+    if version > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, which is newer than this Tutelage reads ({FORMAT}). Upgrade Tutelage."
+        )
 
 
 @contextmanager

@@ -23,6 +23,8 @@ class Step(NamedTuple):
     """False for padding."""
     mask: Array | None
     """Which options of the discrete choices are allowed."""
+    notes: dict[str, Array] | None = None
+    """What guides have added, such as a teacher's labels."""
 
 
 class Rollout(NamedTuple):

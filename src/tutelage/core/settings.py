@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
@@ -34,7 +34,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _path_as_text(value: Any) -> Any:
+def path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value or ""
 
 
@@ -50,7 +50,7 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Widths = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
-PathText = Annotated[str, BeforeValidator(_path_as_text)]
+PathText = Annotated[str, BeforeValidator(path_as_text)]
 Name = Annotated[Code, PlainValidator(Code.given), PlainSerializer(str)]
 OptionalName = Annotated[
     Code | None,
@@ -117,7 +117,7 @@ class AgentSettings(Settings):
     frame_stack: Count = 1
     """The agent sees this many of the latest observations."""
     network: OptionalName = None
-    """Your own encoder of observations, as module:Name."""
+    """Another encoder of observations: map (for the door worlds), or your own as module:Name."""
 
 
 class PolicyGradientSettings(AgentSettings):
@@ -216,6 +216,23 @@ def reject_unknown(names: Iterable[str], *models: type[Settings], where: str = "
             raise UsageError(f"There is no setting {name}{where}.{suggestion(name, known)}")
 
 
+GROUPS = ("llm",)
+"""The setting llm_url is the flag --llm.url, and may be given as url in a table called llm."""
+
+
 def flag(name: str) -> str:
     """A table of arguments is given one entry at a time, so its flag is singular."""
-    return "--" + name.replace("_args", "_arg").replace("_", "-")
+    group, _, rest = name.partition("_")
+    return "--" + (f"{group}.{rest}" if group in GROUPS else name).replace("_args", "_arg").replace("_", "-")
+
+
+def ungrouped(values: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_group = name in GROUPS and isinstance(value, Mapping)
+        for key, entry in value.items() if is_group else [("", value)]:
+            whole = f"{name}_{key.lower().replace('-', '_')}" if is_group else name
+            if whole in flat:
+                raise UsageError(f"{flag(whole)} is set twice.")
+            flat[whole] = entry
+    return flat

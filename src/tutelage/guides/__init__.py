@@ -1,11 +1,18 @@
-"""What agents learn from besides the reward. Each guide is switched on by one of its settings."""
+"""What agents learn from besides the reward. This module imports no guide, and so no JAX."""
 
-from tutelage.guides import hindsight
+import importlib
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from tutelage.guides.guide import Guide
 
-class GuideSettings(hindsight.HindsightSettings):
-    """The settings of all guides."""
-
-
-GUIDES = {"her": hindsight.Hindsight}
+GUIDES = {"her": "hindsight:Hindsight", "teacher": "teacher.kickstart:Kickstart"}
 """By the setting that switches each on."""
+
+
+def wanted_guides(settings: Any) -> "dict[str, type[Guide]]":
+    places = {switch: place.split(":") for switch, place in GUIDES.items() if getattr(settings, switch)}
+    return {
+        switch: getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        for switch, (module, name) in places.items()
+    }

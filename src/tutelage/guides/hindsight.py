@@ -1,32 +1,24 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): pretend that what was reached was the goal."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tutelage.collect.probe import Prober
+from tutelage.collect.replay import Draw
 from tutelage.collect.table import Phase
 from tutelage.core.code import summary
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import AgentSettings, Fraction, ReplaySettings, Settings
-
-if TYPE_CHECKING:
-    from tutelage.collect.environment import Environment
-    from tutelage.collect.replay import Draw
+from tutelage.core.settings import ReplaySettings
+from tutelage.guides.guide import Context, Guide
 
 ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
 TRIAL_STEPS = 20
 
 
-class HindsightSettings(Settings):
-    her: bool = False
-    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
-    her_share: Fraction = 0.8
-    """The share of samples whose goal is swapped for one reached later in their episode."""
-
-
-class Hindsight:
-    def __init__(self, settings: HindsightSettings, agent: AgentSettings, environment: "Environment") -> None:
+class Hindsight(Guide):
+    def __init__(self, context: Context) -> None:
+        settings, agent, environment = context.settings, context.agent, context.environment
         if not isinstance(agent, ReplaySettings):
             raise UsageError("--her relabels replayed steps, so it needs an agent with replay: dqn, sac, td3 or dau.")
         if not {ACHIEVED, DESIRED} <= {part.name for part in environment.traits.spaces.observation.parts}:
@@ -39,7 +31,7 @@ class Hindsight:
             self.close()
             raise UsageError(f"--her cannot be used on {environment.recipe.env}: {objection}.")
 
-    def transform(self, draw: "Draw", generator: np.random.Generator) -> None:
+    def transform(self, draw: Draw, generator: np.random.Generator) -> None:
         chosen = np.flatnonzero(generator.random(len(draw.rows)) < self._share)
         places, rows, ring = draw.places[chosen], draw.rows[chosen], draw.ring
         left = ring.rows_left(places)

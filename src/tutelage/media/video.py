@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -18,25 +19,36 @@ NARROWEST_TILE = 320
 WIDEST_SHEET = 1600
 FASTEST_GIF = 25
 CAPTION_HEIGHT = 22
-DARK, LIGHT = (36, 39, 46), (235, 235, 235)
+REMARK_LINES, LINE_HEIGHT = 4, 16
+DARK, LIGHT, GOLD = (36, 39, 46), (235, 235, 235), (244, 208, 120)
 
 
-def tiled(frames: Sequence[np.ndarray], captions: Sequence[str]) -> np.ndarray:
-    """Frames in a grid, each over its caption. Tiny ones are enlarged without blur."""
+def tiled(frames: Sequence[np.ndarray], captions: Sequence[str], remarks: Sequence[str] = ()) -> np.ndarray:
+    """Frames in a grid, each over its caption and any remark. Tiny ones are enlarged without blur."""
     columns = math.ceil(math.sqrt(len(frames)))
     rows = math.ceil(len(frames) / columns)
     height, width = frames[0].shape[:2]
     scale = min(math.ceil(NARROWEST_TILE / width), WIDEST_SHEET / columns / width)
     height, width = max(round(height * scale), 1), max(round(width * scale), 1)
-    gap = 2 * (len(frames) > 1)
-    sheet = Image.new("RGB", (columns * (width + gap) - gap, rows * (height + CAPTION_HEIGHT)), DARK)
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(min(13, width // 22) or 1)
+    gap, pitch = 2 * (len(frames) > 1), height + CAPTION_HEIGHT + bool(remarks) * (REMARK_LINES * LINE_HEIGHT + 4)
+    sheet = Image.new("RGB", (columns * (width + gap) - gap, rows * pitch), DARK)
+    size = min(13, width // 22) or 1
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(size)
     for index, (frame, caption) in enumerate(zip(frames, captions, strict=True)):
-        left, top = index % columns * (width + gap), index // columns * (height + CAPTION_HEIGHT)
+        left, top = index % columns * (width + gap), index // columns * pitch
         resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BILINEAR
         sheet.paste(Image.fromarray(frame).resize((width, height), resampling), (left, top))
         pen.text((left + 6, top + height + CAPTION_HEIGHT / 2), caption, LIGHT, font, anchor="lm")
+        for line, text in enumerate(_wrapped(remarks[index], round(1.9 * width / size)) if remarks else []):
+            pen.text((left + 6, top + height + CAPTION_HEIGHT + line * LINE_HEIGHT), text, GOLD, font)
     return np.asarray(sheet)
+
+
+def _wrapped(remark: str, characters: int) -> list[str]:
+    """A long remark gives way to its last line."""
+    start, _, end = remark.rpartition("\n")
+    ending = textwrap.wrap(end, max(characters, 8), max_lines=REMARK_LINES // 2)
+    return textwrap.wrap(start, max(characters, 8), max_lines=REMARK_LINES - len(ending)) + ending
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:

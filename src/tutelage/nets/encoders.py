@@ -1,4 +1,4 @@
-"""From the normalised parts of an observation to one vector of features."""
+"""From an observation to one vector of features."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from jax import Array
 
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import UsageError
+from tutelage.nets.normalizer import Inputs
 from tutelage.nets.pixels import PixelEncoder
 
 Shapes = dict[str, tuple[int, ...]]
@@ -26,8 +27,9 @@ class Encoder(eqx.Module):
             if len(shape) == 3
         }
 
-    def __call__(self, inputs: dict[str, Array]) -> Array:
-        features = [self.pixels[name](x) if name in self.pixels else x for name, x in sorted(inputs.items())]
+    def __call__(self, inputs: Inputs) -> Array:
+        parts = sorted(inputs.normalized.items())
+        features = [self.pixels[name](x) if name in self.pixels else x for name, x in parts]
         return jnp.concatenate(features, -1)
 
 
@@ -50,8 +52,8 @@ class UserEncoder(eqx.Module):
         self.weights, self.rest = eqx.partition(module, eqx.is_array)
         self.rank = next((name, len(shape)) for name, shape in shapes.items())
 
-    def __call__(self, inputs: dict[str, Array]) -> Array:
+    def __call__(self, inputs: Inputs) -> Array:
         name, rank = self.rank
-        batch = inputs[name].shape[:-rank]
-        rows = {name: x.reshape(-1, *x.shape[len(batch) :]) for name, x in inputs.items()}
+        batch = inputs.normalized[name].shape[:-rank]
+        rows = {name: x.reshape(-1, *x.shape[len(batch) :]) for name, x in inputs.normalized.items()}
         return jax.vmap(eqx.combine(self.weights, self.rest))(rows).reshape(*batch, -1)

@@ -1,5 +1,7 @@
 """From raw observations to what networks take: standardised numbers and one-hot codes."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,13 @@ from tutelage.core.statistics import Moments
 
 CLIP = 10.0
 LARGEST_INPUT = 1e15  # its square still fits in a float32
+
+
+class Inputs(NamedTuple):
+    """An encoder reads one or the other, and the one that goes unread is not computed."""
+
+    raw: dict[str, Array]
+    normalized: dict[str, Array]
 
 
 class Normalizer(eqx.Module):
@@ -26,7 +35,7 @@ class Normalizer(eqx.Module):
         self.space = space
         self.moments = {part.name: Moments.start(_entries(part)) for part in space.parts if not part.discrete}
 
-    def __call__(self, observation: dict[str, Array]) -> dict[str, Array]:
+    def __call__(self, observation: dict[str, Array]) -> Inputs:
         inputs = {}
         for part in self.space.parts:
             values = observation[part.name]
@@ -40,7 +49,7 @@ class Normalizer(eqx.Module):
                 inputs[part.name] = values.reshape(*values.shape[:-2], -1)
             else:
                 inputs[part.name] = values.reshape(*batch, -1)
-        return inputs
+        return Inputs(observation, inputs)
 
     def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
         """Adds the newest frame of each valid row."""
@@ -72,6 +81,8 @@ def _coded(part: Part, values: Array) -> Array:
     if part.kind == "MultiBinary":
         return values.astype(jnp.float32)
     flat = values.reshape(*values.shape[: values.ndim - len(part.shape)], part.size).astype(jnp.int32)
+    if len(set(part.levels)) == 1 and not part.low.any():
+        return (flat[..., None] == np.arange(part.levels[0])).astype(jnp.float32).reshape(*flat.shape[:-1], -1)
     entry = np.repeat(np.arange(part.size), part.levels)
     level = np.concatenate([np.arange(count) for count in part.levels]) + part.low.ravel()[entry]
     return ((flat[..., entry] if part.size > 1 else flat) == level.astype(np.int32)).astype(jnp.float32)

@@ -8,14 +8,15 @@ from jax import Array
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
 from tutelage.nets.encoders import Encoder, UserEncoder
+from tutelage.nets.maps import MapEncoder
 from tutelage.nets.memory import CELLS, GRU, LSTM
-from tutelage.nets.normalizer import Normalizer
+from tutelage.nets.normalizer import Inputs, Normalizer
 
 
 class Torso(eqx.Module):
     """Memory is an array shaped (stream, size), or None. The heads see the features beside it."""
 
-    encoder: Encoder | UserEncoder
+    encoder: Encoder | MapEncoder | UserEncoder
     cell: GRU | LSTM | None
     size: int = eqx.field(static=True)
 
@@ -26,9 +27,11 @@ class Torso(eqx.Module):
             for part in space.parts
         }
         inputs = jax.eval_shape(lambda raw: Normalizer(space)(raw), observation)
-        shapes = {name: x.shape for name, x in inputs.items()}
+        shapes = {name: x.shape for name, x in inputs.normalized.items()}
         if settings.network is None:
             self.encoder = Encoder(shapes, encoder_key)
+        elif settings.network.name == "map":
+            self.encoder = MapEncoder(space)
         else:
             self.encoder = UserEncoder(settings.network, shapes, encoder_key)
         (features,) = jax.eval_shape(lambda x: self.encoder(x), inputs).shape
@@ -39,7 +42,7 @@ class Torso(eqx.Module):
     def initial_memory(self, streams: int) -> Array | None:
         return None if self.cell is None else jnp.zeros((streams, self.cell.state_size))
 
-    def __call__(self, memory: Array | None, inputs: dict[str, Array], first: Array) -> tuple[Array | None, Array]:
+    def __call__(self, memory: Array | None, inputs: Inputs, first: Array) -> tuple[Array | None, Array]:
         """The memory after each row and the features of each row, for inputs shaped (time, stream, ...)."""
         features = self.encoder(inputs)
         cell = self.cell
@@ -54,7 +57,7 @@ class Torso(eqx.Module):
         memories, outputs = jax.lax.scan(advance, memory, (cell.from_input(features), first))[1]
         return memories, jnp.concatenate([features, outputs], -1)
 
-    def step(self, memory: Array | None, inputs: dict[str, Array], first: Array) -> tuple[Array | None, Array]:
+    def step(self, memory: Array | None, inputs: Inputs, first: Array) -> tuple[Array | None, Array]:
         """The same for one row."""
-        outputs = self(memory, {name: x[None] for name, x in inputs.items()}, first[None])
+        outputs = self(memory, jax.tree.map(lambda x: x[None], inputs), first[None])
         return jax.tree.map(lambda x: x[0], outputs)

@@ -10,6 +10,7 @@ from tutelage.collect.probe import probe
 from tutelage.collect.trial import Tester, Trial
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance
 from tutelage.core.roles import SOLO, Spaces
 from tutelage.core.settings import reject_unknown, validated
 from tutelage.runs.backend import running_on
@@ -65,7 +66,7 @@ def check(env: Any, **options: Any) -> Findings:
 def _objection(name: str, spaces: Spaces) -> str | None:
     agent = load_agent(Code(name))
     try:
-        agent(validated(settings_class(agent), agent.defaults(spaces)), spaces)
+        agent(validated(settings_class(agent), agent.defaults(spaces)), spaces, Guidance())
     except UsageError as error:
         return str(error)
     return None

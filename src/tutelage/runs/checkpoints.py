@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tutelage.core.errors import UsageError
+from tutelage.core.files import DamagedFileError
 from tutelage.runs import storage
 from tutelage.runs.folder import RunFolder, numbered, numbered_path
 
@@ -43,7 +44,7 @@ class Chunks:
     def read(self, name: str) -> dict[str, np.ndarray] | None:
         try:
             return _read_chunk(self.folder, self.prefix + name)
-        except storage.DamagedFileError:
+        except DamagedFileError:
             return None
 
 
@@ -71,7 +72,7 @@ def latest(folder: RunFolder) -> Checkpoint | None:
             for name in set(checkpoint.header["chunks"]) - _chunks_of(saved[min(saved)]):
                 _read_chunk(folder, name)
             return checkpoint
-        except storage.DamagedFileError as error:
+        except DamagedFileError as error:
             logger.warning("%s Looking for an earlier checkpoint.", error)
     if saved or folder.policy.exists():
         raise UsageError(
@@ -84,7 +85,7 @@ def latest(folder: RunFolder) -> Checkpoint | None:
 def _chunks_of(path: Path) -> set[str]:
     try:
         return set(storage.read_header(path, "checkpoint").get("chunks", ()))
-    except storage.DamagedFileError:
+    except DamagedFileError:
         return set()
 
 
@@ -95,5 +96,5 @@ def _chunk_path(folder: RunFolder, name: str) -> Path:
 def _read_chunk(folder: RunFolder, name: str) -> dict[str, np.ndarray]:
     path = _chunk_path(folder, name)
     if not path.exists():
-        raise storage.DamagedFileError(f"{path} is missing.")
+        raise DamagedFileError(f"{path} is missing.")
     return storage.read(path, "replay chunk")[1]

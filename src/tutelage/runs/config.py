@@ -9,11 +9,11 @@ import tomli_w
 
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import AgentSettings, Settings, flag
+from tutelage.core.files import FORMAT, require_known_format
+from tutelage.core.settings import AgentSettings, Settings, flag, ungrouped
 from tutelage.runs import trust
 from tutelage.runs.arguments import storable
 from tutelage.runs.settings import CHANGEABLE, RunSettings
-from tutelage.runs.storage import FORMAT, require_known_format
 
 ARGUMENT_TABLES = ("env_args", "eval_env_args")
 LARGEST_FILE = 10_000_000
@@ -81,7 +81,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         values[name] = value
     if "format" in values:
         require_known_format(values["format"], path)
-    return values
+    return ungrouped(values)
 
 
 def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class Evaluation:
     """The step of its run at which the policy was stored."""
     seconds_mean: float | None = None
     """The episodes' length in simulated time, if the environment keeps time."""
+    costs: dict[str, float] | None = None
+    """An LLM teacher's queries and tokens."""
 
     @classmethod
     def of(cls, harvests: list[Harvest], step: int | None, dt: float | None) -> "Evaluation":

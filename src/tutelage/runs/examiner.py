@@ -6,6 +6,7 @@ import logging
 from tutelage.collect.collector import Collector
 from tutelage.collect.environment import Environment
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.files import DamagedFileError
 from tutelage.runs import policy_file, storage
 from tutelage.runs.config import Config
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
@@ -92,5 +93,5 @@ def _best_score(folder: RunFolder) -> float:
     """From the file itself, which may be newer than the checkpoint that the run resumed from."""
     try:
         return storage.read(folder.best, "policy")[0]["score"]
-    except (FileNotFoundError, storage.DamagedFileError):
+    except (FileNotFoundError, DamagedFileError):
         return -float("inf")

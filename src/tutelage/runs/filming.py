@@ -13,7 +13,7 @@ import numpy as np
 from tutelage.collect.environment import Environment
 from tutelage.collect.hosted import HostedCollector
 from tutelage.collect.probe import probe
-from tutelage.core.acting import Actor, Weights
+from tutelage.core.acting import Chooser, Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError
 from tutelage.core.roles import SOLO
@@ -33,7 +33,7 @@ class Camera:
     environment: Environment
     renders: bool
     cap: float
-    actors: Mapping[str, Actor]
+    actors: Mapping[str, Chooser]
     script: Code | None = None
 
     @classmethod
@@ -41,7 +41,7 @@ class Camera:
         cls,
         environment: Environment,
         max_steps: int | None,
-        actors: Mapping[str, Actor],
+        actors: Mapping[str, Chooser],
         script: Code | None = None,
     ) -> "Camera":
         cap = max_steps or environment.traits.time_limit or DEFAULT_CAP
@@ -89,28 +89,35 @@ class Camera:
     def _frames(
         self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, stride: int, pause: int
     ) -> Generator[np.ndarray]:
+        """A frame is held back for a row, by when its actor can say what it made of it."""
+        actor = self.actors.get(SOLO)
         with contextlib.closing(self._collector(copies)) as collector:
             latest: dict[int, np.ndarray] = {}
             playing, lengths, returns = np.zeros(copies, int), np.zeros(copies, int), np.zeros(copies)
+            captions, repeats = [""] * copies, 0
+
+            def held_back(remarks: list[str]) -> list[np.ndarray]:
+                if not (latest and repeats):
+                    return []
+                blank = np.zeros_like(next(iter(latest.values())))
+                return [video.tiled([latest.get(copy, blank) for copy in range(copies)], captions, remarks)] * repeats
+
             for row, harvest in enumerate(play(collector, weights, seed, episodes, rows=1)):
+                yield from held_back(getattr(actor, "remarks", []))
                 steps = harvest.rollouts[SOLO].steps
                 first = steps.first[1]
                 playing = np.where(first, collector.pool.playing, playing)
                 lengths = np.where(first, 0, lengths + steps.valid[1])
                 returns = np.where(first, 0, returns + steps.reward[1])
-                if row % stride and not steps.last[1].any():
-                    continue
-                latest |= {copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None}
-                if not latest:
-                    continue
-                blank = np.zeros_like(next(iter(latest.values())))
-                captions = [
-                    f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy]:.4g}"
-                    for copy in range(copies)
-                ]
-                sheet = video.tiled([latest.get(copy, blank) for copy in range(copies)], captions)
                 over = (steps.last[1] | ~steps.valid[1]).all()
-                yield from [sheet] * (1 + pause * over)
+                repeats = (1 + pause * over) * (row % stride == 0 or steps.last[1].any())
+                if repeats:
+                    latest |= {copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None}
+                    captions = [
+                        f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy]:.4g}"
+                        for copy in range(copies)
+                    ]
+            yield from held_back([""] * len(getattr(actor, "remarks", [])))
 
     def _figure(self, weights: Mapping[str, Weights], seed: int, title: str) -> plots.Figure:
         spaces = self.environment.traits.spaces

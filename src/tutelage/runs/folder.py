@@ -32,6 +32,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.checkpoints / "replay"
         self.videos = self.path / "videos"
+        self.guides = self.path / "guides"
         self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
 
     def __str__(self) -> str:
@@ -60,7 +61,7 @@ class RunFolder:
             raise UsageError(f"{self} is a file. Choose another --out.")
         if self.config.exists():
             stored = self.stored()
-            has_results = any(self.path.rglob("*.safetensors"))
+            has_results = any(self.guides not in path.parents for path in self.path.rglob("*.safetensors"))
             return stored if has_results or (self.metrics.exists() and self.metrics.stat().st_size) else None
         others = sorted(path.name for path in self.path.glob("*") if path.name not in _HARMLESS)
         if others := [name for name in others if not name.endswith(PARTIAL)]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,34 +10,46 @@ import numpy as np
 
 from tutelage.collect.episodes import EpisodeBuffer
 from tutelage.collect.feed import Chunks, Feed
-from tutelage.collect.replay import Replay, Transform
+from tutelage.collect.replay import Replay
 from tutelage.core.acting import Actor, Weights, as_seen
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import TutelageError
 from tutelage.core.keys import KEY_KIND, Keys
 from tutelage.core.replayed import ERRORS
-from tutelage.core.rollout import Array, Rollout
+from tutelage.core.rollout import Array, Rollout, Tree
 from tutelage.core.settings import EpisodeSettings, ReplaySettings
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
+from tutelage.guides.guide import Guide, Turn
 from tutelage.runs.backend import require_memory
 
 logger = logging.getLogger(__name__)
 
 MOST_DIVERGED_IN_A_ROW = 5
+LOSSES = "loss/"
 
 
 class DivergedError(TutelageError):
     pass
 
 
+class Annotated(NamedTuple):
+    rollout: Rollout
+    states: dict[str, Tree]
+    metrics: dict[str, float]
+
+
 class Learner:
     """The state is held as a flat list, because taking modules apart at every call is slow."""
 
-    def __init__(self, agent: Agent, seed: int, role: str, steps: int, guides: Sequence[Transform] = ()) -> None:
+    def __init__(self, agent: Agent, seed: int, role: str, steps: int, guides: Mapping[str, Guide]) -> None:
         self.agent = agent
+        self.guides = guides
         self.diverged = 0
         """Updates thrown away since the last sound one."""
         self._keys = Keys(seed, f"learn {role}")
+        self._guide_keys = Keys(seed, f"guide {role}")
+        self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
+        self._role = role
         self._calls = 0
         self._metric_names: list[str] = []
         self._twins: list[list[int]] = []
@@ -49,7 +61,7 @@ class Learner:
         self._structure = jax.tree.structure(self._blueprint)
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)
-        self.feed = _feed(self.actor(greedy=False), seed, guides)
+        self.feed = _feed(self.actor(greedy=False), seed, list(guides.values()))
         self._update = jax.jit(self._learn)
         self._require_memory(steps)
         with jax.disable_jit(False):
@@ -71,9 +83,20 @@ class Learner:
         for place, twins in enumerate(self._twins):
             self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
 
-    def learn(self, rollout: Rollout, steps: int, progress: float) -> list[dict[str, float]]:
+    def annotate(self, rollouts: Mapping[str, Rollout], steps: int, turn: int) -> Annotated:
+        """What the guides make of a turn's rollouts. Nothing here changes until that is learnt from."""
+        rollout, states, metrics = rollouts[self._role], {}, dict[str, float]()
+        for name, guide in self.guides.items():
+            now = Turn(steps, self._guide_keys[turn], rollouts)
+            states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
+            metrics |= numbers
+        return Annotated(rollout, states, metrics)
+
+    def learn(self, annotated: Annotated, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
-        return [self._learn_from(experience, progress) for experience in self.feed.take(rollout, steps, progress)]
+        self._guide_states = annotated.states
+        due = self.feed.take(annotated.rollout, steps, progress)
+        return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
 
     def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
         leaves, numbers, errors = self._update(self._leaves, experience, self._keys[self._calls], np.float32(progress))
@@ -87,7 +110,8 @@ class Learner:
             return metrics
 
         self.diverged += 1
-        culprits = ", ".join(name for name, value in metrics.items() if not np.isfinite(value)) or "weights"
+        broken = [name for name, value in metrics.items() if name.startswith(LOSSES) and not np.isfinite(value)]
+        culprits = ", ".join(broken) or "weights"
         if self.diverged >= MOST_DIVERGED_IN_A_ROW:
             raise DivergedError(
                 f"Learning diverged: {self.diverged} updates in a row gave numbers that are not finite "
@@ -99,10 +123,11 @@ class Learner:
     def snapshot(self, chunks: Chunks) -> Arrays:
         state = jax.tree.unflatten(self._structure, self._leaves)
         arrays = prefixed("state", to_arrays(state)) | prefixed("feed", self.feed.snapshot(chunks))
-        return arrays | {"calls": np.array(self._calls)}
+        return arrays | prefixed("guides", to_arrays(self._guide_states)) | {"calls": np.array(self._calls)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
         self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
+        self._guide_states = from_arrays(self._guide_states, under("guides", snapshot))
         self._calls = int(snapshot["calls"])
         self.feed.restore(under("feed", snapshot), chunks)
 
@@ -128,7 +153,8 @@ class Learner:
         state = jax.tree.unflatten(self._structure, leaves)
         state, (values, errors) = jax.lax.scan(one_batch, state, (experience, keys))
         # Whatever goes wrong in an optimiser or a target network shows in these within the same call or the next.
-        sound = jnp.stack([jnp.isfinite(array).all() for array in (values, *jax.tree.leaves(state.policy))]).all()
+        losses = values[:, np.flatnonzero([name.startswith(LOSSES) for name in self._metric_names])]
+        sound = jnp.stack([jnp.isfinite(array).all() for array in (losses, *jax.tree.leaves(state.policy))]).all()
         return jax.tree.leaves(state), jnp.append(values.mean(0), sound), None if experience.weights is None else errors
 
     def _require_memory(self, steps: int) -> None:
@@ -136,15 +162,19 @@ class Learner:
         networks = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
         needs = self.feed.memory_needs(steps) | networks
         require_memory(needs)
-        if not jax.config.values["jax_disable_jit"]:
-            arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
-            analysis = self._update.lower(*arguments).compile().memory_analysis()
-            scratch = getattr(analysis, "temp_size_in_bytes", 0)
+        arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
+        compiles = not jax.config.values["jax_disable_jit"]
+        if compiles or self.guides:  # tracing shows whether the agent takes its guides' losses
+            with jax.disable_jit(False):
+                traced = self._update.trace(*arguments)
+        if compiles:
+            scratch = getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0)
             require_memory(needs, networks | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch})
 
 
-def _feed(actor: Actor, seed: int, guides: Sequence[Transform]) -> Feed:
+def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:
     """The kind of an agent's settings says what it learns from."""
+    notes = {name: note for guide in guides for name, note in guide.notes.items()}
     if isinstance(actor.agent.settings, ReplaySettings):
-        return Replay(actor, seed, guides)
-    return EpisodeBuffer(actor) if isinstance(actor.agent.settings, EpisodeSettings) else Feed(actor)
+        return Replay(actor, seed, guides, notes)
+    return (EpisodeBuffer if isinstance(actor.agent.settings, EpisodeSettings) else Feed)(actor, notes)

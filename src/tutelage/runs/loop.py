@@ -1,10 +1,10 @@
-"""The one training loop: collect, learn, report, save."""
+"""The one training loop: collect, annotate, learn, report, save."""
 
 import dataclasses
 import time
 from collections.abc import Mapping
 
-from tutelage.collect.collector import Collector
+from tutelage.collect.collector import Collector, Harvest
 from tutelage.core import interrupts
 from tutelage.core.keys import Keys
 from tutelage.core.trees import prefixed, under
@@ -90,13 +90,21 @@ class Loop:
         rows = self.config.learning.rollout_steps
         progress = self.tally.steps / self.config.run.schedule_length
         weights = {role: learner.weights(progress) for role, learner in self.learners.items()}
-        harvest = self.collector.collect(weights, self._keys.take(self.tally.turns * rows, rows))
+        annotated = {}
+
+        def annotate(harvest: Harvest) -> None:
+            self._lap("collect")
+            with interrupts.allowed(), self.folder.writing():
+                for role, learner in self.learners.items():
+                    annotated[role] = learner.annotate(harvest.rollouts, self.tally.steps, self.tally.turns)
+            self._lap("guide")
+
+        harvest = self.collector.collect(weights, self._keys.take(self.tally.turns * rows, rows), annotate)
         self._between_turns = False
-        self._lap("collect")
         self.tally.spend("act", harvest.acting_seconds)
         self.tally.spend("collect", -harvest.acting_seconds)
         for role, learner in self.learners.items():
-            for metrics in learner.learn(harvest.rollouts[role], harvest.steps, progress):
+            for metrics in learner.learn(annotated[role], harvest.steps, progress):
                 self.tally.average_in(metrics)
         self.tally.count(harvest)
         self._between_turns = True
@@ -145,6 +153,9 @@ class Loop:
 
     def _write_row(self) -> None:
         row = self.tally.take_row() | ({"simulated_seconds": self.tally.steps * self.dt} if self.dt else {})
+        for learner in self.learners.values():
+            for guide in learner.guides.values():
+                row |= guide.totals(self.tally.steps)
         try:
             for callback in self._callbacks:
                 report = Report(row, self.folder.path, self._snapshot())

@@ -11,8 +11,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tutelage.core.files import write_atomically
-from tutelage.runs.storage import FORMAT, require_known_format
+from tutelage.core.files import FORMAT, require_known_format, write_atomically
 
 Row = dict[str, float]
 EVENTS = "events.out.tfevents."

@@ -1,5 +1,6 @@
 """Policy files: everything that acting needs, and no code."""
 
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +12,11 @@ from tutelage.agents import load_agent, settings_class
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import validated
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
+from tutelage.guides.guide import StoredPolicy
 from tutelage.runs import storage, trust
 from tutelage.runs.config import Config
 from tutelage.runs.folder import RunFolder, numbered
@@ -61,10 +64,26 @@ def read(path: Path, trusted: bool = False, given: Mapping[str, Any] | None = No
         agent_class = load_agent(given.get("agent") or trust.recall(header["project"], stored["agent"], trusted))
         model = settings_class(agent_class)
         values = trust.recall_all(header["project"], stored["settings"], trusted, model.code_fields())
-        agent = agent_class(validated(model, values | given), Spaces.from_description(stored["spaces"]))
+        agent = agent_class(validated(model, values | given), Spaces.from_description(stored["spaces"]), Guidance())
         blueprint = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
         roles[role] = Trained(agent, from_arrays(blueprint, under(role, arrays)))
     return Snapshot(roles, header["step"], header["progress"], header["action_repeat"])
+
+
+def open_policy(source: Path | str, role: str, trusted: bool, action_repeat: int) -> StoredPolicy:
+    """One role's policy from a run or a file, for use in another run."""
+    path = locate(source)
+    # From a copy, since a run that is still training may replace its file between two reads.
+    content = path.read_bytes()
+    with tempfile.NamedTemporaryFile() as copy:
+        Path(copy.name).write_bytes(content)
+        try:
+            snapshot = read(Path(copy.name), trusted)
+        except UsageError as error:
+            raise UsageError(str(error).replace(copy.name, str(path))) from None
+    if snapshot.action_repeat != action_repeat:
+        raise UsageError(f"{source} was trained with --action-repeat {snapshot.action_repeat}, not {action_repeat}.")
+    return StoredPolicy(snapshot.actors(greedy=True)[role], snapshot.weights()[role], content)
 
 
 def locate(source: Path | str, best: bool = False, at: int | None = None) -> Path:

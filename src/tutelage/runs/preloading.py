@@ -8,6 +8,7 @@ from tutelage.collect.preload import read_arrays, rows_from
 from tutelage.collect.ring import stored_rows
 from tutelage.collect.rows import row_dtype
 from tutelage.core.errors import UsageError
+from tutelage.core.files import require_known_format
 from tutelage.core.roles import Spaces
 from tutelage.core.trees import under
 from tutelage.runs import checkpoints, policy_file, storage
@@ -32,7 +33,7 @@ def preloaded_rows(sources: tuple[str, ...], role: str, spaces: Spaces, action_r
 def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
     arrays = read_arrays(path)
     if "format" in arrays:
-        storage.require_known_format(arrays["format"].item(), path)
+        require_known_format(arrays["format"].item(), path)
     return rows_from(arrays, spaces)
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tutelage.core.code import Code
-from tutelage.core.files import write_atomically
+from tutelage.core.files import FORMAT, DamagedFileError, require_known_format, write_atomically
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.storage import FORMAT, DamagedFileError, require_known_format
 
 PACKAGES = [
     "tutelage",

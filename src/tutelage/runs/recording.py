@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from tutelage.collect.collector import Harvest
-from tutelage.core.files import replacing
+from tutelage.core.files import FORMAT, replacing
 from tutelage.core.roles import SOLO, Spaces
-from tutelage.runs.storage import FORMAT
 
 
 class Recording:

@@ -3,10 +3,10 @@
 import logging
 import re
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tutelage.collect.collector import Collector
 from tutelage.core.errors import UsageError
 from tutelage.runs import policy_file
 from tutelage.runs.backend import running_on
@@ -86,7 +86,7 @@ class Run:
 
 
 def evaluate(policy: Any, **options: Any) -> Evaluation:
-    """Plays fresh episodes with a run, a policy file, "random", "scripted" or a function of an observation.
+    """Plays fresh episodes with a run, a policy file, "random", "scripted", "teacher" or a function of an observation.
 
     Takes the options of `tutelage eval`, such as `episodes`, `seed`, `env` and `env_args`.
     """
@@ -97,16 +97,14 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
             _require_output(settings.record, "--record", (".npz",))
         cap = episode_cap(environment.traits, settings.eval_max_steps)
         copies, name = min(stage.copies, settings.episodes), environment.recipe.env.name
-        collector: Collector
-        if stage.script:
-            collector = environment.hosted({}, copies, name, cap, stage.script)
-        else:
-            collector = environment.collector(stage.actors, copies, name, cap)
+        collector = environment.collector(stage.actors, copies, name, cap, stage.script)
         recording = Recording(environment.traits.spaces)
         with closing(collector):
             harvests = play(collector, stage.weights, settings.seed, settings.episodes)
             step = stage.snapshot.step if stage.snapshot else None
             result = evaluation_of(recording.through(harvests) if settings.record else harvests, step, environment.dt)
+    if stage.solo:
+        result = replace(result, costs=stage.solo.teacher.totals(stage.solo.calls) or None)
     if result.capped:
         logger.warning(
             "%d of %d episodes were cut at %d steps (see --eval-max-steps).",

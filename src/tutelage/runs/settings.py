@@ -20,7 +20,7 @@ from tutelage.core.settings import (
     Settings,
     Whole,
 )
-from tutelage.guides import GuideSettings
+from tutelage.guides.settings import GuideSettings, TeacherChoice
 
 
 class EnvSettings(Settings):
@@ -102,6 +102,7 @@ class RunSettings(GuideSettings, EnvSettings):
         lengths = {
             "schedule_steps": length,
             "eval_every": min(max(length // 10, 25_000), 1_000_000),
+            "teacher_steps": max(length // 4, 1) if self.teacher else None,
             "log_every": min(max(length // 200, 1), 20_000),
         }
         return self.model_copy(update={name: value for name, value in lengths.items() if getattr(self, name) is None})
@@ -122,6 +123,7 @@ CHANGEABLE = frozenset(
         "callback",
         "device",
         "compile",
+        *("llm_url", "llm_budget", "llm_timeout", "llm_retries", "llm_concurrency", "llm_cache", "llm_offline"),
     ]
 )
 """Settings that do not touch what is learnt, so a run may resume with other values."""
@@ -144,7 +146,7 @@ class PlaySettings(EnvSettings):
     """Import the code that the run names, even if you did not train it here."""
 
 
-class EvalSettings(PlaySettings):
+class EvalSettings(TeacherChoice, PlaySettings):
     episodes: Annotated[Count, Field(le=10_000_000)] = 20
     """Episodes to play."""
     record: Path | None = None
@@ -156,7 +158,7 @@ class ChartSettings(PlaySettings):
     """A .png file; by default chart.png in the run's folder."""
 
 
-class WatchSettings(PlaySettings):
+class WatchSettings(TeacherChoice, PlaySettings):
     out: Path | None = None
     """An .mp4 or .gif file, or a .png for plots of the episode; by default in the run's videos folder."""
     copies: Annotated[Count, Field(le=64)] = 1

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tutelage.agents import load_agent, settings_class
@@ -10,12 +11,15 @@ from tutelage.collect.environment import Environment
 from tutelage.collect.replay import Replay
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance
 from tutelage.core.roles import SOLO
-from tutelage.core.settings import reject_unknown, validated
+from tutelage.core.settings import flag, reject_unknown, validated
 from tutelage.core.trees import under
-from tutelage.guides import GUIDES
+from tutelage.guides import wanted_guides
+from tutelage.guides.guide import Context
 from tutelage.runs import policy_file, storage
 from tutelage.runs.config import Config
+from tutelage.runs.folder import RunFolder
 from tutelage.runs.learner import Learner
 from tutelage.runs.preloading import preloaded_rows
 from tutelage.runs.settings import RunSettings
@@ -49,7 +53,7 @@ class Setup:
         asked = check_settings(agent, given)
         environment = Environment.open(asked.recipe(env), asked.workers, asked.patience())
         agent_class = load_agent(agent)
-        values = {**agent_class.defaults(environment.roles[SOLO]), **environment.preset, **given}
+        values = {**agent_class.defaults(environment.roles[SOLO]), **environment.preset(agent.name), **given}
         run = validated(RunSettings, values).with_lengths()
         config = Config(agent, env, run, validated(settings_class(agent_class), values))
         environment = replace(environment, recipe=replace(environment.recipe, action_repeat=run.action_repeat))
@@ -63,13 +67,21 @@ class Setup:
         gains = self.environment.world is not None or self.environment.traits.spaces.has_images
         return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
 
-    def learners(self, stack: ExitStack) -> dict[str, Learner]:
+    def learners(self, stack: ExitStack, resumed: RunFolder | None, trusted: bool) -> dict[str, Learner]:
         run, learning = self.config.run, self.config.learning
-        agent_class = load_agent(self.config.agent)
-        agents = {role: agent_class(learning, spaces) for role, spaces in self.environment.roles.items()}
-        wanted = [guide for switch, guide in GUIDES.items() if getattr(run, switch)]
-        guides = [stack.enter_context(closing(guide(run, learning, self.environment))) for guide in wanted]
-        return {role: Learner(agent, run.seed, role, run.steps, guides) for role, agent in agents.items()}
+        learners = {}
+        for role, spaces in self.environment.roles.items():
+            opener = partial(policy_file.open_policy, role=role, trusted=trusted, action_repeat=run.action_repeat)
+            context = Context(
+                run, learning, spaces, self.environment, opener, resumed.guides / role if resumed else None
+            )
+            guides = {name: stack.enter_context(closing(guide(context))) for name, guide in wanted_guides(run).items()}
+            guidance = Guidance({name: guide.policy_loss for name, guide in guides.items() if guide.policy_loss})
+            agent = load_agent(self.config.agent)(learning, spaces, guidance)
+            learners[role] = Learner(agent, run.seed, role, run.steps, guides)
+            for name, need in guidance.ignored.items():
+                raise UsageError(f"{flag(name)} needs an agent with {need}, which {self.config.agent} is not here.")
+        return learners
 
     def give_head_start(self, learners: dict[str, Learner]) -> None:
         """What a new run takes from others: weights, and experience."""

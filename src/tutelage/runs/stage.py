@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tutelage.collect.environment import Environment
 from tutelage.collect.scripts import BUILT_IN
-from tutelage.core.acting import Actor, Weights
+from tutelage.core.acting import Chooser, Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import SOLO
-from tutelage.core.settings import reject_unknown, validated
+from tutelage.core.settings import flag, reject_unknown, ungrouped, validated
+from tutelage.guides.settings import TeacherChoice
+from tutelage.guides.teacher.hiring import hire
+from tutelage.guides.teacher.solo import Solo
 from tutelage.runs import policy_file
 from tutelage.runs.arguments import restored
 from tutelage.runs.config import Config, recalled
@@ -20,6 +24,7 @@ from tutelage.runs.policy_file import Snapshot
 from tutelage.runs.settings import EnvSettings, PlaySettings, RunSettings
 
 MOST_COPIES = 16
+TEACHER = "teacher"
 
 
 @dataclass(frozen=True)
@@ -31,18 +36,30 @@ class Stage:
     snapshot: Snapshot | None = None
     script: Code | None = None
     copies: int = MOST_COPIES
+    solo: Solo | None = None
 
     @classmethod
     def set_up(
         cls, source: Any, model: type[PlaySettings], options: dict[str, Any], live: Config | None = None
     ) -> "Stage":
         """`source` is a run, a policy file or a script. `live` has the code of a run trained in this process."""
+        options = ungrouped(options)
         reject_unknown(options, model)
         asked = validated(model, options)
         is_path = isinstance(source, str | Path) and Path(source).expanduser().exists()
+        if (
+            not is_path
+            and asked.at is None
+            and not asked.best
+            and source == TEACHER
+            and isinstance(asked, TeacherChoice)
+        ):
+            return cls._for_teacher(asked)
+        if unused := asked.model_fields_set & TeacherChoice.model_fields.keys():
+            raise UsageError(f"{flag(min(unused))} is for the policy called teacher, as in: tutelage eval teacher.")
         if not is_path and (callable(source) or str(source) in BUILT_IN or ":" in str(source)):
             return cls._for_script(Code.given(source), asked)
-        if not is_path and (hint := suggestion(str(source), BUILT_IN)):
+        if not is_path and (hint := suggestion(str(source), (*BUILT_IN, TEACHER))):
             raise UsageError(f"There is no run or policy {source}.{hint}")
 
         path = policy_file.locate(source, asked.best, asked.at)
@@ -77,8 +94,22 @@ class Stage:
             script=script,
         )
 
+    @classmethod
+    def _for_teacher(cls, settings: Any) -> "Stage":
+        environment = _open(settings, "The teacher")
+        usual = Code("llm" if settings.llm_url or settings.llm_model or settings.llm_offline else "planner")
+        settings = settings.model_copy(update={"teacher": settings.teacher or usual})
+        opener = partial(
+            policy_file.open_policy, role=SOLO, trusted=settings.trust, action_repeat=settings.action_repeat
+        )
+        spaces = environment.roles[SOLO]
+        solo = Solo(hire(settings, spaces, environment, opener), spaces.action)
+        return cls(settings, environment, f"teacher on {environment.recipe.env.short_name}", solo=solo)
+
     @property
-    def actors(self) -> Mapping[str, Actor]:
+    def actors(self) -> Mapping[str, Chooser]:
+        if self.solo:
+            return {SOLO: self.solo}
         return self.snapshot.actors(greedy=not self.settings.sample) if self.snapshot else {}
 
     @property

@@ -12,23 +12,9 @@ import safetensors
 import safetensors.numpy
 
 from tutelage.core.errors import UsageError
-from tutelage.core.files import write_atomically
+from tutelage.core.files import FORMAT, DamagedFileError, require_known_format, write_atomically
 
-FORMAT = 1
 HEADER_KEY = "tutelage"
-
-
-class DamagedFileError(UsageError):
-    pass
-
-
-def require_known_format(version: Any, path: Path) -> None:
-    if not isinstance(version, int):
-        raise DamagedFileError(f"{path} has no format version, so it is damaged or not Tutelage's.")
-    if version > FORMAT:
-        raise UsageError(
-            f"{path} has format {version}, which is newer than this Tutelage reads ({FORMAT}). Upgrade Tutelage."
-        )
 
 
 def write(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

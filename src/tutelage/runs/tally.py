@@ -1,5 +1,6 @@
 """The counters of a run, and the numbers gathered for its next row of metrics."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -39,7 +40,8 @@ class Tally:
 
     def average_in(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
-            self._add(name, value, 1)
+            if not math.isnan(value):
+                self._add(name, value, 1)
 
     def spend(self, activity: str, seconds: float) -> None:
         self.seconds += seconds

@@ -14,7 +14,7 @@ from tutelage.core import interrupts
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import write_atomically
-from tutelage.core.settings import flag, reject_unknown
+from tutelage.core.settings import flag, reject_unknown, ungrouped
 from tutelage.runs import checkpoints, provenance
 from tutelage.runs import trust as trust_list
 from tutelage.runs.arguments import restored
@@ -32,7 +32,7 @@ from tutelage.runs.tally import Tally
 
 logger = logging.getLogger(__name__)
 
-FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every")
+FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every", "teacher_steps")
 
 
 def train(
@@ -52,7 +52,7 @@ def train(
     `tutelage train AGENT --help` lists them.
     """
     configure()
-    agent, env = Code.given(agent), Code.given(env)
+    agent, env, settings = Code.given(agent), Code.given(env), ungrouped(settings)
     given = _stacked(_from_file(Path(config), agent, trust, settings) if config else {}, settings)
     check_settings(agent, given)
     with ExitStack() as stack:
@@ -61,13 +61,13 @@ def train(
             stack.enter_context(folder.lock())
             given = {name: stored[name] for name in FIXED_AT_THE_START if name in stored} | given
         setup = Setup.resolve(agent, env, given)
-        return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress)
+        return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress, trust)
 
 
 def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **settings: Any) -> Run:
     """Carries on from a run's last checkpoint. A larger `steps` extends it."""
     configure()
-    folder = RunFolder(run)
+    folder, settings = RunFolder(run), ungrouped(settings)
     stored = folder.stored()
     agent = recalled(stored, trust)["agent"]
     model = settings_class(load_agent(agent))
@@ -82,17 +82,17 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     agent, env = values.pop("agent"), values.pop("env")
     with ExitStack() as stack:
         stack.enter_context(folder.lock())
-        return _run(Setup.resolve(agent, env, values | settings), folder, stack, progress)
+        return _run(Setup.resolve(agent, env, values | settings), folder, stack, progress, trust)
 
 
-def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool) -> Run:
+def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool, trust: bool) -> Run:
     """Everything that can refuse the run comes before anything is written. Without a folder, it makes a new one."""
     config, settings = setup.config, setup.config.run
     if folder:
         _require_same_run(folder, config)
     stack.enter_context(running_on(setup.device, settings.compile))
-    learners = setup.learners(stack)
     is_new = not (folder and numbered(folder.checkpoints))
+    learners = setup.learners(stack, None if is_new else folder, trust)
     if is_new:
         setup.give_head_start(learners)
     examiner = None
@@ -111,6 +111,10 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     checkpoint = checkpoints.latest(folder)
     tally = Tally(**checkpoint.header["tally"]) if checkpoint else Tally()
     log = _open_folder(folder, config, tally)
+    with folder.writing():
+        for role, learner in learners.items():
+            for guide in learner.guides.values():
+                guide.start(folder.guides / role)
     display = Display(settings.steps, progress)
     loop = Loop(config, folder, collector, learners, examiner, tally, log, display, setup.environment.dt)
     if tally.steps >= settings.steps:

@@ -13,8 +13,7 @@ from typing import Any
 import platformdirs
 
 from tutelage.core.code import Code
-from tutelage.core.files import write_atomically
-from tutelage.runs.storage import FORMAT, require_known_format
+from tutelage.core.files import FORMAT, require_known_format, write_atomically
 
 
 def codes_in(values: Iterable[Any]) -> list[Code]:

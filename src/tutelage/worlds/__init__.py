@@ -18,6 +18,10 @@ WORLDS = {
     "tutelage/Pendulum-v0": Listing("pendulum:Pendulum", "Swing a pendulum up, by Gymnasium's Pendulum-v1 rules."),
     "tutelage/Pusher-v0": Listing("line:Pusher", "Push a point to the top of a bump; its best value is known exactly."),
     "tutelage/Hill-v0": Listing("line:Hill", "Hover by a cliff's edge; its best value has a jump."),
+    "tutelage/DoorKey-v0": Listing("doors.world:DoorKey", "Explore a room, find the key and open the door."),
+    "tutelage/ColoredDoorKey-v0": Listing("doors.world:ColoredDoorKey", "The same with two keys, of which one fits."),
+    "tutelage/LavaDoorKey-v0": Listing("doors.world:LavaDoorKey", "The same with a cell of lava."),
+    "tutelage/TwoDoor-v0": Listing("doors.world:TwoDoor", "A large room with the key in the middle, and two doors."),
 }
 
 

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-Colour = tuple[int, int, int]
+Colour = tuple[int, int, int] | Array
+Length = float | Array
 Point = tuple[ArrayLike, ArrayLike]
 
 PAPER: Colour = (247, 245, 240)
@@ -36,16 +37,16 @@ class Canvas(NamedTuple):
         cover = jnp.clip(0.5 - distance / self.pixel, 0, 1)[..., None]
         return self._replace(colours=self.colours + cover * (jnp.array(colour) - self.colours))
 
-    def disc(self, centre: Point, radius: float, colour: Colour) -> "Canvas":
+    def disc(self, centre: Point, radius: Length, colour: Colour) -> "Canvas":
         return self.fill(jnp.hypot(self.x - centre[0], self.y - centre[1]) - radius, colour)
 
-    def capsule(self, start: Point, end: Point, radius: float, colour: Colour) -> "Canvas":
+    def capsule(self, start: Point, end: Point, radius: Length, colour: Colour) -> "Canvas":
         x, y = self.x - start[0], self.y - start[1]
         dx, dy = jnp.subtract(end[0], start[0]), jnp.subtract(end[1], start[1])
         along = jnp.clip((x * dx + y * dy) / (dx**2 + dy**2 + 1e-12), 0, 1)
         return self.fill(jnp.hypot(x - along * dx, y - along * dy) - radius, colour)
 
-    def box(self, centre: Point, width: float, height: float, colour: Colour) -> "Canvas":
+    def box(self, centre: Point, width: Length, height: Length, colour: Colour) -> "Canvas":
         outside = jnp.maximum(abs(self.x - centre[0]) - width / 2, abs(self.y - centre[1]) - height / 2)
         return self.fill(outside, colour)
 

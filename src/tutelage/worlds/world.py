@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from tutelage.core.briefing import Planning
 from tutelage.core.rollout import Array, Tree
 
 
@@ -37,7 +38,7 @@ class World(ABC):
     dt: float = 0.0
     """The seconds that a step takes; 0 if the world keeps no time."""
     preset: Mapping[str, Any] = MappingProxyType({})
-    """Settings that suit this world. Each agent takes those that it has."""
+    """Settings that suit this world. Each agent takes those that it has, and a table under its own name."""
     axes: tuple[Axis, ...] = ()
     """For `tutelage chart`: the one or two coordinates that `state_at` takes."""
 
@@ -59,6 +60,10 @@ class World(ABC):
 
     def scripted(self, state: Any) -> Tree:
         """Optional: the action of a hand-written policy."""
+        raise NotImplementedError
+
+    def planning(self) -> Planning:
+        """Optional: what `--teacher planner` and `--teacher llm` are told."""
         raise NotImplementedError
 
     def state_at(self, point: Array) -> Tree:

@@ -1,0 +1,75 @@
+"""What a guide is. One guide serves one role, and overrides the hooks that it needs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tutelage.collect.environment import Environment
+from tutelage.collect.replay import Draw
+from tutelage.core.acting import Actor, Weights
+from tutelage.core.guidance import PolicyLoss
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Rollout, Tree
+from tutelage.core.settings import AgentSettings
+
+
+class StoredPolicy(NamedTuple):
+    actor: Actor
+    weights: Weights
+    file: bytes
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a guide is made for."""
+
+    settings: Any
+    """The run's, with its lengths resolved."""
+    agent: AgentSettings
+    spaces: Spaces
+    environment: Environment
+    open_policy: Callable[[Path | str], StoredPolicy]
+    folder: Path | None
+    """Where the guide keeps its files, if the run is being resumed."""
+
+
+class Turn(NamedTuple):
+    steps: int
+    """The run's steps before this turn."""
+    key: np.ndarray
+    rollouts: Mapping[str, Rollout]
+    """Every role's, as they were collected."""
+
+
+class Guide:
+    notes: Mapping[str, jax.ShapeDtypeStruct] = MappingProxyType({})
+    """What `annotate` adds to each step."""
+    policy_loss: PolicyLoss | None = None
+
+    def __init__(self, context: Context) -> None:
+        """Raises UsageError if the guide cannot work here. It writes nothing."""
+
+    def initial_state(self) -> Tree:
+        """Arrays that `annotate` carries from turn to turn, and that checkpoints hold."""
+
+    def start(self, folder: Path) -> None:
+        """Called before the first turn, with a folder of the guide's own that may not exist yet."""
+
+    def annotate(self, state: Tree, rollout: Rollout, turn: Turn) -> tuple[Tree, Rollout, dict[str, float]]:
+        """The next state, the rollout to learn from, and some numbers to log. It may be slow, and be interrupted."""
+        return state, rollout, {}
+
+    def transform(self, draw: Draw, generator: np.random.Generator) -> None:
+        """Rewrites windows on their way from replay to the agent."""
+
+    def totals(self, steps: int) -> dict[str, float]:
+        """Counts over the run's first `steps` steps, for the log."""
+        return {}
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,88 @@
+"""The settings of all guides."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tutelage.core.code import Code
+from tutelage.core.settings import (
+    AnyCase,
+    Count,
+    Fraction,
+    NonNegative,
+    OptionalName,
+    OrAuto,
+    PathText,
+    Positive,
+    Settings,
+    Whole,
+    path_as_text,
+)
+
+KEY_VARIABLE = "TUTELAGE_LLM_KEY"
+
+
+def _server(url: Code | None) -> Code | None:
+    parts = urlsplit(url.name) if url else None
+    if parts and (parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0):
+        raise ValueError("it should be an address such as http://localhost:8080/v1")
+    return url
+
+
+class TeacherChoice(Settings):
+    """Which teacher, for training and for `eval teacher` alike."""
+
+    teacher: Annotated[OptionalName, BeforeValidator(path_as_text)] = None
+    """Learn from a run or policy file, module:function, planner (a table of plans) or llm."""
+    briefing: OptionalName = None
+    """For planner and llm: a tutelage.Briefing as module:name, if the environment is not a world with its own."""
+    llm_url: Annotated[OptionalName, AfterValidator(_server)] = None
+    """An OpenAI-compatible server, such as http://localhost:8080/v1. The key is read from TUTELAGE_LLM_KEY."""
+    llm_model: str = ""
+    """The model's name on that server."""
+    llm_samples: Annotated[Count, Field(le=100)] = 5
+    """Plans drawn for each situation. Their frequencies make the labels."""
+    llm_temperature: OrAuto[NonNegative] = None
+    """How freely the model answers; auto leaves it to the server."""
+    llm_budget: Whole = 2500
+    """The most queries that the run may send, retries included."""
+    llm_timeout: Positive = 60.0
+    """Seconds that one query may take."""
+    llm_retries: Annotated[Whole, Field(le=10)] = 2
+    """Further tries after a query fails or its answer is malformed."""
+    llm_concurrency: Annotated[Count, Field(le=256)] = 4
+    """Queries under way at once."""
+    llm_cache: PathText = ""
+    """The .jsonl file of answers that runs share; by default one in your data directory."""
+    llm_offline: bool = False
+    """Contact no server, and use the stored answers alone."""
+
+    @model_validator(mode="after")
+    def _no_secret_in_the_address(self) -> "TeacherChoice":
+        parts = urlsplit(self.llm_url.name) if self.llm_url else None
+        if parts and ("@" in parts.netloc or parts.query):
+            raise ValueError(f"--llm.url is stored, so it cannot hold a password or a query. Set {KEY_VARIABLE}.")
+        return self
+
+
+class GuideSettings(TeacherChoice):
+    teacher_weight: Positive = 1.0
+    """Weight of the teacher's loss at the start."""
+    teacher_steps: OrAuto[Count] = None
+    """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
+    teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
+    """Learn the teacher's probabilities, or one action drawn from them."""
+    her: bool = False
+    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
+    her_share: Fraction = 0.8
+    """The share of samples whose goal is swapped for one reached later in their episode."""
+
+    @model_validator(mode="after")
+    def _nothing_goes_unused(self) -> "GuideSettings":
+        teacher = self.teacher and self.teacher.name
+        if teacher != "llm" and (self.llm_url or self.llm_model or self.llm_offline):
+            raise ValueError("The --llm options have no effect without --teacher llm.")
+        if teacher not in ("llm", "planner") and self.briefing:
+            raise ValueError("--briefing has no effect without --teacher llm or --teacher planner.")
+        return self

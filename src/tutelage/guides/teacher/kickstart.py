@@ -1,0 +1,73 @@
+"""The guide: the teacher labels the student's own steps, and a loss towards those labels fades to zero."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core.distributions import Distribution, choice_table
+from tutelage.core.guidance import Term
+from tutelage.core.rollout import Rollout, Step, Tree, transitions
+from tutelage.core.statistics import masked_mean
+from tutelage.guides.guide import Context, Guide, Turn
+from tutelage.guides.teacher import labels
+from tutelage.guides.teacher.hiring import hire
+
+AGREES_WITHIN = 0.2
+"""For a continuous entry, whose range is 2 wide."""
+
+
+class Kickstart(Guide):
+    def __init__(self, context: Context) -> None:
+        self._settings, self._space, self._streams = context.settings, context.spaces.action, context.agent.envs
+        self._teacher = hire(context.settings, context.spaces, context.environment, context.open_policy, context.folder)
+        self.notes = {
+            "label": jax.ShapeDtypeStruct(labels.unlabelled(self._space).shape, np.float32),
+            "labelled": jax.ShapeDtypeStruct((), bool),
+        }
+        self.policy_loss = self._loss
+
+    def initial_state(self) -> Tree:
+        return self._teacher.initial_memory(self._streams)
+
+    def start(self, folder: Path) -> None:
+        self._teacher.start(folder)
+
+    def totals(self, steps: int) -> dict[str, float]:
+        return self._teacher.totals(steps)
+
+    def annotate(self, state: Tree, rollout: Rollout, turn: Turn) -> tuple[Tree, Rollout, dict[str, float]]:
+        advice, metrics = labels.unlabelled(self._space, *rollout.steps.valid.shape), {}
+        if turn.steps < self._settings.teacher_steps:
+            steps = jax.device_get(rollout.steps)
+            acted, steps = transitions(steps).valid, jax.tree.map(lambda values: values[:-1], steps)
+            state, said, _ = self._teacher.advise(state, steps, acted, turn.steps)
+            advice[:-1] = labels.within_mask(self._space, said, steps.mask)
+            if self._settings.teacher_labels == "hard":
+                advice = labels.hardened(self._space, advice, np.random.default_rng(turn.key))
+            metrics["teacher/labelled"] = float(np.isfinite(advice[..., 0]).sum() / max(acted.sum(), 1))
+        notes = (rollout.steps.notes or {}) | {"label": np.nan_to_num(advice), "labelled": np.isfinite(advice[..., 0])}
+        return state, rollout._replace(steps=rollout.steps._replace(notes=notes)), metrics
+
+    def _loss(self, student: Distribution, steps: Step, valid: Array, progress: Array) -> Term:
+        """Cross-entropy for each choice, and squared error for each continuous entry."""
+        assert steps.notes is not None
+        settings, choices = self._settings, self._space.choices
+        chances, entries = jnp.split(steps.notes["label"], [sum(choices)], -1)
+        chances = jnp.maximum(choice_table(chances, choices, None), 0)
+        errors = student.mean - entries
+        losses = (errors**2).sum(-1) - (chances * jax.nn.log_softmax(student.logits)).sum((-2, -1))
+
+        favoured = (chances == chances.max(-1, keepdims=True)) & (
+            student.logits == student.logits.max(-1, keepdims=True)
+        )
+        agrees = favoured.any(-1).all(-1) & (abs(errors) <= AGREES_WITHIN).all(-1)
+        labelled = valid & steps.notes["labelled"]
+        left = jnp.maximum(1 - progress * (settings.schedule_length / settings.teacher_steps), 0)
+        weight = settings.teacher_weight * left**2
+        measured = {"teacher/loss": losses, "teacher/agreement": agrees}
+        return weight * masked_mean(losses * labelled, valid), {"teacher/weight": weight} | {
+            name: jnp.where(labelled.any(), masked_mean(values, labelled), jnp.nan) for name, values in measured.items()
+        }

@@ -1,0 +1,191 @@
+"""The planner that asks an LLM about each new situation, once, and keeps the answers."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import platformdirs
+
+from tutelage.core.actions import ActionSpace
+from tutelage.core.briefing import Plan, Planning, Table
+from tutelage.core.errors import UsageError
+from tutelage.guides.settings import KEY_VARIABLE, TeacherChoice
+from tutelage.guides.teacher.answers import Answer, Choice, append_answer, read_answers
+from tutelage.guides.teacher.planner import Planner
+
+try:
+    from tutelage.guides.teacher.client import LONGEST_PLAN, Client, Inquiry
+except ModuleNotFoundError:
+    raise UsageError('--teacher llm needs the extra `llm`: pip install "tutelage[llm]"') from None
+
+logger = logging.getLogger(__name__)
+
+RECORD = "answers.jsonl"
+SHORTEST_PAUSE, LONGEST_PAUSE = 2.0, 600.0
+INSTRUCTIONS = """You advise an agent.
+{task}
+
+You are told its situation. Answer with a plan of one to {longest} skills, in order, as JSON: {{"plan": ["skill", ...]}}
+The skills are: {skills}"""
+
+
+class LLMPlanner(Planner):
+    """Answers go to a cache that runs share, and to the run's own record, from which its costs are counted."""
+
+    def __init__(self, planning: Planning, space: ActionSpace, settings: TeacherChoice, resuming: bool) -> None:
+        super().__init__(planning, space)
+        self._settings = settings
+        skills = json.dumps(list(planning.skills), ensure_ascii=False)
+        instructions = INSTRUCTIONS.format(task=planning.task, longest=LONGEST_PLAN, skills=skills)
+        asked = json.dumps([instructions, settings.llm_samples, settings.llm_temperature])
+        self._prompt = hashlib.sha256(asked.encode()).hexdigest()[:16]
+        self._cache = _cache_path(settings, self._prompt)
+        self._cached = self._usable(self._cache)
+        self._client = None if settings.llm_offline else _client(settings, instructions, planning.skills, resuming)
+        if not (self._client or self._cached or resuming):
+            raise UsageError(
+                f"--llm.offline needs stored answers, but {self._cache} has none for this --llm.model, briefing, "
+                "--llm.samples and --llm.temperature."
+            )
+        self._record: Path | None = None
+        self._history: list[Answer] = []
+        self._table: dict[str, dict[Plan, float]] = {}
+        self._warned: set[str] = set()
+        self._pause, self._paused_until = 0.0, 0.0
+
+    def start(self, folder: Path) -> None:
+        self._record = folder / RECORD
+        self._history = read_answers(self._record)
+        self._table = {situation: _weights(answer) for situation, answer in self._usable(self._record).items()}
+
+    def totals(self, run_steps: int) -> dict[str, float]:
+        so_far = [answer for answer in self._history if answer.step < run_steps]
+        costs = ("queries", "prompt_tokens", "completion_tokens")
+        counts = {f"llm/{cost}": sum(getattr(answer, cost) for answer in so_far) for cost in costs}
+        return counts | {
+            "llm/situations": sum(bool(answer.plans) for answer in so_far),
+            "llm/from_cache": sum(bool(answer.plans) and not answer.queries for answer in so_far),
+        }
+
+    def plans(self, situations: Sequence[str], run_steps: int) -> Table:
+        for situation in situations:
+            if situation not in self._table and situation in self._cached:
+                self._keep(self._answer(situation, self._cached[situation].plans, run_steps))
+        if new := [situation for situation in situations if situation not in self._table]:
+            if self._client is None:
+                self._warn("offline", f"There is no stored answer for {new[0]!r:.200}. Such steps get no label.")
+            elif time.monotonic() >= self._paused_until:
+                self._ask(self._client, new, run_steps)
+        return self._table
+
+    def _ask(self, client: Client, situations: list[str], run_steps: int) -> None:
+        """A server that never worked is an error. One that fails later is left alone for a while."""
+        budget = max(self._settings.llm_budget - sum(answer.queries for answer in self._history), 0)
+        if budget < len(situations) * self._settings.llm_samples:
+            self._warn("budget", f"--llm.budget {self._settings.llm_budget} is spent. New situations get no label.")
+        if budget < self._settings.llm_samples:
+            return
+        failures = Counter(answer.situation for answer in self._history)
+        started, failed = time.monotonic(), list[Inquiry]()
+        with contextlib.closing(client.ask(sorted(situations, key=failures.__getitem__), budget)) as inquiries:
+            for inquiry in inquiries:
+                if inquiry.plans:
+                    plans = [
+                        Choice(plan=plan, count=count) for plan, count in Counter(sorted(inquiry.plans)).most_common()
+                    ]
+                    self._keep(self._answer(inquiry.situation, plans, run_steps, inquiry))
+                else:
+                    failed.append(inquiry)
+        never_worked = run_steps == 0 and not any(self._table.values())
+        for inquiry in (inquiry for inquiry in failed if inquiry.queries):
+            self._keep(
+                self._answer(inquiry.situation, None if inquiry.outage or never_worked else [], run_steps, inquiry)
+            )
+        if failed and never_worked:
+            raise UsageError(f"{self._settings.llm_model} at {client.url} gave no plan: {failed[0].problem}.")
+        if outage := next((inquiry.problem for inquiry in failed if inquiry.outage), None):
+            self._warn("outage", f"The LLM server failed: {outage}. Until it is back, new situations get no label.")
+            self._pause = min(max(2 * self._pause, 2 * (time.monotonic() - started), SHORTEST_PAUSE), LONGEST_PAUSE)
+            self._paused_until = time.monotonic() + self._pause
+            return
+        self._pause = 0.0
+        self._warned.discard("outage")
+        if failed:
+            self._warn("unsound", f"The LLM gave no plan for {failed[0].situation!r:.200}: {failed[0].problem}.")
+
+    def _answer(self, situation: str, plans: list[Choice] | None, step: int, inquiry: Inquiry | None = None) -> Answer:
+        cost = inquiry or Inquiry(situation)
+        return Answer(
+            situation=situation,
+            plans=plans,
+            model=self._settings.llm_model,
+            prompt=self._prompt,
+            step=step,
+            queries=cost.queries,
+            prompt_tokens=cost.prompt_tokens,
+            completion_tokens=cost.completion_tokens,
+        )
+
+    def _keep(self, answer: Answer) -> None:
+        if self._record:
+            append_answer(self._record, answer)
+        self._history.append(answer)
+        if answer.plans is not None:
+            self._table[answer.situation] = _weights(answer)
+        if answer.plans and answer.queries:
+            try:
+                append_answer(self._cache, answer)
+            except OSError as error:
+                self._warn("cache", f"Other runs will not have these answers: {self._cache}: {error.strerror}.")
+
+    def _usable(self, path: Path) -> dict[str, Answer]:
+        """The first answer to each situation, by this model to this prompt."""
+        found: dict[str, Answer] = {}
+        for answer in read_answers(path):
+            if answer.plans is not None and (answer.model, answer.prompt) == (self._settings.llm_model, self._prompt):
+                if unknown := {skill for choice in answer.plans for skill in choice.plan} - set(self.planning.skills):
+                    raise UsageError(f"{path} has a plan with {min(unknown)!r}, which is not a skill.")
+                found.setdefault(answer.situation, answer)
+        return found
+
+    def _warn(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            logger.warning("%s", message)
+
+
+def _client(settings: TeacherChoice, instructions: str, skills: Sequence[str], resuming: bool) -> Client:
+    if settings.llm_url is None:
+        raise UsageError("--teacher llm needs --llm.url, such as http://localhost:8080/v1, or --llm.offline.")
+    if settings.llm_url.directory is None:
+        raise UsageError(
+            f"This run names the server {settings.llm_url}, which you have not used yourself here. It would be sent "
+            f"{KEY_VARIABLE}. If you trust it, add --trust; else give --llm.url or --llm.offline."
+        )
+    client = Client(settings, instructions, skills)
+    models = [] if resuming else client.greet()
+    if not settings.llm_model:
+        listed = f" The server lists {', '.join(models[:10])!r:.300}." if models else ""
+        raise UsageError(f"--teacher llm needs --llm.model, by which its answers are also stored.{listed}")
+    return client
+
+
+def _cache_path(settings: TeacherChoice, prompt: str) -> Path:
+    name = re.sub(r"\W+", "-", settings.llm_model)[-80:]
+    path = Path(settings.llm_cache or platformdirs.user_data_path("tutelage") / "llm" / f"{name}-{prompt}.jsonl")
+    if path.suffix.lower() != ".jsonl" or path.expanduser().is_dir():
+        raise UsageError(f"--llm.cache must name a file that ends in .jsonl, which {path} does not.")
+    return path.expanduser()
+
+
+def _weights(answer: Answer) -> dict[Plan, float]:
+    weights: dict[Plan, float] = {}
+    for choice in answer.plans or ():
+        weights[choice.plan] = weights.get(choice.plan, 0) + choice.count
+    return weights

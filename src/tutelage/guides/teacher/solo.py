@@ -1,0 +1,36 @@
+"""A teacher at the controls, for `eval teacher` and `watch teacher`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from tutelage.core.actions import ActionSpace
+from tutelage.core.rollout import Array, Step, Tree
+from tutelage.guides.teacher import labels
+from tutelage.guides.teacher.teachers import Teacher
+
+
+class Solo:
+    """Draws each action from the teacher's label, or at random where it has none."""
+
+    def __init__(self, teacher: Teacher, space: ActionSpace) -> None:
+        self.teacher, self._space = teacher, space
+        self.remarks: list[str] = []
+        """For each stream, why it took its latest action."""
+        self.calls = 0
+
+    def initial_memory(self, streams: int) -> Tree:
+        return self.teacher.initial_memory(streams)
+
+    def __call__(self, weights: Any, memory: Tree, step: Step, key: Array) -> tuple[Tree, np.ndarray]:
+        generator, acting = np.random.default_rng(key), step.valid & ~step.last
+        advice = self.teacher.advise(memory, jax.tree.map(lambda values: values[None], step), acting[None], self.calls)
+        self.calls += int(acting.sum())
+        actions = labels.drawn(self._space, labels.within_mask(self._space, advice.labels[0], step.mask), generator)
+        self.remarks = [
+            advice.remark(stream, action) if acting[stream] else "" for stream, action in enumerate(actions)
+        ]
+        for stream in np.flatnonzero(np.isnan(actions[:, 0]) & acting):
+            actions[stream] = self._space.random(generator, None if step.mask is None else step.mask[stream])
+        return advice.memory, np.nan_to_num(actions)

@@ -1,0 +1,112 @@
+"""What a teacher is, and the two that need no plans: a function, and a trained policy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tutelage.core.acting import Memory, stack_frames
+from tutelage.core.code import Code, summary
+from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.files import write_atomically
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Array, Step, Tree
+from tutelage.core.spaces import Space
+from tutelage.guides.guide import StoredPolicy
+from tutelage.guides.teacher import labels
+
+POLICY_COPY = "teacher.safetensors"
+
+
+class Advice(NamedTuple):
+    memory: Tree
+    labels: np.ndarray
+    remark: Callable[[int, np.ndarray], str] = lambda row, action: ""
+    """In words, why the teacher would take an action in a flat row."""
+
+
+class Teacher:
+    def initial_memory(self, streams: int) -> Tree:
+        return None
+
+    def start(self, folder: Path) -> None:
+        """Takes a folder for what the run needs in order to resume."""
+
+    def advise(self, memory: Tree, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
+        """For steps shaped (time, stream, ...), of which only the `wanted` ones need a label."""
+        raise NotImplementedError
+
+    def totals(self, run_steps: int) -> dict[str, float]:
+        return {}
+
+
+class FunctionTeacher(Teacher):
+    def __init__(self, code: Code, spaces: Spaces) -> None:
+        self._name, self._function, self._spaces = code.short_name, code.load(), spaces
+        if not callable(self._function):
+            raise UsageError(f"The teacher {code} is not a function of an observation.")
+
+    def advise(self, memory: None, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
+        space = self._spaces.action
+        result = labels.unlabelled(space, *wanted.shape)
+        arrays = {name: values[wanted] for name, values in steps.observation.items()}
+        for place, observation in zip(np.argwhere(wanted), observations(self._spaces.observation, arrays), strict=True):
+            advice = ask(self._function, observation, f"The teacher {self._name}")
+            try:
+                result[*place] = np.nan if advice is None else labels.of_advice(space, advice)
+            except ContractError as error:
+                raise UsageError(f"The teacher {self._name} gave advice that does not fit {space}: {error}.") from None
+        return Advice(None, result)
+
+
+class PolicyTeacher(Teacher):
+    """It follows the student's episodes with its own normaliser, frames and memory."""
+
+    def __init__(self, name: str, stored: StoredPolicy, spaces: Spaces) -> None:
+        if difference := stored.actor.agent.spaces.mismatch(spaces):
+            raise UsageError(f"The teacher {name} does not fit the environment: {difference}.")
+        self._stored, self._space = stored, spaces.action
+        self._labels = jax.jit(self._follow)
+
+    def initial_memory(self, streams: int) -> Memory:
+        return self._stored.actor.initial_memory(streams)
+
+    def start(self, folder: Path) -> None:
+        write_atomically(folder / POLICY_COPY, self._stored.file)
+
+    def advise(self, memory: Memory, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
+        memory, result = self._labels(self._stored.weights.leaves, memory, steps)
+        return Advice(memory, np.where(wanted[..., None], np.asarray(result), np.float32(np.nan)))
+
+    def _follow(self, leaves: list[Array], memory: Memory, steps: Step) -> tuple[Memory, Array]:
+        policy = jax.tree.unflatten(jax.tree.structure(self._stored.actor.blueprint), leaves)
+
+        def advance(memory: Memory, step: Step) -> tuple[Memory, Array]:
+            frames, step = stack_frames(memory.frames, step)
+            remembered, distribution, _ = policy.predict(memory.agent, step)
+            chances = distribution.probabilities()
+            options = [chances[:, index, :count] for index, count in enumerate(self._space.choices)]
+            entries = jnp.clip(distribution.mean, *self._space.limits)
+            return Memory(frames, remembered), jnp.concatenate([*options, entries], -1)
+
+        return jax.lax.scan(advance, memory, steps)
+
+
+def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
+    """Each row in the environment's own terms, as a copy that its reader may change."""
+    columns = [
+        arrays[part.name].tolist() if part.kind == "Discrete" else arrays[part.name].astype(part.dtype)
+        for part in space.parts
+    ]
+    names = [part.name for part in space.parts]
+    return (space.assemble(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True))
+
+
+def ask(function: Any, observation: Any, name: str) -> Any:
+    try:
+        return function(observation)
+    except Exception as error:
+        raise UsageError(f"{name} failed: {summary(error)}") from None

@@ -1,0 +1,124 @@
+"""From explored maps to situations in words, and to what each skill would do there."""
+
+import functools
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core import grid
+from tutelage.core.briefing import Assessment, Table
+from tutelage.worlds.doors.paths import ARRIVED, first_moves
+
+ABSENT = -1
+AT_ONCE = {"pick up": grid.PICK_UP, "drop": grid.DROP, "open": grid.TOGGLE}
+"""These do not look at what is in front."""
+LARGEST_BATCH = 256
+
+TASK = """You are in a room with {rule} You win by opening a door, the sooner the better. You can carry one key.
+explore: walk about to see more of the room.
+go to THING: walk up to something that you see.
+pick up, drop, open: act on the cell just in front of you."""
+RULES = {
+    (1, 1): "a key and a locked door, which opens only while you hold the key.",
+    (1, 2): "a key and two locked doors, which open only while you hold the key.",
+    (2, 1): "two keys and a locked door. Letters stand for colours. The door opens only with the key of its letter.",
+}
+
+
+class DoorPlanning:
+    def __init__(self, table: Table, keys: int, doors: int) -> None:
+        self.table = table
+        self.task = TASK.format(rule=RULES[keys, doors])
+        self.idle: np.ndarray | None = np.array([grid.IDLE], np.float32)
+        self._keys, self._doors = keys, doors
+        things = ["key A", "key B", "door A", "door B"] if keys > 1 else self._names((0,) * (keys + doors))
+        self.skills = ["explore", *(f"go to {thing}" for thing in things), *AT_ONCE]
+        self._survey = jax.jit(functools.partial(_survey, keys=keys, doors=doors))
+
+    def assess(self, observations: Mapping[str, np.ndarray], wanted: np.ndarray) -> Assessment:
+        colours, moves = map(np.asarray, self._survey(observations["observation"]))
+        codes = (colours - ABSENT) @ (grid.COLOURS + 1) ** np.arange(colours.shape[1])
+        _, examples, kinds = np.unique(codes, return_index=True, return_inverse=True)
+        names = [self._names(tuple(colours[example].tolist())) for example in examples]
+        situations, which = np.unique([_sentence(*named) for named in names], return_inverse=True)
+
+        def suggest(skill: str, rows: np.ndarray) -> np.ndarray:
+            walks = ["explore", *(f"go to {name}" for name in names[kinds[rows[0]]][:-1])]
+            if skill not in walks:
+                return np.full((len(rows), 1), AT_ONCE.get(skill, grid.IDLE), np.float32)
+            actions = moves[rows, walks.index(skill), None]
+            return np.where(actions == ARRIVED, np.nan, actions)
+
+        return Assessment(situations.tolist(), which[kinds], suggest)
+
+    def _names(self, colours: tuple[int, ...]) -> list[str]:
+        """Of the keys, the doors and what is held. Colours become letters in the order that they are mentioned."""
+        doors = [f"door {number + 1}" for number in range(self._doors)] if self._doors > 1 else ["door"]
+        names = ["key"] * self._keys + doors + ["key"]
+        mentioned = list(dict.fromkeys(colour for colour in colours if colour != ABSENT))
+        return [
+            "" if colour == ABSENT else f"{name} {'AB'[mentioned.index(colour)]}" if self._keys > 1 else name
+            for name, colour in zip(names, colours, strict=False)
+        ]
+
+
+def _sentence(*names: str) -> str:
+    seen = ", ".join(f"[{name}]" for name in names[:-1] if name)
+    return f"I see {seen or 'nothing'}. I hold {f'[{names[-1]}]' if names[-1] else 'nothing'}."
+
+
+def _survey(maps: Array, keys: int, doors: int) -> tuple[Array, Array]:
+    """For each map, the colours of its keys, its doors and what is held; and the moves to explore and to go to each."""
+
+    def batch(maps: Array) -> tuple[Array, Array]:
+        colours, targets, passable, pose, wander = jax.vmap(lambda cells: _read(cells, keys, doors))(maps)
+        searches = (jnp.repeat(values, keys + doors, 0) for values in (passable, *pose))
+        moves = first_moves(next(searches), targets.reshape(-1, *targets.shape[2:]), *searches)
+        return colours, jnp.concatenate([wander[:, None], moves.reshape(len(maps), -1)], 1)
+
+    size = min(len(maps), LARGEST_BATCH)  # a search lasts as long as the longest in its batch
+    padded = jnp.pad(maps, [(0, -len(maps) % size), (0, 0), (0, 0), (0, 0)])
+    results = jax.lax.map(batch, padded.reshape(-1, size, *maps.shape[1:]))
+    return jax.tree.map(lambda values: values.reshape(len(padded), -1)[: len(maps)], results)
+
+
+def _read(cells: Array, keys: int, doors: int) -> tuple[Array, Array, Array, tuple[Array, Array, Array], Array]:
+    kind, colour, headings = cells[..., 0], cells[..., 1].astype(jnp.int32), cells[..., 3]
+    is_agent = headings != grid.NO_AGENT
+    order = jnp.arange(kind.size).reshape(kind.shape)
+    things = []
+    for code, count in ((grid.KEY, keys), (grid.DOOR, doors)):
+        left = (kind == code) & ~is_agent
+        for _ in range(count):
+            things.append(left & (order == jnp.where(left, order, kind.size).min()))
+            left &= ~things[-1]
+    colours = [jnp.where(thing, colour, ABSENT).max() for thing in (*things, is_agent & (kind == grid.KEY))]
+    # Taking lava for floor is the original teacher's flaw, which its student has to outgrow.
+    passable = (kind == grid.EMPTY) | (kind == grid.LAVA) | is_agent
+    pose = grid.pose(headings)
+    return jnp.stack(colours), jnp.stack(things), passable, pose, _explore(kind, *pose)
+
+
+def _explore(kind: Array, x: Array, y: Array, heading: Array) -> Array:
+    """Heads for whichever side has unexplored cells two or more away: ahead, else left, right or behind."""
+    xs, ys = jnp.arange(kind.shape[0]), jnp.arange(kind.shape[1])
+    is_wall = (kind == grid.WALL) | (kind == grid.DOOR)
+    is_floor = ~is_wall & (kind != grid.UNSEEN)
+    east = jnp.where((is_wall[1:] & is_floor[:-1]).any(1), xs[1:], len(xs)).min()
+    south = jnp.where((is_wall[:, 1:] & is_floor[:, :-1]).any(0), ys[1:], len(ys)).min()
+    unexplored = (kind == grid.UNSEEN) & (xs[:, None] <= east) & (ys <= south)
+    columns, rows = unexplored.any(1), unexplored.any(0)
+    sides = [columns & (xs >= x + 2), rows & (ys >= y + 2), columns & (xs <= x - 2), rows & (ys <= y - 2)]
+    ahead, right, behind, left = jnp.stack([side.any() for side in sides])[(heading + jnp.arange(4)) % 4]
+
+    dx, dy = jnp.array(grid.HEADINGS)[heading]
+    key_in_front = kind[x + dx, y + dy] == grid.KEY
+    left_is_blocked = is_wall[x + dy, y - dx] | (kind[x + dy, y - dx] == grid.KEY)
+    return jnp.select(
+        [key_in_front & left_is_blocked, key_in_front, ahead, left, right, behind],
+        [grid.RIGHT, grid.LEFT, grid.FORWARD, grid.LEFT, grid.RIGHT, grid.LEFT],
+        ARRIVED,
+    )
