@@ -38,7 +38,7 @@ class Results:
             partial.write_text(f"{{\n{lines}\n}}\n")
             partial.replace(self.path)
             self.done.add(case)
-            print(f"{case}: {result}", flush=True)
+            print(f"{case}: {result}"[:200], flush=True)
         return self.stored().get(case)
 
 

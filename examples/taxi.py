@@ -69,7 +69,7 @@ def describe_places(observation):
 
 
 bare = tutelage.Briefing(
-    task=f"{TASK} Places are (row, column), from (0, 0) in the north-west to (4, 4). Walls are east of {sorted(WALLS)}.",
+    task=f"{TASK} Places are (row, column), from (0, 0) at the top left to (4, 4). Walls lie east of {sorted(WALLS)}.",
     describe=describe_places,
     actions=["south", "north", "east", "west", "pick up", "drop off"],
 )

@@ -12,12 +12,13 @@ from helpers import outcome, train
 
 import tutelage
 from tutelage.agents import ppo
-from tutelage.collect.collector import Seeds
+from tutelage.collect.collector import Group, Seeds
 from tutelage.collect.environment import Environment
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
 from tutelage.core.acting import as_seen
 from tutelage.core.code import Code
+from tutelage.core.guidance import Guidance
 from tutelage.core.keys import Keys
 from tutelage.core.roles import SOLO
 from tutelage.runs.learner import Learner
@@ -25,11 +26,15 @@ from tutelage.runs.learner import Learner
 
 def collected(env, rows, copies=1, compiled=False, rollouts=1, recipe=None, **settings):
     environment = Environment.open(Recipe(Code.given(env), **recipe or {}), 0, Patience())
-    agent = ppo.Agent(ppo.Settings(envs=copies, rollout_steps=rows, hidden=[4], **settings), environment.roles[SOLO])
+    agent = ppo.Agent(
+        ppo.Settings(envs=copies, rollout_steps=rows, hidden=[4], **settings), environment.spaces_of(SOLO), Guidance()
+    )
     with jax.disable_jit():
-        learner = Learner(agent, 0, SOLO, steps=1)
+        learner = Learner(agent, 0, SOLO, steps=1, guides={})
     make = environment.collector if compiled else environment.hosted
-    with contextlib.closing(make({SOLO: learner.actor(greedy=False)}, copies, "it", math.inf)) as collector:
+    with contextlib.closing(
+        make({SOLO: Group((SOLO,), learner.actor(greedy=False))}, copies, "it", math.inf)
+    ) as collector:
         collector.start(Seeds(5))
         keys = [Keys(0, "test").take(rows * turn, rows) for turn in range(rollouts)]
         return [collector.collect({SOLO: learner.weights(0)}, part) for part in keys]

@@ -17,9 +17,10 @@ from tutelage.agents import ac, dqn
 from tutelage.collect.episodes import EpisodeBuffer
 from tutelage.collect.priorities import SumTree
 from tutelage.collect.replay import Replay
-from tutelage.collect.stepping import spaces_of
 from tutelage.core.acting import Actor, as_seen
+from tutelage.core.guidance import Guidance
 from tutelage.core.replayed import Replayed
+from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
@@ -29,7 +30,10 @@ STREAMS = 3
 
 
 def actor(module, env=None, **settings):
-    agent = module.Agent(module.Settings(hidden=[2], **settings), spaces_of(env or probes.Counter()))
+    env = env or probes.Counter()
+    agent = module.Agent(
+        module.Settings(hidden=[2], **settings), Spaces.of(env.observation_space, env.action_space), Guidance()
+    )
     return Actor(agent, jax.eval_shape(agent.init, jax.random.key(0)).policy, greedy=False)
 
 

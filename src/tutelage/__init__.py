@@ -1,6 +1,6 @@
 """Tutelage trains reinforcement-learning agents, fast, and never loses a run.
 
-Importing it registers the built-in worlds with Gymnasium. JAX loads on first use.
+Importing it registers the built-in worlds with Gymnasium and PettingZoo. JAX loads on first use.
 """
 
 import importlib
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tutelage.core.briefing import Briefing
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.worlds import register_worlds
+from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Axis, Outcome, World
 
 if TYPE_CHECKING:
@@ -23,7 +24,9 @@ __all__ = [
     "Axis",
     "Briefing",
     "Evaluation",
+    "Game",
     "Outcome",
+    "Players",
     "Policy",
     "Report",
     "Run",

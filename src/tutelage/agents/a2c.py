@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from tutelage.agents.policy_gradient import State, policy_gradient_step
@@ -11,7 +10,7 @@ from tutelage.core.optimizer import Optimizer
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout
 from tutelage.core.settings import Count, NonNegative, PolicyGradientSettings, Positive
-from tutelage.nets.actor_critic import ActorCriticPolicy, act_on_distribution
+from tutelage.nets.actor_critic import act_on_distribution
 
 
 class Settings(PolicyGradientSettings):
@@ -35,8 +34,7 @@ class Agent:
         return {"learning_rate": 7e-4, "entropy_weight": 0.01} if spaces.has_images else {}
 
     def init(self, key: Array) -> State:
-        policy = ActorCriticPolicy.create(self.spaces, self.settings, key)
-        return State(policy, self.optimizer.init(policy.network), jnp.zeros(self.settings.envs))
+        return State.create(self, key, self.settings.envs)
 
     def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         return policy_gradient_step(self, state, rollout, progress, self.settings.value_weight)

@@ -18,7 +18,7 @@ from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
-from tutelage.core.rollout import Rollout, Step
+from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.schedules import linear
 from tutelage.core.settings import Fraction, Positive, TargetSettings
 from tutelage.nets.layers import MLP
@@ -74,6 +74,8 @@ class Policy(eqx.Module):
 class State(NamedTuple):
     policy: Policy
     target: QNetwork
+    guides: Tree
+    """The weights that guides bring."""
     optimizer: optax.OptState
 
 
@@ -84,6 +86,7 @@ class Agent:
             raise UsageError(f"dqn makes one Discrete choice, but the actions are {spaces.action}. Use {instead}.")
         self.settings = settings
         self.spaces = spaces
+        self.guidance = guidance
         self.optimizer = Optimizer(settings)
 
     @staticmethod
@@ -95,7 +98,8 @@ class Agent:
     def init(self, key: Array) -> State:
         network = QNetwork(self.spaces, self.settings, key)
         policy = Policy(network, Scales.create(self.spaces.observation, self.settings.gamma))
-        return State(policy, network, self.optimizer.init(network))
+        guides = self.guidance.init(network.torso.size, key)
+        return State(policy, network, guides, self.optimizer.init((network, guides)))
 
     def epsilon(self, progress: Array) -> Array:
         return linear(1.0, self.settings.epsilon_end, progress / self.settings.exploration_share)
@@ -123,14 +127,21 @@ class Agent:
         best = (later_values(network) if settings.double else values).argmax(-1)
         targets = batch.reward / scales.reward + batch.discount * value_of(values, best)
 
-        def loss(network: QNetwork) -> tuple[Array, Array]:
-            errors = value_of(network(scales.features(network.torso, batch)[0]), batch.actions[..., 0]) - targets
-            return batch.mean(errors**2), errors
+        def loss(weights: tuple[QNetwork, Tree]) -> tuple[Array, tuple[Array, dict[str, Array]]]:
+            network, guides = weights
+            features = scales.features(network.torso, batch)[0]
+            errors = value_of(network(features), batch.actions[..., 0]) - targets
+            feature_loss, metrics = self.guidance.on_features(guides, features, batch.now(batch.steps))
+            return batch.mean(errors**2) + feature_loss, (errors, metrics)
 
-        (value_loss, errors), gradients = jax.value_and_grad(loss, has_aux=True)(network)
-        network, optimizer = self.optimizer.step(network, gradients, state.optimizer, progress)
-        return State(Policy(network, scales), tracking(state.target, network, settings.target_rate), optimizer), {
-            "loss/value": value_loss,
+        gradients, (errors, guided) = jax.grad(loss, has_aux=True)((network, state.guides))
+        (network, guides), optimizer = self.optimizer.step(
+            (network, state.guides), gradients, state.optimizer, progress
+        )
+        target = tracking(state.target, network, settings.target_rate)
+        return State(Policy(network, scales), target, guides, optimizer), {
+            **guided,
+            "loss/value": batch.mean(errors**2),
             "train/value": batch.mean(targets) * scales.reward,
             "train/epsilon": self.epsilon(progress),
             "train/learning_rate": self.optimizer.learning_rate(progress),

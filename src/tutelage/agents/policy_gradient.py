@@ -8,15 +8,23 @@ import optax
 from jax import Array
 
 from tutelage.core.returns import generalized_advantages
-from tutelage.core.rollout import Rollout, transitions
+from tutelage.core.rollout import Rollout, Tree, transitions
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
 from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, overshoot
 
 
 class State(NamedTuple):
     policy: ActorCriticPolicy
+    guides: Tree
+    """The weights that guides bring."""
     optimizer: optax.OptState
     running_return: Array
+
+    @classmethod
+    def create(cls, agent: Any, key: Array, streams: int, has_critic: bool = True) -> "State":
+        policy = ActorCriticPolicy.create(agent.spaces, agent.settings, key, has_critic)
+        guides = agent.guidance.init(policy.network.torso.size, key)
+        return cls(policy, guides, agent.optimizer.init((policy.network, guides)), jnp.zeros(streams))
 
 
 def policy_gradient_step(
@@ -31,8 +39,8 @@ def policy_gradient_step(
     policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
     moves = moves._replace(reward=moves.reward / policy.reward_scale)
 
-    def loss(network: ActorCritic) -> tuple[Array, dict[str, Array]]:
-        _, distribution, values = policy.with_network(network).unroll(rollout.memory, rollout.steps)
+    def loss(weights: tuple[ActorCritic, Tree]) -> tuple[Array, dict[str, Array]]:
+        _, distribution, values, features = policy.with_network(weights[0]).unroll(rollout.memory, rollout.steps)
         distribution, steps = jax.tree.map(lambda x: x[:-1], (distribution, rollout.steps))
         baseline = jnp.zeros_like(values) if value_weight is None else jax.lax.stop_gradient(values)
         advantages = generalized_advantages(moves, baseline, settings.gamma, lambda_=1.0)
@@ -43,16 +51,17 @@ def policy_gradient_step(
         entropy = masked_mean(distribution.entropy(), moves.valid)
         bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), moves.valid)
         guided_loss, metrics = agent.guidance.on_policy(distribution, steps, moves.valid, progress)
-        total = policy_loss + bounds_loss + guided_loss - settings.entropy_weight * entropy
-        metrics |= {"loss/policy": policy_loss, "loss/entropy": entropy, "loss/bounds": bounds_loss}
+        feature_loss, featured = agent.guidance.on_features(weights[1], features, rollout.steps)
+        total = policy_loss + bounds_loss + guided_loss + feature_loss - settings.entropy_weight * entropy
+        metrics |= featured | {"loss/policy": policy_loss, "loss/entropy": entropy, "loss/bounds": bounds_loss}
         if value_weight is not None:
             metrics["loss/value"] = masked_mean((values[:-1] - returns) ** 2, moves.valid)
             metrics["train/explained_variance"] = explained_variance(values[:-1], returns, moves.valid)
             total += value_weight * metrics["loss/value"]
         return total, metrics | {"loss/total": total, "train/learning_rate": optimizer.learning_rate(progress)}
 
-    gradients, metrics = jax.grad(loss, has_aux=True)(policy.network)
-    network, optimizer_state = optimizer.step(policy.network, gradients, state.optimizer, progress)
-    return State(
-        policy.with_network(network).with_observations(rollout.steps), optimizer_state, running_return
-    ), metrics
+    weights = (policy.network, state.guides)
+    gradients, metrics = jax.grad(loss, has_aux=True)(weights)
+    (network, guides), optimizer_state = optimizer.step(weights, gradients, state.optimizer, progress)
+    policy = policy.with_network(network).with_observations(rollout.steps)
+    return State(policy, guides, optimizer_state, running_return), metrics

@@ -15,7 +15,7 @@ from tutelage.core.guidance import Guidance, Term
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.returns import generalized_advantages
 from tutelage.core.roles import Spaces
-from tutelage.core.rollout import Rollout, Step, transitions
+from tutelage.core.rollout import Rollout, Step, Tree, transitions
 from tutelage.core.settings import Count, Fraction, NonNegative, PolicyGradientSettings, Positive
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
 from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, act_on_distribution, overshoot
@@ -36,6 +36,8 @@ class Settings(PolicyGradientSettings):
 
 class State(NamedTuple):
     policy: ActorCriticPolicy
+    guides: Tree
+    """The weights that guides bring."""
     optimizer: optax.OptState
     running_return: Array
 
@@ -70,7 +72,8 @@ class Agent:
 
     def init(self, key: Array) -> State:
         policy = ActorCriticPolicy.create(self.spaces, self.settings, key)
-        return State(policy, self.optimizer.init(policy.network), jnp.zeros(self.settings.envs))
+        guides = self.guidance.init(policy.network.torso.size, key)
+        return State(policy, guides, self.optimizer.init((policy.network, guides)), jnp.zeros(self.settings.envs))
 
     def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings = self.settings
@@ -81,7 +84,7 @@ class Agent:
         # One pass here is cheaper than computing values and probabilities at every acting step.
         before = policy.unroll(rollout.memory, rollout.steps)
         advantages = generalized_advantages(moves, before.values, settings.gamma, settings.gae_lambda)
-        steps, (memories, distribution, values) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
+        steps, (memories, distribution, values, _) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
         targets = values + advantages
         log_probs = distribution.log_prob(rollout.actions)
         advantages = standardized(advantages, moves.valid)
@@ -89,14 +92,14 @@ class Agent:
         length = 1 if memories is None else min(settings.sequence_length, settings.rollout_steps)
         data = sequences(Batch(steps, memories, rollout.actions, log_probs, advantages, targets, moves.valid), length)
 
-        def update(carry: tuple[ActorCritic, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
-            network, optimizer = carry
-            gradients, metrics = jax.grad(self.loss, has_aux=True)(network, policy, batch, progress)
-            return self.optimizer.step(network, gradients, optimizer, progress), metrics
+        def update(carry: tuple[Tree, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
+            weights, optimizer = carry
+            gradients, metrics = jax.grad(self.loss, has_aux=True)(weights, policy, batch, progress)
+            return self.optimizer.step(weights, gradients, optimizer, progress), metrics
 
-        (network, optimizer), metrics = for_each_batch(
+        ((network, guides), optimizer), metrics = for_each_batch(
             update,
-            (policy.network, state.optimizer),
+            ((policy.network, state.guides), state.optimizer),
             data,
             usable=data.valid.any(0),
             batch_size=max(settings.batch_size // length, 1),
@@ -108,12 +111,12 @@ class Agent:
 
         # The normaliser moves last, so that the updates saw observations just as the actor did.
         policy = policy.with_network(network).with_observations(rollout.steps)
-        return State(policy, optimizer, running_return), metrics
+        return State(policy, guides, optimizer, running_return), metrics
 
-    def loss(self, network: ActorCritic, policy: ActorCriticPolicy, batch: Batch, progress: Array) -> Term:
-        settings = self.settings
+    def loss(self, weights: tuple[ActorCritic, Tree], policy: ActorCriticPolicy, batch: Batch, progress: Array) -> Term:
+        settings, (network, guides) = self.settings, weights
         memory = None if batch.memories is None else batch.memories[0]
-        _, distribution, values = policy.with_network(network).unroll(memory, batch.steps)
+        _, distribution, values, features = policy.with_network(network).unroll(memory, batch.steps)
 
         log_ratio = jnp.where(batch.valid, distribution.log_prob(batch.actions) - batch.log_probs, 0.0)
         ratio = jnp.exp(jnp.minimum(log_ratio, 20.0))
@@ -123,11 +126,13 @@ class Agent:
         entropy = masked_mean(distribution.entropy(), batch.valid)
         bounds_loss = masked_mean(overshoot(distribution, self.spaces.action), batch.valid)
         guided_loss, guided = self.guidance.on_policy(distribution, batch.steps, batch.valid, progress)
+        feature_loss, featured = self.guidance.on_features(guides, features, batch.steps)
 
         loss = policy_loss + bounds_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        loss += guided_loss
+        loss += guided_loss + feature_loss
         return loss, {
             **guided,
+            **featured,
             "loss/total": loss,
             "loss/policy": policy_loss,
             "loss/value": value_loss,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from tutelage.agents.policy_gradient import State, policy_gradient_step
@@ -11,7 +10,7 @@ from tutelage.core.optimizer import Optimizer
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout
 from tutelage.core.settings import EpisodeSettings, PolicyGradientSettings
-from tutelage.nets.actor_critic import ActorCriticPolicy, act_on_distribution
+from tutelage.nets.actor_critic import act_on_distribution
 
 
 class Settings(EpisodeSettings, PolicyGradientSettings):
@@ -32,8 +31,7 @@ class Agent:
         return {"learning_rate": 7e-4, "entropy_weight": 0.01} if spaces.has_images else {}
 
     def init(self, key: Array) -> State:
-        policy = ActorCriticPolicy.create(self.spaces, self.settings, key, has_critic=False)
-        return State(policy, self.optimizer.init(policy.network), jnp.zeros(1))
+        return State.create(self, key, streams=1, has_critic=False)
 
     def learn(self, state: State, episodes: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         return policy_gradient_step(self, state, episodes, progress, value_weight=None)

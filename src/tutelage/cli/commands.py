@@ -10,11 +10,12 @@ import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import Parser
 from tutelage.core.code import Code
+from tutelage.core.roles import SOLO
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.settings import CHANGEABLE, ChartSettings, EnvSettings, EvalSettings, RunSettings, WatchSettings
 from tutelage.worlds import WORLDS
 
-ENV_HELP = "A Gymnasium id, a built-in world, module:Name or path/to/file.py:Name."
+ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
 POLICY_HELP = "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, or module:function."
 TRUST_HELP = "Import the code that the run names, even if you did not train it here."
 
@@ -110,6 +111,7 @@ def evaluate(run: str | None, **options: Any) -> Outcome:
         "return": f"{result.return_mean:.5g} ± {result.return_std:.3g}  ({lowest:.5g} to {highest:.5g})",
         "length": f"{result.length_mean:.5g}" + (f" steps, {result.seconds_mean:.4g} s" if result.seconds_mean else ""),
     }
+    rows |= {f"return of {player}": f"{mean:.5g}" for player, mean in (result.player_means or {}).items()}
     rows |= {} if result.success_rate is None else {"success": f"{result.success_rate:.1%}"}
     rows |= {
         f"info {key}": f"{last:.5g} at the end, {result.info_sum[key]:.5g} summed" for key, last in result.info.items()
@@ -159,7 +161,9 @@ def check(env: str, **options: Any) -> Outcome:
     play = "no episode ended"
     if found.random_return is not None:
         play = f"return {found.random_return:.4g} in episodes of {found.random_length:.4g} steps"
-    rows = {
+    roles = "; ".join(f"{role}: {', '.join(players)}" for role, players in found.roles.items())
+    rows = {} if found.roles == {SOLO: [SOLO]} else {"roles": roles + " (taking turns)" * found.turn_based}
+    rows |= {
         "observation": found.observation,
         "action": found.action + (f", masked by its {found.mask}" if found.mask else ""),
         "time limit": f"{found.time_limit or 'none declared'}",
@@ -180,7 +184,7 @@ def list_flags(_: Sequence[str]) -> Parser:
 
 def list_all() -> Outcome:
     worlds = {name: listing.summary for name, listing in WORLDS.items()}
-    sections = {"Agents": AGENTS, "Built-in worlds (any Gymnasium environment works too)": worlds}
+    sections = {"Agents": AGENTS, "Built-in worlds (any Gymnasium or PettingZoo environment works too)": worlds}
     text = "\n\n".join(f"{title}\n{textwrap.indent(_table(rows), '  ')}" for title, rows in sections.items())
     return Outcome({"agents": AGENTS, "worlds": worlds}, text)
 

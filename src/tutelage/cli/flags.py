@@ -15,6 +15,7 @@ from tutelage.runs.settings import PlaySettings
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
         super().__init__(f"tutelage {command}", description=description, allow_abbrev=False)
+        self._tables: list[str] = []
         self.add_argument(
             "--json", action="store_true", help="Print one JSON object, and nothing else, on standard output."
         )
@@ -36,6 +37,7 @@ class Parser(argparse.ArgumentParser):
                     "action": "store_true" if issubclass(model, PlaySettings) else argparse.BooleanOptionalAction
                 }
             elif origin is dict:
+                self._tables.append(name)
                 options = {"action": "append", "metavar": "KEY=VALUE"}
             elif origin in (tuple, list):
                 options |= {"action": "append"} if name in model.code_fields() else {"nargs": "+"}
@@ -52,7 +54,8 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             self.error(f"unexpected {' '.join(unknown)}")
         values = vars(namespace)
-        return values | {name: dict(map(_entry, values[name])) for name in values if name.endswith("env_args")}
+        tables = {name: dict(_entry(name, text) for text in values[name]) for name in self._tables if name in values}
+        return values | tables
 
 
 def read_value(text: str) -> Any:
@@ -75,11 +78,11 @@ def read_value(text: str) -> Any:
     return text
 
 
-def _entry(text: str) -> tuple[str, Any]:
+def _entry(name: str, text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key and equals):
-        raise UsageError(f"An environment argument is written KEY=VALUE, which {text} is not.")
-    return key, read_value(value)
+        raise UsageError(f"{flag(name)} is written KEY=VALUE, which {text} is not.")
+    return key, value if name == "roles" and not value.startswith("[") else read_value(value)
 
 
 def _description(name: str, model: type[Settings]) -> str:

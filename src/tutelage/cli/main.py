@@ -13,7 +13,7 @@ from tutelage.core.errors import TutelageError, UsageError, suggestion
 HELP = """\
 usage: tutelage COMMAND ...
 
-Trains reinforcement-learning agents on any Gymnasium environment.
+Trains reinforcement-learning agents on any Gymnasium or PettingZoo environment.
 
 commands:
   train AGENT ENV   train an agent, or resume the same run

@@ -5,12 +5,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tutelage.core.acting import Chooser
+from tutelage.core.code import Code
 from tutelage.core.rollout import Array, Rollout
 
 SEED_RANGE = 2**31
 
 Episodes = dict[str, np.ndarray]
-"""Finished episodes as columns: index, return, length, capped, info/KEY and info_sum/KEY. NaN is absent."""
+"""Finished episodes as columns: index, return, length, capped, info/KEY, info_sum/KEY and return/PLAYER.
+
+NaN is absent.
+"""
 
 
 class Seeds(NamedTuple):
@@ -26,9 +31,25 @@ class Seeds(NamedTuple):
         return cls(int(np.random.default_rng(seed).integers(2**24, 2**30)))
 
 
+class Group(NamedTuple):
+    """Players of one role with one policy: an actor, or a script that runs beside the environment."""
+
+    players: tuple[str, ...]
+    actor: Chooser | None = None
+    script: Code | None = None
+
+
+Cast = Mapping[str, Group]
+"""Every player's group, under a name."""
+
+
+def scripts_in(cast: Cast) -> dict[str, Code]:
+    return {player: group.script for group in cast.values() for player in group.players if group.script}
+
+
 class Harvest(NamedTuple):
     rollouts: dict[str, Rollout]
-    """One for each role."""
+    """One for each group that has an actor, and always for a lone player."""
     episodes: Episodes
     steps: int
     """Calls to the environment's `step`."""

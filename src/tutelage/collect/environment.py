@@ -1,11 +1,10 @@
 """An environment that is known to work, from which collectors are made."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tutelage.collect.collector import Collector
+from tutelage.collect.collector import Cast, Collector, scripts_in
 from tutelage.collect.compiled import CompiledCollector
 from tutelage.collect.host import Job
 from tutelage.collect.hosted import HostedCollector
@@ -14,11 +13,11 @@ from tutelage.collect.probe import Prober, Traits, probe
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.service import Service
 from tutelage.collect.supervision import Patience
-from tutelage.collect.world_steps import WorldSteps, world_spaces
-from tutelage.core.acting import Actor, Chooser
-from tutelage.core.code import Code, summary
+from tutelage.collect.world_steps import WorldSteps, world_lineup
+from tutelage.core.acting import Actor
+from tutelage.core.code import summary
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.roles import SOLO, Spaces
+from tutelage.core.roles import Lineup, Spaces
 from tutelage.worlds.world import World
 
 
@@ -41,46 +40,51 @@ class Environment:
             raise
         except Exception as error:
             raise ContractError(f"The world {recipe.env} does not work: {summary(error)}") from None
-        if not traits:
-            return cls(recipe, probe(recipe, patience, local=workers == 0), None, workers, patience)
-        return cls(recipe, traits, world, 0, patience)
+        traits = traits or probe(recipe, patience, local=workers == 0)
+        return cls(recipe, traits, world, 0 if world else workers, patience).repeating(recipe.action_repeat)
+
+    def repeating(self, action_repeat: int) -> "Environment":
+        if action_repeat > 1:
+            self.lineup.only("--action-repeat")
+        return replace(self, recipe=replace(self.recipe, action_repeat=action_repeat))
 
     @property
-    def roles(self) -> dict[str, Spaces]:
-        return {SOLO: replace(self.traits.spaces, dt=self.dt and self.dt * self.recipe.action_repeat)}
+    def lineup(self) -> Lineup:
+        return self.traits.lineup
+
+    def spaces_of(self, player: str) -> Spaces:
+        """With the time between its decisions."""
+        return replace(self.lineup.spaces_of(player), dt=self.dt and self.dt * self.recipe.action_repeat)
 
     @property
     def dt(self) -> float | None:
         """The seconds of one call to `step`."""
         return self.recipe.dt or self.traits.dt
 
-    def preset(self, agent: str) -> dict[str, Any]:
+    def preset(self, agent: str, role: str) -> dict[str, Any]:
         settings = self.world.preset if self.world else {}
-        return {**settings, **settings.get(agent, {})}
+        return {**settings, **settings.get(agent, {}), **settings.get(role, {})}
 
-    def collector(
-        self, actors: Mapping[str, Chooser], copies: int, name: str, cap: float = math.inf, script: Code | None = None
-    ) -> Collector:
+    def collector(self, cast: Cast, copies: int, name: str, cap: float = math.inf) -> Collector:
         """The quickest way to play this environment. `name` is what messages call it."""
-        compiled = {role: actor for role, actor in actors.items() if isinstance(actor, Actor)}
-        if self.world is None or len(compiled) < len(self.roles):
-            return self.hosted(actors, copies, name, cap, script)
-        steps = WorldSteps(self.world, self.traits.spaces, self.recipe.action_repeat, cap)
-        return CompiledCollector(steps, compiled, copies, self.patience, name)
+        own = self.traits.scripts if self.lineup.is_game else ()
+        if not (self.world and all(isinstance(its.actor, Actor) or str(its.script) in own for its in cast.values())):
+            return self.hosted(cast, copies, name, cap)
+        scripts = {player: code.name for player, code in scripts_in(cast).items()}
+        steps = WorldSteps(self.world, self.lineup, self.recipe.action_repeat, cap, scripts)
+        return CompiledCollector(steps, cast, copies, self.patience, name)
 
-    def hosted(
-        self, actors: Mapping[str, Chooser], copies: int, name: str, cap: float, script: Code | None = None
-    ) -> HostedCollector:
-        """Through the Gymnasium API, which scripts and rendering need."""
+    def hosted(self, cast: Cast, copies: int, name: str, cap: float) -> HostedCollector:
+        """Through the Gymnasium or PettingZoo API, which rendering and most scripts need."""
         workers = automatic_workers(copies) if self.workers is None else self.workers
-        job = Job(self.recipe, self.traits.spaces, script, cap)
-        return HostedCollector(Pool(job, copies, workers, self.patience, name), actors)
+        job = Job(self.recipe, self.lineup, scripts_in(cast), cap)
+        return HostedCollector(Pool(job, copies, workers, self.patience, name), cast)
 
     def service(self, prober: type[Prober], purpose: str) -> Service:
         return Service(prober, self.recipe, self.patience, self.workers == 0, f"{self.recipe.env} {purpose}")
 
 
 def _traits_of(world: World) -> Traits:
-    spaces = world_spaces(world)
-    WorldSteps(world, spaces)  # tracing it once finds what it gets wrong
-    return Traits(spaces, world.max_steps, world.fps, world.has("draw"), world.has("scripted"), world.dt or None)
+    lineup = world_lineup(world)
+    WorldSteps(world, lineup)  # tracing it once finds what it gets wrong
+    return Traits(lineup, world.max_steps, world.fps, world.has("draw"), tuple(world.scripts()), world.dt or None)

@@ -36,9 +36,11 @@ class EpisodeBuffer(Feed):
         return super().memory_needs(steps) | {"episodes (lower --longest-episode)": 3 * rows * self._dtype.itemsize}
 
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
-        rows = as_rows(rollout, self._dtype)[:-1]
-        for stream, pending in enumerate(self._pending):
-            self._add(pending, rows[:, stream])
+        rows = as_rows(rollout, self._dtype)
+        for pending, own in zip(self._pending, rows.T, strict=True):
+            # The latest row comes again. For a player that is waiting for its turn, padding follows it.
+            latest = np.flatnonzero(own["valid"])[-1:]
+            self._add(pending, own[: latest[0] if len(latest) and not own["last"][latest[0]] else -1])
         if np.count_nonzero(self._rows(self._finished)["usable"]) < self.settings.batch_size:
             return
         count = len(self._finished) // self._dtype.itemsize

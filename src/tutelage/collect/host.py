@@ -2,18 +2,21 @@
 
 import math
 import mmap
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from tutelage.collect.copy import Copy
 from tutelage.collect.faults import Fault
+from tutelage.collect.games import ParallelCopy, TurnCopy
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.scripts import Script
-from tutelage.collect.stepping import Copy
+from tutelage.collect.solo import SoloCopy
 from tutelage.collect.table import IDLE, Heartbeat, Phase, Table
 from tutelage.core.code import Code
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import Lineup
 
 Event = Fault | tuple[int, dict[str, float]]
 """A fault, or a copy's number and the episode that it finished."""
@@ -24,21 +27,25 @@ class Job:
     """What every worker of a pool is to do."""
 
     recipe: Recipe
-    spaces: Spaces
-    script: Code | None = None
-    """Chooses the actions in place of the parent."""
+    lineup: Lineup
+    scripts: Mapping[str, Code]
+    """For the players whose actions are chosen here, and not by the parent."""
     cap: float = math.inf
     """Episodes are cut at this length."""
+
+
+COPIES: dict[str, type[Copy]] = {"solo": SoloCopy, "parallel": ParallelCopy, "turns": TurnCopy}
 
 
 class Host:
     def __init__(self, memory: mmap.mmap | bytearray, job: Job, numbers: range) -> None:
         self.heartbeat = Heartbeat(memory)
-        self.table = Table(memory, job.spaces, len(numbers))
-        self.action_space = job.spaces.action
-        self.script = Script(job.script) if job.script else None
+        self.table = Table(memory, job.lineup, len(numbers))
+        self.scripts = {player: Script(code) for player, code in job.scripts.items()}
         self.copies = [
-            Copy(number, job.recipe, job.spaces, self.table.records[slot : slot + 1], self.heartbeat, job.cap)
+            COPIES[job.lineup.kind](
+                number, job.recipe, job.lineup, self.table.records[slot : slot + 1], self.heartbeat, job.cap
+            )
             for slot, number in enumerate(numbers)
         ]
         self._encoded = list(self.table.actions)
@@ -46,13 +53,14 @@ class Host:
     def tick(self) -> list[Event]:
         """Gives every copy its next row: a step, or the start of an episode."""
         events: list[Event] = []
-        actions = self.action_space.decode(self.table.actions)
+        actions = self.copies[0].decode(self.table.actions)
         for slot, copy in enumerate(self.copies):
             try:
                 if copy.running:
                     action, encoded = actions[slot], self._encoded[slot]
-                    if self.script:
-                        action, encoded[:] = self.script.act(copy)
+                    for seat in copy.acting() if self.scripts else ():
+                        if seat.player in self.scripts:
+                            action, encoded[seat.columns] = self.scripts[seat.player].act(copy, seat)
                     if episode := copy.step(action, encoded):
                         events.append((copy.number, episode))
                 elif self.table.seeds[slot] == IDLE:
@@ -68,7 +76,7 @@ class Host:
     def retrace(self, slot: int, seed: int, actions: np.ndarray, checksums: np.ndarray) -> int | None:
         """Plays an episode again up to where it was. Returns the first row that differs, if one does."""
         copy = self.copies[slot]
-        decoded = self.action_space.decode(actions)
+        decoded = copy.decode(actions)
         try:
             for row, checksum in enumerate(checksums):
                 if row == 0:

@@ -4,39 +4,43 @@ import logging
 import time
 from collections.abc import Mapping
 
-import jax
 import numpy as np
 
-from tutelage.collect.collector import Harvest, Review, Seeds, as_columns
+from tutelage.collect.collector import Cast, Harvest, Review, Seeds, as_columns
 from tutelage.collect.journal import LONGEST_EPISODE, Journal
 from tutelage.collect.pool import Pool
-from tutelage.collect.table import as_steps, record_dtype
+from tutelage.collect.streams import Streams, TurnStreams
+from tutelage.collect.table import copy_dtype
 from tutelage.core import interrupts
-from tutelage.core.acting import Actor, Chooser, Weights
-from tutelage.core.roles import SOLO
-from tutelage.core.rollout import Array, Rollout, Step
+from tutelage.core.acting import Weights
+from tutelage.core.keys import for_group
+from tutelage.core.rollout import Array
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
 
 logger = logging.getLogger(__name__)
 
 
 class HostedCollector:
-    """Without an actor, the pool's script chooses the actions."""
-
-    def __init__(self, pool: Pool, actors: Mapping[str, Chooser]) -> None:
+    def __init__(self, pool: Pool, cast: Cast) -> None:
         self.pool = pool
-        self._spaces = pool.job.spaces
-        self._dtype = record_dtype(self._spaces)
-        self._actor = actors.get(SOLO)
-        self._act = jax.jit(self._actor.__call__) if isinstance(self._actor, Actor) else self._actor
+        lineup = self._lineup = pool.job.lineup
+        self._dtype = copy_dtype(lineup)
+        kind = TurnStreams if lineup.kind == "turns" else Streams
+        groups = {name: group for name, group in cast.items() if group.actor or not lineup.is_game}
+        self.streams = {name: kind(lineup, group, pool.copies) for name, group in groups.items()}
         self.start(Seeds(0))
+
+    @property
+    def latest(self) -> np.ndarray:
+        """Each copy's latest record."""
+        return self._latest.view(self._dtype)[:, 0]
 
     def start(self, seeds: Seeds) -> None:
         copies = self.pool.copies
         self._seeds = seeds
         self._playing = np.arange(copies)
-        self._journal = Journal(copies, self._spaces.action.size)
-        self._memory = self._actor.initial_memory(copies) if self._actor else None
+        self._journal = Journal(copies, self._lineup.action_size)
+        self._memory = {name: streams.initial_memory() for name, streams in self.streams.items()}
         # Starting from a row of padding makes the first reset no different from one after a fault.
         self._latest = np.zeros((copies, self._dtype.itemsize), np.uint8)
         self.pool.assign(seeds, self._playing)
@@ -45,21 +49,23 @@ class HostedCollector:
         raw = np.empty((len(keys) + 1, *self._latest.shape), np.uint8)
         raw[0] = self._latest
         records = raw.view(self._dtype)[..., 0]
-        steps = as_steps(records, self._spaces)
-        actions = np.zeros((len(keys), self.pool.copies, self._spaces.action.size), np.float32)
-        memory, restarts = self._memory, self.pool.restarts
-        episodes, acting = [], 0.0
+        actions = np.zeros((len(keys), self.pool.copies, self._lineup.action_size), np.float32)
+        memory, restarts = dict(self._memory), self.pool.restarts
+        acting = [(name, its, for_group(keys, n)) for n, (name, its) in enumerate(self.streams.items()) if its.actor]
+        episodes, seconds = [], 0.0
         with interrupts.allowed():
-            for row, key in enumerate(keys):
-                if self._act:
-                    started = time.perf_counter()
-                    memory, action = self._act(weights.get(SOLO), memory, _row(steps, row), key)
-                    actions[row] = np.asarray(action)  # assigning a JAX array directly is slower
-                    acting += time.perf_counter() - started
+            for row in range(len(keys)):
+                started = time.perf_counter()
+                for name, streams, own in acting:
+                    memory[name] = streams.act(weights.get(name), memory[name], records[row], own[row], actions[row])
+                seconds += time.perf_counter() - started
                 episodes += self.pool.step(actions[row], raw[row + 1])
 
-        rollouts, calls = {SOLO: Rollout(steps, actions, self._memory)}, int(records["calls"][1:].sum())
-        harvest = Harvest(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, acting)
+        rollouts = {}
+        for name, streams in self.streams.items():
+            rollouts[name], memory[name] = streams.rollout(records, actions, self._memory[name], memory[name])
+        calls = int(records["calls"][1:].sum())
+        harvest = Harvest(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, seconds)
         if review:
             review(harvest)
         self._latest, self._memory, self._playing = raw[-1].copy(), memory, self.pool.playing.copy()
@@ -90,17 +96,3 @@ class HostedCollector:
 
     def close(self) -> None:
         self.pool.close()
-
-
-def _row(steps: Step, row: int) -> Step:
-    observation, reward, first, last, terminal, valid, mask, _ = steps
-    now = {name: values[row] for name, values in observation.items()}
-    return Step(
-        now,
-        reward[row],
-        first[row],
-        last[row],
-        terminal[row],
-        valid[row],
-        None if mask is None else mask[row],
-    )

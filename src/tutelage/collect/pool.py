@@ -13,7 +13,7 @@ from tutelage.collect.faults import Fault
 from tutelage.collect.host import Event, Host, Job
 from tutelage.collect.process import LocalWorker, MakeHost, WorkerProcess
 from tutelage.collect.supervision import Patience, Supervisor
-from tutelage.collect.table import IDLE, Phase, Table
+from tutelage.collect.table import IDLE, Phase, Table, seat_records
 from tutelage.core.errors import UsageError
 
 MOST_AUTOMATIC_WORKERS = 8
@@ -34,7 +34,7 @@ def start_worker(
 class Pool:
     def __init__(self, job: Job, copies: int, workers: int, patience: Patience, name: str) -> None:
         if copies > MOST_COPIES:
-            raise UsageError(f"--envs cannot be {copies:,}: the limit for a Gymnasium environment is {MOST_COPIES:,}.")
+            raise UsageError(f"--envs cannot be {copies:,}: the limit outside compiled worlds is {MOST_COPIES:,}.")
         self.job = job
         self.copies = copies
         self.restarts = 0
@@ -74,7 +74,7 @@ class Pool:
             if events:
                 episodes += self._handle(index, events)
             out[share] = self._tables[index].raw
-            if self.job.script:
+            if self.job.scripts:
                 actions[share] = self._tables[index].actions
         return episodes
 
@@ -121,12 +121,13 @@ class Pool:
     def _start(self, share: slice) -> tuple[Any, Table]:
         numbers = range(share.start, share.stop)
         make_host = functools.partial(Host, job=self.job, numbers=numbers)
-        size = Table.size(self.job.spaces, len(numbers))
+        size = Table.size(self.job.lineup, len(numbers))
         patience = self._supervisor.patience
         worker = start_worker(make_host, size, share.start, patience, self._local, self.job.recipe.render)
-        table = Table(worker.memory, self.job.spaces, len(numbers))
-        if self.job.spaces.mask:
-            table.records["mask"] = True
+        table = Table(worker.memory, self.job.lineup, len(numbers))
+        for player, records in seat_records(table.records, self.job.lineup).items():
+            if self.job.lineup.spaces_of(player).mask:
+                records["mask"] = True
         return worker, table
 
     def _replace(self, index: int) -> None:

@@ -9,27 +9,31 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from pettingzoo import AECEnv
 
+from tutelage.collect.copy import Copy, attribute, close_quietly
 from tutelage.collect.faults import Fault
-from tutelage.collect.host import rendered
+from tutelage.collect.host import COPIES, rendered
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.scripts import scripts_of
+from tutelage.collect.seat import checked_reset
 from tutelage.collect.service import Service
-from tutelage.collect.stepping import Copy, checked_reset, close_quietly, mask_source, spaces_of
+from tutelage.collect.solo import SoloCopy, mask_source
 from tutelage.collect.supervision import Patience
-from tutelage.collect.table import Heartbeat, Phase, record_dtype
+from tutelage.collect.table import Heartbeat, Phase, copy_dtype
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import Lineup
 
 TRIES_FOR_BAD_INPUT = 3
 TIME_LIMIT = "_max_episode_steps"  # as Gymnasium's TimeLimit calls it
 
 
 class Traits(NamedTuple):
-    spaces: Spaces
+    lineup: Lineup
     time_limit: int | None
     fps: float
     renders: bool
-    has_script: bool
+    scripts: tuple[str, ...]
     dt: float | None
 
 
@@ -39,38 +43,38 @@ class Prober:
     def __init__(self, memory: mmap.mmap | bytearray, recipe: Recipe) -> None:
         self.heartbeat = Heartbeat(memory)
         self.recipe = recipe
-        self.env: gymnasium.Env | None = None
+        self.env: Any = None
 
     def start(self, seed: int) -> Copy:
         """Builds the environment and starts an episode."""
         self.close()
         self.heartbeat.mark(0, Phase.CONSTRUCTION, 0)
         env = self.env = self.recipe.make()
-        spaces = spaces_of(env)
+        kind = COPIES["solo" if isinstance(env, gymnasium.Env) else "turns" if isinstance(env, AECEnv) else "parallel"]
+        kind.lineup_of(env)
         self.heartbeat.mark(0, Phase.FIRST_RESET, 0)
-        observation, info = checked_reset(env, seed)
-        if spaces.action.choices:
-            spaces = spaces_of(env, mask_source(env, observation, info))
-        copy = Copy(0, self.recipe, spaces, np.zeros(1, record_dtype(spaces)), self.heartbeat, np.inf)
+        started = checked_reset(env, seed)
+        lineup = kind.lineup_of(env, started)
+        copy = kind(0, self.recipe, lineup, np.zeros(1, copy_dtype(lineup)), self.heartbeat, np.inf)
         copy.env = env
-        copy.begin(seed, observation, info)
+        copy.begin(seed, started)
         return copy
 
     def traits(self, seed: int) -> Traits:
         copy = self.start(seed)
-        env, space = copy.env, copy.spaces.action
-        action = space.random(np.random.default_rng(seed), copy.mask)
-        copy.step(space.decode(action[None])[0], action)
-        if space.choices and not copy.spaces.mask and mask_source(env, copy.observation, copy.info):
+        env, seat = copy.env, copy.seats[0]
+        copy.take(copy.random_action(np.random.default_rng(seed)))
+        unmasked = seat.spaces.action.choices and not seat.spaces.mask
+        if isinstance(copy, SoloCopy) and unmasked and mask_source(env, seat.observation, copy.info):
             raise ContractError("step gives an action_mask, so reset must give one too")
-        renders = "rgb_array" in env.metadata.get("render_modes", ())
+        metadata = getattr(env, "metadata", {})
+        renders = "rgb_array" in metadata.get("render_modes", ())
         if self.recipe.render and renders:
             rendered(copy)
-        limit = env.get_wrapper_attr(TIME_LIMIT) if env.has_wrapper_attr(TIME_LIMIT) else None
-        fps = env.metadata.get("render_fps") or 30
-        dt = env.get_wrapper_attr("dt") if env.has_wrapper_attr("dt") else None
+        dt = attribute(env, "dt")
         seconds = float(dt) if isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf else None
-        return Traits(copy.spaces, limit, fps, renders, env.has_wrapper_attr("scripted_action"), seconds)
+        fps = metadata.get("render_fps") or 30
+        return Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, tuple(scripts_of(copy)), seconds)
 
     def close(self) -> None:
         env, self.env = self.env, None
@@ -93,4 +97,4 @@ def probe(
             elif seed + 1 >= TRIES_FOR_BAD_INPUT:
                 if result.phase is Phase.CONSTRUCTION:
                     raise UsageError(result.cause)
-                raise UsageError(f"{recipe.env} breaks the Gymnasium API {result.place}: {result.cause}.")
+                raise UsageError(f"{recipe.env} breaks its API {result.place}: {result.cause}.")

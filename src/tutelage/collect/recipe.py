@@ -6,15 +6,16 @@ import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
+import pettingzoo
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tutelage.collect.vector import single_env
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import ContractError, UsageError, suggestion
-from tutelage.worlds import WORLDS, world_class
+from tutelage.worlds import WORLDS, as_env, world_class
 from tutelage.worlds.world import World
 
 # Ids that exist once a package is imported: the start of the id, the module, and what to install.
@@ -22,8 +23,11 @@ PROVIDERS = (
     ("MiniGrid-", "minigrid", "minigrid"),
     ("BabyAI-", "minigrid", "minigrid"),
     ("ALE/", "ale_py", "ale-py"),
+    ("mpe/", "mpe2", "mpe2"),
 )
 VARIABLE = "env:"
+Spec: TypeAlias = EnvSpec | pettingzoo.EnvSpec
+Env = gymnasium.Env | pettingzoo.ParallelEnv | pettingzoo.AECEnv
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Recipe:
     dt: float | None = None
     """Overrides what the environment says about its time step."""
     render: bool = False
-    spec: EnvSpec | None = None
+    spec: Spec | None = None
     """For a plain id: what it means in the parent, where the user may have registered it."""
 
     def located(self) -> "Recipe":
@@ -47,19 +51,17 @@ class Recipe:
         return dataclasses.replace(self, spec=None if self.env.imports else maker)
 
     def world(self) -> World | None:
-        """The compiled world behind this recipe, unless a wrapper needs its Gymnasium face."""
+        """The compiled world behind this recipe, unless a wrapper needs its ordinary face."""
         maker = self._world_class()
         if maker is None or self.wrappers:
             return None
         return self._call(maker, self._keywords(maker))
 
-    def make(self) -> gymnasium.Env:
+    def make(self) -> Any:
         maker = self._world_class() or self._maker()
         env = self._call(maker, self._keywords(maker))
         if isinstance(env, World):
-            from tutelage.worlds.gym_env import WorldEnv
-
-            env = WorldEnv(env)
+            env = as_env(env)
         if isinstance(env, gymnasium.vector.VectorEnv):
             env = single_env(env)
         _require_env(env, self.env)
@@ -87,7 +89,7 @@ class Recipe:
 
     def _world_class(self) -> type[World] | None:
         maker = self._maker()
-        if isinstance(maker, EnvSpec):
+        if isinstance(maker, Spec):
             return world_class(maker.id) if maker.id in WORLDS else None
         return maker if inspect.isclass(maker) and issubclass(maker, World) else None
 
@@ -101,7 +103,7 @@ class Recipe:
         try:
             if isinstance(maker, EnvSpec):
                 return gymnasium.make(maker, **{"disable_env_checker": True, **keywords})
-            return maker(**keywords)
+            return maker.make(**keywords) if isinstance(maker, Spec) else maker(**keywords)
         except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
             raise UsageError(f"{self.env} needs a package that is missing: {error}") from None
         except (TypeError, ValueError, LookupError, AssertionError, FileNotFoundError) as error:
@@ -112,21 +114,22 @@ class Recipe:
             raise UsageError(f"{self.env} refused its --env-arg values: {summary(error)}.{hint}") from None
 
 
-def _find_spec(env_id: str) -> EnvSpec:
+def _find_spec(env_id: str) -> Spec:
     for start, module, package in PROVIDERS:
         if env_id.lower().startswith(start.lower()):
             try:
                 importlib.import_module(module)
             except ModuleNotFoundError:
                 raise UsageError(f"{env_id} needs a package that is missing: pip install {package}") from None
-    if env_id not in gymnasium.registry:
-        same_name = [known for known in gymnasium.registry if known.rpartition("-v")[0] == env_id.split("-v")[0]]
-        hint = suggestion(env_id, same_name[-1:] or gymnasium.registry)
+    registry = {**pettingzoo.aec_registry, **pettingzoo.parallel_registry, **gymnasium.registry}
+    if env_id not in registry:
+        same_name = [known for known in registry if known.rpartition("-v")[0] == env_id.split("-v")[0]]
+        hint = suggestion(env_id, same_name[-1:] or registry)
         raise UsageError(
             f"There is no environment {env_id}.{hint} Name one from another package as package:Id-v0, "
             "and your own as module:Class or path/to/file.py:Class."
         )
-    return gymnasium.registry[env_id]
+    return registry[env_id]
 
 
 def _resolved(name: str, value: Any) -> Any:
@@ -139,7 +142,7 @@ def _resolved(name: str, value: Any) -> Any:
 
 
 def _creator(maker: Any) -> Any:
-    creator = maker.entry_point if isinstance(maker, EnvSpec) else maker
+    creator = maker.entry_point if isinstance(maker, Spec) else maker
     return load_env_creator(creator) if isinstance(creator, str) else creator
 
 
@@ -153,9 +156,9 @@ def _takes_render_mode(maker: Any) -> bool:
     return "render_mode" in parameters or takes_any
 
 
-def _require_env(env: Any, source: Code) -> gymnasium.Env:
-    if not isinstance(env, gymnasium.Env):
-        raise ContractError(f"{source} gave a {type(env).__name__}, which is not a gymnasium.Env.")
+def _require_env(env: Any, source: Code) -> Any:
+    if not isinstance(env, Env):
+        raise ContractError(f"{source} gave a {type(env).__name__}, which is not a gymnasium.Env or a PettingZoo one.")
     for space in ("observation_space", "action_space"):
         if not hasattr(env, space):
             raise ContractError(f"{source} has no {space}. Set it in the constructor.")

@@ -1,33 +1,42 @@
 """Policies that need no training. They run beside the environment, on its own observations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tutelage.collect.stepping import Copy
+from tutelage.collect.copy import Copy, attribute
+from tutelage.collect.games import GameCopy
+from tutelage.collect.seat import Seat
 from tutelage.core.code import Code
 from tutelage.core.errors import ContractError
 
-BUILT_IN = ("random", "scripted")
+RANDOM, SCRIPTED = "random", "scripted"
+
+
+def scripts_of(copy: Copy) -> dict[str, Callable[[Seat], Any]]:
+    """The environment's own: its `scripted_action()`, or in a game its dict `scripts` of functions of a player."""
+    if isinstance(copy, GameCopy):
+        named = attribute(copy.env, "scripts")
+        return {name: lambda seat, name=name: named[name](copy.agent_of(seat)) for name in named or ()}  # type: ignore[misc]
+    action = attribute(copy.env, "scripted_action")
+    return {SCRIPTED: lambda _: action()} if action else {}
 
 
 class Script:
-    """`random`, the environment's own `scripted` policy, or a user's function of an observation."""
+    """`random`, one of the environment's own, or a user's function of an observation."""
 
     def __init__(self, code: Code) -> None:
         self.name = code.name
-        self.function = None if code.name in BUILT_IN else code.load()
+        self.function = code.load() if code.imports else None
 
-    def act(self, copy: Copy) -> tuple[Any, np.ndarray]:
+    def act(self, copy: Copy, seat: Seat) -> tuple[Any, np.ndarray]:
         """The next action, in the environment's terms and as an agent's vector."""
-        space = copy.spaces.action
-        if self.name == "random":
-            encoded = space.random(np.random.default_rng([copy.seed, copy.length, 1]), copy.mask)
+        space = seat.spaces.action
+        if self.name == RANDOM:
+            encoded = space.random(np.random.default_rng([copy.seed, copy.length, 1 + seat.columns.start]), seat.mask)
             return space.decode(encoded[None])[0], encoded
-        if self.function is None:
-            action = copy.env.get_wrapper_attr("scripted_action")()
-        else:
-            action = self.function(copy.observation)
+        action = self.function(seat.observation) if self.function else scripts_of(copy)[self.name](seat)
         try:
             return action, space.encode(action)
         except ContractError as error:

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import PEERS, SOLO, Lineup, Spaces
 from tutelage.core.rollout import Step
 
 IDLE = -1
@@ -49,12 +49,36 @@ class Heartbeat:
         return value >> 4 & 0xFFFFF, Phase(value & 0xF), value >> 24
 
 
-def record_dtype(spaces: Spaces) -> np.dtype:
-    """One `Step` of one copy, with the count of `step` calls behind it and a checksum of the rest."""
+def record_dtype(spaces: Spaces, *notes: tuple) -> np.dtype:
+    """One `Step` of one player, with the count of `step` calls behind it and a checksum of the rest."""
     fields: list[tuple] = [(part.name, part.stored_dtype, part.shape) for part in spaces.observation.parts]
     if spaces.mask:
         fields.append(("mask", "?", (sum(spaces.action.choices),)))
-    return np.dtype([*_HEADER_FIELDS, *fields], align=True)
+    return np.dtype([*_HEADER_FIELDS, *fields, *notes], align=True)
+
+
+def role_field(role: str) -> str:
+    return f"role/{role}"
+
+
+def copy_dtype(lineup: Lineup) -> np.dtype:
+    """A game's record has a header for the whole copy, and a record for each player."""
+    if not lineup.is_game:
+        return record_dtype(lineup.spaces[SOLO])
+    roles = [
+        (role_field(role), record_dtype(spaces, (NOTES + PEERS, "f4")), (len(lineup.members(role)),))
+        for role, spaces in lineup.spaces.items()
+    ]
+    return np.dtype([*_HEADER_FIELDS, *roles], align=True)
+
+
+def seat_records(records: np.ndarray, lineup: Lineup) -> dict[str, np.ndarray]:
+    """Views of each player's part of some copies' records."""
+    if not lineup.is_game:
+        return {SOLO: records}
+    return {
+        player: records[role_field(role)][..., lineup.seats([player])[0]] for player, role in lineup.players.items()
+    }
 
 
 def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
@@ -67,16 +91,16 @@ def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
 class Table:
     """For each of a worker's copies: the seed of its next episode, its action, and its latest record."""
 
-    def __init__(self, memory: mmap.mmap | bytearray, spaces: Spaces, copies: int) -> None:
-        whole = np.frombuffer(memory, self._dtype(spaces, copies), 1, Heartbeat.SIZE)
+    def __init__(self, memory: mmap.mmap | bytearray, lineup: Lineup, copies: int) -> None:
+        whole = np.frombuffer(memory, self._dtype(lineup, copies), 1, Heartbeat.SIZE)
         self.seeds, self.actions, self.records = (whole[name][0] for name in ("seeds", "actions", "records"))
         self.raw = self.records.view(np.uint8).reshape(copies, -1)
 
     @classmethod
-    def size(cls, spaces: Spaces, copies: int) -> int:
-        return Heartbeat.SIZE + cls._dtype(spaces, copies).itemsize
+    def size(cls, lineup: Lineup, copies: int) -> int:
+        return Heartbeat.SIZE + cls._dtype(lineup, copies).itemsize
 
     @staticmethod
-    def _dtype(spaces: Spaces, copies: int) -> np.dtype:
-        seeds, actions = ("seeds", "i8", (copies,)), ("actions", "f4", (copies, spaces.action.size))
-        return np.dtype([seeds, actions, ("records", record_dtype(spaces), (copies,))], align=True)
+    def _dtype(lineup: Lineup, copies: int) -> np.dtype:
+        seeds, actions = ("seeds", "i8", (copies,)), ("actions", "f4", (copies, lineup.action_size))
+        return np.dtype([seeds, actions, ("records", copy_dtype(lineup), (copies,))], align=True)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tutelage.collect.copy import Copy
 from tutelage.collect.faults import Fault
 from tutelage.collect.probe import Prober
-from tutelage.collect.stepping import Copy
+from tutelage.collect.seat import Seat
 from tutelage.collect.table import Phase
 
 STEPS = 3000
@@ -27,24 +28,22 @@ class Trial(NamedTuple):
 class Tester(Prober):
     def trial(self, seed: int) -> Trial:
         copy = self.start(seed)
-        space, generator = copy.spaces.action, np.random.default_rng(seed)
+        generator = np.random.default_rng(seed)
         notes: dict[str, str] = {}
         episodes: list[dict[str, float]] = []
         actions, checksums, rewards = [], [copy.checksum], set()
         steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
         try:
             while steps < STEPS and (time.monotonic() < deadline or steps < 10):
-                action, before = space.random(generator, copy.mask), copy.total
-                earlier, decoded, started = (
-                    copy.observation,
-                    space.decode(action[None])[0],
-                    time.perf_counter(),
-                )
+                action, before = copy.random_action(generator), copy.total
+                earlier = {seat: seat.observation for seat in copy.acting()}
+                decoded, started = copy.decode(action[None])[0], time.perf_counter()
                 episode = copy.step(decoded, action)
                 stepping += (time.perf_counter() - started) * (steps > 0)
                 steps += 1
-                rewards.add(round(copy.total - before, 9))
-                notes = _observation_notes(copy, earlier) | notes
+                rewards |= {round(copy.total - before, 9), *(float(seat.record["reward"][0]) for seat in copy.seats)}
+                for seat in copy.acting():
+                    notes = _observation_notes(seat, earlier.get(seat)) | notes
                 if not episodes and steps <= REPEATED_STEPS:
                     actions.append(action)
                     checksums.append(copy.checksum)
@@ -71,14 +70,14 @@ class Tester(Prober):
         for action, checksum in zip(actions, checksums, strict=False):
             if copy.checksum != checksum:
                 return False
-            copy.step(copy.spaces.action.decode(action[None])[0], action)
+            copy.take(action)
         return copy.checksum == checksums[-1]
 
 
-def _observation_notes(copy: Copy, earlier: Any) -> dict[str, str]:
+def _observation_notes(seat: Seat, earlier: Any) -> dict[str, str]:
     notes = {}
-    for part in copy.spaces.observation.parts:
-        value = part.select(copy.observation)
+    for part in seat.spaces.observation.parts:
+        value = part.select(seat.observation)
         array = np.asarray(value)
         if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():
             notes[f"bounds {part.name}"] = f"{part.name} leaves the bounds of {part}. Training does not rely on them."
@@ -86,7 +85,7 @@ def _observation_notes(copy: Copy, earlier: Any) -> dict[str, str]:
             notes[f"dtype {part.name}"] = (
                 f"{part.name} is {array.dtype}, but its space says {part.dtype}. It is converted."
             )
-        if isinstance(value, np.ndarray) and value is part.select(earlier):
+        if isinstance(value, np.ndarray) and earlier is not None and value is part.select(earlier):
             notes[f"reuse {part.name}"] = (
                 f"{part.name} is the same array at every step. Tutelage copies it, but other libraries may not."
             )

@@ -1,12 +1,14 @@
 """The terms that guides add to an agent's loss."""
 
 from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tutelage.core.distributions import Distribution
-from tutelage.core.rollout import Step
+from tutelage.core.rollout import Step, Tree
 
 Term = tuple[Array, dict[str, Array]]
 """A loss and some numbers to log, of which NaN means that there was nothing to measure."""
@@ -14,19 +16,37 @@ Term = tuple[Array, dict[str, Array]]
 PolicyLoss = Callable[[Distribution, Step, Array, Array], Term]
 
 
-class Guidance:
-    """An agent calls this inside its loss. Losses go by the option that asked for them."""
+class FeatureLoss(Protocol):
+    """It has weights of its own, which the agent optimises with its network's."""
 
-    def __init__(self, policy_losses: Mapping[str, PolicyLoss] | None = None) -> None:
-        self._policy_losses = dict(policy_losses or {})
-        self.ignored = dict.fromkeys(self._policy_losses, "a policy head, such as ppo or sac")
-        """The losses that the agent has not yet asked for, and what each needs of it."""
+    def init(self, features: int, key: Array) -> Tree: ...
+
+    def __call__(self, weights: Any, features: Array, steps: Step) -> Term: ...
+
+
+class Guidance:
+    """An agent calls this inside its loss. Losses go by the setting that asked for them."""
+
+    def __init__(
+        self, on_policy: Mapping[str, PolicyLoss] | None = None, on_features: Mapping[str, FeatureLoss] | None = None
+    ) -> None:
+        self._on_policy, self._on_features = dict(on_policy or {}), dict(on_features or {})
+        self.ignored = dict.fromkeys(self._on_policy, "with a policy head, such as ppo or sac")
+        """The losses that the agent has not yet asked for, and the kind of agent that each needs."""
+        self.ignored |= dict.fromkeys(self._on_features, "that shares its features, such as ppo, a2c or dqn")
+
+    def init(self, features: int, key: Array) -> dict[str, Tree]:
+        """The guides' weights, for a torso with this many features."""
+        losses = enumerate(self._on_features.items(), 1000)
+        return {name: loss.init(features, jax.random.fold_in(key, number)) for number, (name, loss) in losses}
 
     def on_policy(self, distribution: Distribution, steps: Step, valid: Array, progress: Array) -> Term:
         """For what the policy would do at these steps, where `valid` marks those at which it acted."""
-        return self._sum(
-            {name: loss(distribution, steps, valid, progress) for name, loss in self._policy_losses.items()}
-        )
+        return self._sum({name: loss(distribution, steps, valid, progress) for name, loss in self._on_policy.items()})
+
+    def on_features(self, weights: dict[str, Tree], features: Array, steps: Step) -> Term:
+        """For the torso's features of consecutive steps."""
+        return self._sum({name: loss(weights[name], features, steps) for name, loss in self._on_features.items()})
 
     def _sum(self, terms: dict[str, Term]) -> Term:
         total, metrics = jnp.zeros(()), dict[str, Array]()

@@ -1,10 +1,16 @@
 """Random keys as a function of the seed and a count, so that there is no generator to save."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 
 KEY_KIND = "threefry2x32"
+
+
+def for_group(keys: Any, number: int) -> Any:
+    """Other raw keys for each of several groups that act on the same row."""
+    return keys ^ np.array([0, number], np.uint32)
 
 
 class Keys:

@@ -1,10 +1,21 @@
 """Roles: the kinds of player in an environment, each with its own spaces and agent."""
 
+import itertools
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
+import gymnasium
+import numpy as np
+
 from tutelage.core.actions import ActionSpace
-from tutelage.core.spaces import Space
+from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.spaces import Space, describe
+
+PEERS = "peers"
+"""In a game, the note that holds the mean reward of a player's peers since its previous step."""
 
 SOLO = "agent"
 """The one role of a single-player environment."""
@@ -21,6 +32,11 @@ class Spaces:
     mask: MaskSource | None = None
     dt: float | None = None
     """The seconds between two decisions, if the environment keeps time."""
+
+    @classmethod
+    def of(cls, observation: gymnasium.Space, action: gymnasium.Space, mask: MaskSource | None = None) -> "Spaces":
+        actions = ActionSpace(describe(action))
+        return cls(Space(describe(observation), "observation"), actions, mask if actions.choices else None)
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
@@ -51,3 +67,83 @@ class Spaces:
         if self.action.description != other.action.description:
             return f"its actions are {other.action}, not {self.action}"
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Lineup:
+    """Who plays. The actions of one copy are one vector, with each player's columns in turn."""
+
+    players: dict[str, str]
+    """Each player's role, in the environment's order."""
+    spaces: dict[str, Spaces]
+    """By role."""
+    kind: Literal["solo", "parallel", "turns"]
+
+    @classmethod
+    def solo(cls, spaces: Spaces) -> "Lineup":
+        return cls({SOLO: SOLO}, {SOLO: spaces}, "solo")
+
+    @classmethod
+    def inferred(cls, spaces: dict[str, Spaces], kind: Literal["parallel", "turns"]) -> "Lineup":
+        """Players share a role if their names differ only in a final number, and all of those have equal spaces."""
+        stems = {player: re.sub(r"[_-]*\d+$", "", player) or "player" for player in spaces}
+        players = {}
+        for player, stem in stems.items():
+            kin = [other for other in spaces if stems[other] == stem]
+            alike = all(spaces[other].description == spaces[kin[0]].description for other in kin)
+            players[player] = stem if alike and (stem not in spaces or len(kin) == 1) else player
+        return cls(players, {role: spaces[player] for player, role in players.items()}, kind)
+
+    @property
+    def is_game(self) -> bool:
+        return self.kind != "solo"
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        ends = list(itertools.accumulate(self.spaces_of(player).action.size for player in self.players))
+        return dict(zip(self.players, map(slice, [0, *ends], ends), strict=False))
+
+    @property
+    def action_size(self) -> int:
+        return max(columns.stop for columns in self.columns.values())
+
+    @cached_property
+    def peers(self) -> np.ndarray:
+        """Rewards times this give each player the mean over the rest of its role, or over all others if it is alone."""
+        roles, others = np.array(list(self.players.values())), ~np.eye(len(self.players), dtype=bool)
+        kin = others & (roles[:, None] == roles)
+        counted = np.where(kin.any(0), kin, others)
+        return (counted / np.maximum(counted.sum(0), 1)).astype(np.float32)
+
+    def members(self, role: str) -> tuple[str, ...]:
+        return tuple(player for player, its in self.players.items() if its == role)
+
+    def seats(self, players: Sequence[str]) -> list[int]:
+        """The places of some players of one role among all of that role."""
+        return list(map(self.members(self.players[players[0]]).index, players))
+
+    def spaces_of(self, player: str) -> Spaces:
+        return self.spaces[self.players[player]]
+
+    def named(self, name: str) -> tuple[str, ...]:
+        """The players that the name of a role or of a player stands for."""
+        if not self.is_game:
+            raise UsageError("--role is for environments with several players, and this has one.")
+        if name not in self.spaces and name not in self.players:
+            raise UsageError(
+                f"There is no role or player {name}.{suggestion(name, [*self.spaces, *self.players])} "
+                f"The roles are {', '.join(self.spaces)}, and the players {', '.join(self.players)}."
+            )
+        return self.members(name) or (name,)
+
+    def only(self, what: str) -> Spaces:
+        """The spaces of the one player, for something that cannot deal with more."""
+        if self.is_game:
+            raise UsageError(f"{what} needs an environment with one player.")
+        return self.spaces[SOLO]
+
+    def mismatch(self, other: "Lineup") -> str | None:
+        if (self.players, self.kind) != (other.players, other.kind):
+            ours, theirs = (f"{', '.join(lineup.players)} ({lineup.kind})" for lineup in (self, other))
+            return f"its players are {theirs}, not {ours}"
+        return next(filter(None, (self.spaces[role].mismatch(other.spaces[role]) for role in self.spaces)), None)

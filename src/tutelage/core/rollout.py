@@ -21,8 +21,8 @@ class Step(NamedTuple):
     """A true ending, after which nothing is worth anything. A time limit is `last` but not `terminal`."""
     valid: Array
     """False for padding."""
-    mask: Array | None
-    """Which options of the discrete choices are allowed."""
+    mask: Array
+    """Which options of the discrete choices are allowed; None if all always are."""
     notes: dict[str, Array] | None = None
     """What guides have added, such as a teacher's labels."""
 

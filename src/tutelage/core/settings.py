@@ -30,7 +30,7 @@ def _no_flag(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
@@ -49,7 +49,7 @@ Number = Annotated[float, BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
-Widths = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
+Widths = Annotated[tuple[Count, ...], BeforeValidator(listed)]
 PathText = Annotated[str, BeforeValidator(path_as_text)]
 Name = Annotated[Code, PlainValidator(Code.given), PlainSerializer(str)]
 OptionalName = Annotated[
@@ -57,7 +57,7 @@ OptionalName = Annotated[
     PlainValidator(lambda name: Code.given(name) if name else None),
     PlainSerializer(lambda code: str(code or "")),
 ]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
 AnyCase = BeforeValidator(_lower_case)
 
 # TOML has no null, so a value that is left for Tutelage to choose is written "auto".
@@ -157,7 +157,7 @@ class ReplaySettings(AgentSettings):
     """Learning starts when replay has had this many transitions."""
     prioritized: bool = False
     """Replay transitions more often the larger their error was."""
-    preload: Annotated[tuple[PathText, ...], BeforeValidator(_listed)] = ()
+    preload: Annotated[tuple[PathText, ...], BeforeValidator(listed)] = ()
     """Fill replay at the start from other runs, or from .npz files such as `eval --record` writes."""
 
     @property
@@ -223,7 +223,21 @@ GROUPS = ("llm",)
 def flag(name: str) -> str:
     """A table of arguments is given one entry at a time, so its flag is singular."""
     group, _, rest = name.partition("_")
-    return "--" + (f"{group}.{rest}" if group in GROUPS else name).replace("_args", "_arg").replace("_", "-")
+    return "--" + (f"{group}.{rest}" if group in GROUPS else name).replace("_args", "_arg").replace(
+        "roles", "role"
+    ).replace("_", "-")
+
+
+def spelt_as_settings(values: Mapping[str, Any], where: object) -> dict[str, Any]:
+    """Keys may be spelt as flags are, and in any case."""
+    spelt: dict[str, Any] = {}
+    for key, value in values.items():
+        name = key.lower().replace("-", "_").replace(".", "_")
+        name += "s" * (name in ("env_arg", "eval_env_arg", "role"))
+        if name in spelt:
+            raise UsageError(f"{where} sets {name} twice.")
+        spelt[name] = value
+    return ungrouped(spelt)
 
 
 def ungrouped(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tutelage.core.errors import UsageError
-from tutelage.core.rollout import Tree
+from tutelage.core.rollout import Array, Tree
 
 Arrays = dict[str, np.ndarray]
 Like = TypeVar("Like")
@@ -41,6 +42,15 @@ def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     """The inverse of `prefixed`, leaving other arrays out."""
     return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    """`condition` covers the first axes of every array."""
+
+    def where(a: Array, b: Array) -> Array:
+        return jnp.where(condition.reshape(condition.shape + (1,) * (jnp.ndim(a) - condition.ndim)), a, b)
+
+    return jax.tree.map(where, chosen, otherwise)
 
 
 def byte_size(tree: Tree) -> int:

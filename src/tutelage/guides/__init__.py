@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tutelage.guides.guide import Guide
 
-GUIDES = {"her": "hindsight:Hindsight", "teacher": "teacher.kickstart:Kickstart"}
+GUIDES = {
+    "her": "hindsight:Hindsight",
+    "teacher": "teacher.kickstart:Kickstart",
+    "svo": "social:Social",
+    "cpc": "contrastive:Contrastive",
+}
 """By the setting that switches each on."""
 
 

@@ -1,4 +1,4 @@
-"""What a guide is. One guide serves one role, and overrides the hooks that it needs."""
+"""What a guide is. One guide serves one learner, and overrides the hooks that it needs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 from tutelage.collect.environment import Environment
 from tutelage.collect.replay import Draw
 from tutelage.core.acting import Actor, Weights
-from tutelage.core.guidance import PolicyLoss
+from tutelage.core.guidance import FeatureLoss, PolicyLoss
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import AgentSettings
@@ -21,7 +21,7 @@ from tutelage.core.settings import AgentSettings
 class StoredPolicy(NamedTuple):
     actor: Actor
     weights: Weights
-    file: bytes
+    save: Callable[[Path], None]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class Context:
     settings: Any
     """The run's, with its lengths resolved."""
     agent: AgentSettings
+    """Its `envs` counts streams: each of the players in each copy."""
     spaces: Spaces
+    players: tuple[str, ...]
     environment: Environment
     open_policy: Callable[[Path | str], StoredPolicy]
     folder: Path | None
@@ -42,14 +44,13 @@ class Turn(NamedTuple):
     steps: int
     """The run's steps before this turn."""
     key: np.ndarray
-    rollouts: Mapping[str, Rollout]
-    """Every role's, as they were collected."""
 
 
 class Guide:
     notes: Mapping[str, jax.ShapeDtypeStruct] = MappingProxyType({})
-    """What `annotate` adds to each step."""
+    """What `annotate` adds to each step for the agent's batches to carry."""
     policy_loss: PolicyLoss | None = None
+    feature_loss: FeatureLoss | None = None
 
     def __init__(self, context: Context) -> None:
         """Raises UsageError if the guide cannot work here. It writes nothing."""

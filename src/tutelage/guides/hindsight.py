@@ -21,7 +21,7 @@ class Hindsight(Guide):
         settings, agent, environment = context.settings, context.agent, context.environment
         if not isinstance(agent, ReplaySettings):
             raise UsageError("--her relabels replayed steps, so it needs an agent with replay: dqn, sac, td3 or dau.")
-        if not {ACHIEVED, DESIRED} <= {part.name for part in environment.traits.spaces.observation.parts}:
+        if not {ACHIEVED, DESIRED} <= {part.name for part in environment.traits.lineup.only("--her").observation.parts}:
             raise UsageError("--her needs an observation with the keys achieved_goal and desired_goal.")
         if environment.recipe.action_repeat > 1:
             raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
@@ -64,11 +64,11 @@ class Judge(Prober):
         copy = self.start(0)
         if not copy.env.has_wrapper_attr("compute_reward"):
             return "it has no method compute_reward(achieved_goal, desired_goal, info)"
-        space, generator = copy.spaces.action, np.random.default_rng(0)
+        generator = np.random.default_rng(0)
         for _ in range(TRIAL_STEPS):
-            action, before = space.random(generator, copy.mask), copy.total
-            copy.step(space.decode(action[None])[0], action)
-            goals = (np.stack([copy.observation[key]] * 2) for key in ("achieved_goal", "desired_goal"))
+            before = copy.total
+            copy.take(copy.random_action(generator))
+            goals = (np.stack([copy.seats[0].observation[key]] * 2) for key in ("achieved_goal", "desired_goal"))
             try:
                 reward = self._outcomes(*goals)[0][0]
             except Exception as error:

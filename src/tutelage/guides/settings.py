@@ -11,12 +11,14 @@ from tutelage.core.settings import (
     Count,
     Fraction,
     NonNegative,
+    Number,
     OptionalName,
     OrAuto,
     PathText,
     Positive,
     Settings,
     Whole,
+    listed,
     path_as_text,
 )
 
@@ -73,6 +75,20 @@ class GuideSettings(TeacherChoice):
     """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
     teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
     """Learn the teacher's probabilities, or one action drawn from them."""
+    svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
+    """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
+    svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"
+    """blend mixes a player's reward with its peers'; angle fines it when their split is not the one it wants."""
+    svo_smoothing: Annotated[Number, Field(ge=1)] = 5.0
+    """Rewards are averaged over about this many steps."""
+    svo_weight: NonNegative = 0.2
+    """With the rule angle, the fine at each step for each radian."""
+    cpc: bool = False
+    """Contrastive predictive coding, for agents with memory."""
+    cpc_steps: Annotated[Count, Field(le=64)] = 4
+    """How many steps ahead memory has to predict."""
+    cpc_weight: Positive = 0.1
+    """Weight of its loss."""
     her: bool = False
     """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
     her_share: Fraction = 0.8

@@ -70,6 +70,21 @@ def episode_figure(
     return figure
 
 
+def returns_figure(rewards: Mapping[str, np.ndarray], title: str) -> Figure:
+    """Takes each player's rewards over one episode."""
+    figure = Figure(figsize=(8, 4.5), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for player, values in rewards.items():
+        axes.plot(values.cumsum(), drawstyle="steps-post", label=f" {player}")  # a leading _ would hide the label
+    if len(rewards) <= MOST_LINES:
+        axes.legend(frameon=False)
+    axes.set(xlabel="step", ylabel="return so far")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_title(title, parse_math=False)
+    _tidy(axes)
+    return figure
+
+
 def state_chart(grids: Mapping[str, np.ndarray], panels: Mapping[str, np.ndarray], title: str) -> Figure:
     """Each panel holds a number for every point of one or two grids, the first of which runs across."""
     figure = Figure(figsize=(5 * len(panels), 4.2), dpi=110, layout="constrained")

@@ -59,6 +59,7 @@ class Unrolled(NamedTuple):
     distribution: Distribution
     values: Array
     """In units of the policy's `reward_scale`."""
+    features: Array
 
 
 class ActorCriticPolicy(eqx.Module):
@@ -90,7 +91,7 @@ class ActorCriticPolicy(eqx.Module):
         """Runs over steps shaped (time, stream, ...)."""
         after, features = self.network.torso(memory, self.normalizer(steps.observation), steps.first)
         before = None if memory is None or after is None else jnp.concatenate([memory[None], after[:-1]])
-        return Unrolled(before, *self.network.heads(features, steps.mask))
+        return Unrolled(before, *self.network.heads(features, steps.mask), features)
 
     def with_network(self, network: ActorCritic) -> "ActorCriticPolicy":
         return ActorCriticPolicy(network, self.normalizer, self.returns)

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from tutelage.runs.policy import Policy
-from tutelage.runs.policy_file import Snapshot
+from tutelage.runs.snapshot import Snapshot
 
 
 class Report:
@@ -22,6 +22,9 @@ class Report:
     @property
     def policy(self) -> Policy:
         return Policy(self._snapshot)
+
+    def policy_of(self, player: str) -> Policy:
+        return Policy(self._snapshot, player=player)
 
     def log(self, name: str, value: float) -> None:
         """Adds a number to the row."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from tutelage.collect.environment import Environment
 from tutelage.core.errors import UsageError
+from tutelage.core.roles import SOLO
 from tutelage.media import plots
 from tutelage.runs.policy import Policy
 from tutelage.worlds.world import Axis
@@ -40,7 +41,7 @@ def chart_policy(policy: Policy, environment: Environment, out: Path, title: str
 
 
 def _observation_axes(environment: Environment) -> tuple[Axis, ...]:
-    space = environment.traits.spaces.observation
+    space = environment.spaces_of(SOLO).observation
     part = space.parts[0]
     if len(space.parts) > 1 or part.discrete or part.size > 2 or not np.isfinite([part.low, part.high]).all():
         raise UsageError(

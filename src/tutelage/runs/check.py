@@ -1,6 +1,7 @@
 """What is wrong with an environment, and which agents fit it."""
 
 import statistics
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from tutelage.collect.trial import Tester, Trial
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Guidance
-from tutelage.core.roles import SOLO, Spaces
+from tutelage.core.roles import Spaces
 from tutelage.core.settings import reject_unknown, validated
 from tutelage.runs.backend import running_on
 from tutelage.runs.settings import EnvSettings
@@ -20,6 +21,8 @@ from tutelage.runs.settings import EnvSettings
 @dataclass(frozen=True)
 class Findings:
     env: str
+    roles: dict[str, list[str]]
+    turn_based: bool
     observation: str
     action: str
     mask: str | None
@@ -42,16 +45,23 @@ def check(env: Any, **options: Any) -> Findings:
     with running_on("cpu"):
         environment = Environment.open(settings.recipe(code), settings.workers, settings.patience())
         trial: Trial = probe(environment.recipe, environment.patience, environment.workers == 0, Tester, "trial")
-    traits, spaces = environment.traits, environment.traits.spaces
-    notes = [f"{name} is text, so agents do not see it." for name in spaces.observation.left_out]
-    if not spaces.action.bounded:
+    traits, lineup = environment.traits, environment.lineup
+    roles = {role: environment.spaces_of(lineup.members(role)[0]) for role in lineup.spaces}
+
+    def each(describe: Callable[[Spaces], object]) -> str:
+        return "; ".join(f"{role}: " * lineup.is_game + str(describe(spaces)) for role, spaces in roles.items())
+
+    notes = [f"{name} is text, so agents do not see it." for its in roles.values() for name in its.observation.left_out]
+    if not all(spaces.action.bounded for spaces in roles.values()):
         notes.append("An action has no bounds, so it is explored in steps of about 1. Give it bounds if that is wrong.")
     fault = trial.fault
     return Findings(
         env=code.name,
-        observation=str(spaces.observation),
-        action=str(spaces.action),
-        mask=spaces.mask,
+        roles={role: list(lineup.members(role)) for role in roles},
+        turn_based=lineup.kind == "turns",
+        observation=each(lambda spaces: spaces.observation),
+        action=each(lambda spaces: spaces.action),
+        mask=next((spaces.mask for spaces in roles.values() if spaces.mask), None),
         renders=traits.renders,
         time_limit=traits.time_limit,
         steps_per_second=trial.steps_per_second,
@@ -59,14 +69,15 @@ def check(env: Any, **options: Any) -> Findings:
         random_length=statistics.fmean(trial.lengths) if trial.lengths else None,
         problems=[f"It failed {fault.place}: {fault.cause}\n{fault.stack}".rstrip()] if fault else [],
         notes=notes + trial.notes,
-        agents={name: _objection(name, environment.roles[SOLO]) for name in AGENTS},
+        agents={name: _objection(name, roles.values()) for name in AGENTS},
     )
 
 
-def _objection(name: str, spaces: Spaces) -> str | None:
+def _objection(name: str, roles: Iterable[Spaces]) -> str | None:
     agent = load_agent(Code(name))
     try:
-        agent(validated(settings_class(agent), agent.defaults(spaces)), spaces, Guidance())
+        for spaces in roles:
+            agent(validated(settings_class(agent), agent.defaults(spaces)), spaces, Guidance())
     except UsageError as error:
         return str(error)
     return None

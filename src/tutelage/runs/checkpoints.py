@@ -31,8 +31,8 @@ class Chunks:
     prefix: str = ""
     needed: list[str] = field(default_factory=list)
 
-    def of(self, role: str) -> "Chunks":
-        return replace(self, prefix=f"{role}-")
+    def of(self, group: str) -> "Chunks":
+        return replace(self, prefix=f"{group}-")
 
     def write(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         storage.write(_chunk_path(self.folder, self.prefix + name), "replay chunk", {}, arrays)

@@ -1,19 +1,22 @@
 """A run's whole configuration, and TOML files of settings."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from tutelage.agents import load_agent, settings_class
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.files import FORMAT, require_known_format
-from tutelage.core.settings import AgentSettings, Settings, flag, ungrouped
+from tutelage.core.settings import AgentSettings, Settings, flag, spelt_as_settings
 from tutelage.runs import trust
 from tutelage.runs.arguments import storable
-from tutelage.runs.settings import CHANGEABLE, RunSettings
+from tutelage.runs.assignments import Assignment, Learning
+from tutelage.runs.settings import CHANGEABLE, RunSettings, role_tables
 
 ARGUMENT_TABLES = ("env_args", "eval_env_args")
 LARGEST_FILE = 10_000_000
@@ -25,15 +28,16 @@ class Config:
     env: Code
     run: RunSettings
     learning: AgentSettings
-
-    @property
-    def policy_codes(self) -> list[Code]:
-        """The user's code that a policy needs in order to act."""
-        return trust.codes_in([self.agent, *dict(self.learning).values()])
+    roles: Mapping[str, Assignment]
 
     @property
     def codes(self) -> list[Code]:
-        return self.policy_codes + trust.codes_in([self.env, *dict(self.run).values()])
+        values = [self.agent, self.env, *dict(self.learning).values(), *dict(self.run).values()]
+        for assignment in self.roles.values():
+            values += (
+                assignment.plays.values().values() if isinstance(assignment.plays, Learning) else [assignment.plays]
+            )
+        return trust.codes_in(values)
 
     @property
     def title(self) -> str:
@@ -43,8 +47,10 @@ class Config:
         """As in config.toml."""
         project = trust.project_of(self.codes)
         names = {"format": FORMAT, "agent": self.agent.name, "env": self.env.name, "project": project}
-        run = self.run.model_dump(mode="json", exclude=set(ARGUMENT_TABLES))
+        run = self.run.model_dump(mode="json", exclude={*ARGUMENT_TABLES, "roles"})
         tables = {name: storable(getattr(self.run, name)) for name in ARGUMENT_TABLES}
+        roles = {name: assignment.stored for name, assignment in self.roles.items()}
+        tables["roles"] = {name: table for name, table in roles.items() if table is not None}
         return names | self.learning.model_dump(mode="json") | run | tables
 
     def as_toml(self) -> bytes:
@@ -61,7 +67,7 @@ class Config:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """A TOML file's settings. Keys may be spelt as flags are, and in any case."""
+    """A TOML file's settings."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise UsageError(f"{path} is over {LARGEST_FILE:,} bytes, which is too large for a file of settings.")
@@ -72,23 +78,28 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "100k".') from None
-    values: dict[str, Any] = {}
-    for key, value in content.items():
-        name = key.lower().replace("-", "_")
-        name += "s" * (f"{name}s" in ARGUMENT_TABLES)
-        if name in values:
-            raise UsageError(f"{path} sets {name} twice.")
-        values[name] = value
+    values = spelt_as_settings(content, path)
     if "format" in values:
         require_known_format(values["format"], path)
-    return ungrouped(values)
+    return values
 
 
 def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> dict[str, Any]:
     """A stored config's values, with each name turned into code that loads only if it is trusted."""
     values = {name: value for name, value in stored.items() if name not in ("format", "project")}
-    names = {"agent", "env", *(name for model in models for name in model.code_fields())}
-    return trust.recall_all(str(stored.get("project", "")), values, trusted, names)
+    project = str(stored.get("project", ""))
+
+    def with_code(table: dict[str, Any], *models: type[Settings]) -> dict[str, Any]:
+        names = {"agent", "env", "policy", *(name for model in models for name in model.code_fields())}
+        return trust.recall_all(project, table, trusted, names)
+
+    tables = role_tables(values.pop("roles", {}))
+    if isinstance(tables, dict) and any(issubclass(model, AgentSettings) for model in models):
+        agents = [
+            settings_class(load_agent(with_code(table)["agent"])) for table in tables.values() if "agent" in table
+        ]
+        values["roles"] = {name: with_code(table, *models, *agents) for name, table in tables.items()}
+    return with_code(values, *models)
 
 
 def _differ(first: Any, second: Any) -> bool:

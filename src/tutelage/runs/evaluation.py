@@ -42,6 +42,9 @@ class Evaluation:
     """The step of its run at which the policy was stored."""
     seconds_mean: float | None = None
     """The episodes' length in simulated time, if the environment keeps time."""
+    player_returns: dict[str, list[float]] | None = None
+    """With several players, each one's part of `returns`."""
+    player_means: dict[str, float] | None = None
     costs: dict[str, float] | None = None
     """An LLM teacher's queries and tokens."""
 
@@ -68,6 +71,8 @@ class Evaluation:
             restarts=sum(harvest.restarts for harvest in harvests),
             step=step,
             seconds_mean=dt and dt * means["length"],
+            player_returns={player: table[f"return/{player}"][order].tolist() for player in group("return/")} or None,
+            player_means=group("return/") or None,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -78,6 +83,7 @@ class Evaluation:
         metrics |= {} if self.success_rate is None else {"success_rate": self.success_rate}
         metrics |= {} if self.seconds_mean is None else {"seconds": self.seconds_mean}
         metrics |= {"capped": self.capped} if self.capped else {}
+        metrics |= {f"return/{player}": mean for player, mean in (self.player_means or {}).items()}
         metrics |= {f"info/{name}": value for name, value in self.info.items()}
         return metrics | {f"info_sum/{name}": value for name, value in self.info_sum.items()}
 

@@ -11,7 +11,7 @@ from tutelage.runs import policy_file, storage
 from tutelage.runs.config import Config
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
 from tutelage.runs.folder import RunFolder, numbered_path
-from tutelage.runs.policy_file import Snapshot
+from tutelage.runs.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ class Examiner:
     def __init__(self, config: Config, environment: Environment, snapshot: Snapshot) -> None:
         self._config = config
         self._environment = environment
-        self._actors = snapshot.actors(greedy=True)
+        self._cast = snapshot.cast(greedy=True)
         self._cap = episode_cap(environment.traits, config.run.eval_max_steps)
-        self._groups = {"eval": self._actors}
+        self._groups = {"eval": self._cast}
         if config.run.eval_sample:
-            self._groups["eval_sampled"] = snapshot.actors(greedy=False)
+            self._groups["eval_sampled"] = snapshot.cast(greedy=False)
         self._collectors: dict[str, Collector] = {}
         self._warned = False
         self._failures = 0
@@ -36,7 +36,7 @@ class Examiner:
         if config.run.video:
             from tutelage.runs.filming import Camera
 
-            self._camera = Camera.set_up(environment, config.run.eval_max_steps, self._actors)
+            self._camera = Camera.set_up(environment, config.run.eval_max_steps, self._cast)
 
     def check_best_by(self, snapshot: Snapshot) -> None:
         """Finds a misspelt key before training, at the cost of one evaluation."""
@@ -78,7 +78,7 @@ class Examiner:
         with contextlib.suppress(UsageError):  # these episodes did not mention the key
             score = result.score(self._config.run.best_by)
             if score >= _best_score(folder):
-                policy_file.write(folder.best, snapshot, self._config, score=score)
+                policy_file.write(folder.best, snapshot, score=score)
         if self._camera:
             out = numbered_path(folder.videos, snapshot.step, self._camera.suffix)
             copies = self._config.run.video_copies

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tutelage.collect.collector import Cast
 from tutelage.collect.environment import Environment
 from tutelage.collect.hosted import HostedCollector
 from tutelage.collect.probe import probe
-from tutelage.core.acting import Chooser, Weights
-from tutelage.core.code import Code
+from tutelage.collect.table import seat_records
+from tutelage.core.acting import Weights
 from tutelage.core.errors import TutelageError
-from tutelage.core.roles import SOLO
+from tutelage.core.roles import SOLO, Lineup
 from tutelage.media import plots, video
 from tutelage.runs.evaluation import evaluation_of, play
 from tutelage.runs.recording import Recording
@@ -33,20 +34,13 @@ class Camera:
     environment: Environment
     renders: bool
     cap: float
-    actors: Mapping[str, Chooser]
-    script: Code | None = None
+    cast: Cast
 
     @classmethod
-    def set_up(
-        cls,
-        environment: Environment,
-        max_steps: int | None,
-        actors: Mapping[str, Chooser],
-        script: Code | None = None,
-    ) -> "Camera":
+    def set_up(cls, environment: Environment, max_steps: int | None, cast: Cast) -> "Camera":
         cap = max_steps or environment.traits.time_limit or DEFAULT_CAP
         if not environment.traits.renders:
-            return cls(environment, False, cap, actors, script)
+            return cls(environment, False, cap, cast)
         recipe = dataclasses.replace(environment.recipe, render=True)
         try:
             probe(recipe, dataclasses.replace(environment.patience, max_restarts=1), environment.workers == 0)
@@ -56,8 +50,8 @@ class Camera:
                 "EGL, as in Debian's packages libegl1 and libgl1-mesa-dri.",
                 str(error).partition("\n")[0],
             )
-            return cls(environment, False, cap, actors, script)
-        return cls(dataclasses.replace(environment, recipe=recipe), True, cap, actors, script)
+            return cls(environment, False, cap, cast)
+        return cls(dataclasses.replace(environment, recipe=recipe), True, cap, cast)
 
     @property
     def suffix(self) -> str:
@@ -89,38 +83,48 @@ class Camera:
     def _frames(
         self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, stride: int, pause: int
     ) -> Generator[np.ndarray]:
-        """A frame is held back for a row, by when its actor can say what it made of it."""
-        actor = self.actors.get(SOLO)
+        """A frame is held back for a row, by when a teacher can say what it made of it."""
+        lineup, actor = self.environment.lineup, next(iter(self.cast.values())).actor
         with contextlib.closing(self._collector(copies)) as collector:
             latest: dict[int, np.ndarray] = {}
-            playing, lengths, returns = np.zeros(copies, int), np.zeros(copies, int), np.zeros(copies)
+            playing, lengths, returns = (
+                np.zeros(copies, int),
+                np.zeros(copies, int),
+                np.zeros((copies, len(lineup.players))),
+            )
             captions, repeats = [""] * copies, 0
 
             def held_back(remarks: list[str]) -> list[np.ndarray]:
                 if not (latest and repeats):
                     return []
                 blank = np.zeros_like(next(iter(latest.values())))
+                remarks = [_score_line(lineup, each) for each in returns] if lineup.is_game else remarks
                 return [video.tiled([latest.get(copy, blank) for copy in range(copies)], captions, remarks)] * repeats
 
-            for row, harvest in enumerate(play(collector, weights, seed, episodes, rows=1)):
+            for row, _ in enumerate(play(collector, weights, seed, episodes, rows=1)):
                 yield from held_back(getattr(actor, "remarks", []))
-                steps = harvest.rollouts[SOLO].steps
-                first = steps.first[1]
-                playing = np.where(first, collector.pool.playing, playing)
-                lengths = np.where(first, 0, lengths + steps.valid[1])
-                returns = np.where(first, 0, returns + steps.reward[1])
-                over = (steps.last[1] | ~steps.valid[1]).all()
-                repeats = (1 + pause * over) * (row % stride == 0 or steps.last[1].any())
+                now = collector.latest
+                playing = np.where(now["first"], collector.pool.playing, playing)
+                lengths = np.where(now["first"], 0, lengths + now["valid"])
+                returns = returns * ~now["first"][:, None] + _rewards(now, lineup)
+                over = (now["last"] | ~now["valid"]).all()
+                repeats = (1 + pause * over) * (row % stride == 0 or now["last"].any())
                 if repeats:
                     latest |= {copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None}
                     captions = [
-                        f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy]:.4g}"
+                        f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy].sum():.4g}"
                         for copy in range(copies)
                     ]
             yield from held_back([""] * len(getattr(actor, "remarks", [])))
 
     def _figure(self, weights: Mapping[str, Weights], seed: int, title: str) -> plots.Figure:
-        spaces = self.environment.traits.spaces
+        lineup = self.environment.lineup
+        if lineup.is_game:
+            with contextlib.closing(self._collector(1)) as collector:
+                rows = np.concatenate([collector.latest for _ in play(collector, weights, seed, 1, rows=1)])
+            rewards = _rewards(rows[np.flatnonzero(rows["first"])[-1] :], lineup)
+            return plots.returns_figure(dict(zip(lineup.players, rewards.T, strict=True)), f"{title}, seed {seed}")
+        spaces = lineup.spaces[SOLO]
         recording = Recording(spaces)
         with contextlib.closing(self._collector(1)) as collector:
             result = evaluation_of(recording.through(play(collector, weights, seed, 1)))
@@ -132,4 +136,14 @@ class Camera:
 
     def _collector(self, copies: int) -> HostedCollector:
         name = f"{self.environment.recipe.env} in filming"
-        return self.environment.hosted(self.actors, copies, name, self.cap, self.script)
+        return self.environment.hosted(self.cast, copies, name, self.cap)
+
+
+def _rewards(records: np.ndarray, lineup: Lineup) -> np.ndarray:
+    return np.stack([own["reward"] for own in seat_records(records, lineup).values()], -1)
+
+
+def _score_line(lineup: Lineup, returns: np.ndarray) -> str:
+    by_player = dict(zip(lineup.players, returns, strict=True))
+    scores = {role: " | ".join(f"{by_player[player]:.4g}" for player in lineup.members(role)) for role in lineup.spaces}
+    return ";  ".join(f"{role}: {line}" for role, line in scores.items())

@@ -1,4 +1,4 @@
-"""One role's agent with its state: the compiled learning call, and the guard against divergence."""
+"""One group's agent with its state: the compiled learning call, and the guard against divergence."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -41,21 +41,20 @@ class Annotated(NamedTuple):
 class Learner:
     """The state is held as a flat list, because taking modules apart at every call is slow."""
 
-    def __init__(self, agent: Agent, seed: int, role: str, steps: int, guides: Mapping[str, Guide]) -> None:
+    def __init__(self, agent: Agent, seed: int, group: str, steps: int, guides: Mapping[str, Guide]) -> None:
         self.agent = agent
         self.guides = guides
         self.diverged = 0
         """Updates thrown away since the last sound one."""
-        self._keys = Keys(seed, f"learn {role}")
-        self._guide_keys = Keys(seed, f"guide {role}")
+        self._keys = Keys(seed, f"learn {group}")
+        self._guide_keys = Keys(seed, f"guide {group}")
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
-        self._role = role
         self._calls = 0
         self._metric_names: list[str] = []
         self._twins: list[list[int]] = []
 
         init = jax.jit(self._init)
-        init_key = Keys(seed, f"init {role}")[0]
+        init_key = Keys(seed, f"init {group}")[0]
         with jax.disable_jit(False):
             self._blueprint = init.eval_shape(init_key)
         self._structure = jax.tree.structure(self._blueprint)
@@ -83,14 +82,15 @@ class Learner:
         for place, twins in enumerate(self._twins):
             self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
 
-    def annotate(self, rollouts: Mapping[str, Rollout], steps: int, turn: int) -> Annotated:
-        """What the guides make of a turn's rollouts. Nothing here changes until that is learnt from."""
-        rollout, states, metrics = rollouts[self._role], {}, dict[str, float]()
+    def annotate(self, rollout: Rollout, steps: int, turn: int) -> Annotated:
+        """What the guides make of a turn's rollout. Nothing here changes until that is learnt from."""
+        states, metrics = {}, dict[str, float]()
         for name, guide in self.guides.items():
-            now = Turn(steps, self._guide_keys[turn], rollouts)
+            now = Turn(steps, self._guide_keys[turn])
             states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
             metrics |= numbers
-        return Annotated(rollout, states, metrics)
+        notes = {name: (rollout.steps.notes or {})[name] for guide in self.guides.values() for name in guide.notes}
+        return Annotated(rollout._replace(steps=rollout.steps._replace(notes=notes or None)), states, metrics)
 
     def learn(self, annotated: Annotated, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
 
 from tutelage.collect.collector import Collector, Harvest
 from tutelage.core import interrupts
@@ -11,21 +10,16 @@ from tutelage.core.trees import prefixed, under
 from tutelage.runs import checkpoints, policy_file
 from tutelage.runs.callbacks import Report
 from tutelage.runs.checkpoints import Checkpoint, Chunks
+from tutelage.runs.company import Company
 from tutelage.runs.config import Config
 from tutelage.runs.examiner import Examiner
 from tutelage.runs.folder import RunFolder, WriteError, numbered, numbered_path
-from tutelage.runs.learner import Learner
 from tutelage.runs.metrics import MetricsLog
-from tutelage.runs.policy_file import Snapshot, Trained
 from tutelage.runs.progress import Display
+from tutelage.runs.snapshot import Snapshot
 from tutelage.runs.tally import Tally
 
 LONGEST_SERIES = 20
-
-
-def snapshot_of(learners: Mapping[str, Learner], config: Config, steps: int) -> Snapshot:
-    roles = {role: Trained(learner.agent, learner.policy) for role, learner in learners.items()}
-    return Snapshot(roles, steps, steps / config.run.schedule_length, config.run.action_repeat)
 
 
 @dataclasses.dataclass
@@ -33,7 +27,7 @@ class Loop:
     config: Config
     folder: RunFolder
     collector: Collector
-    learners: Mapping[str, Learner]
+    company: Company
     examiner: Examiner | None
     tally: Tally
     log: MetricsLog
@@ -65,47 +59,47 @@ class Loop:
         self.save()
 
     def save(self) -> None:
-        diverging = any(learner.diverged for learner in self.learners.values())
+        diverging = any(learner.diverged for learner in self.company.learners.values())
         finished = self.tally.steps >= self.config.run.steps
         if not (self._between_turns and self.tally.steps) or (diverging and not finished):
             return
         arrays, chunks = prefixed("collector", self.collector.snapshot()), Chunks(self.folder)
         with self.folder.writing():
-            for role, learner in self.learners.items():
-                arrays |= prefixed(f"roles/{role}", learner.snapshot(chunks.of(role)))
+            for name, learner in self.company.learners.items():
+                arrays |= prefixed(f"learners/{name}", learner.snapshot(chunks.of(name)))
             self.log.sync()
             checkpoint = Checkpoint({"tally": dataclasses.asdict(self.tally)}, arrays)
             checkpoints.save(self.folder, self.tally.steps, checkpoint, chunks)
-            policy_file.write(self.folder.policy, self._snapshot(), self.config)
+            policy_file.write(self.folder.policy, self._snapshot())
         self._saved_at = time.perf_counter()
         self._lap("save")
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        for role, learner in self.learners.items():
-            learner.restore(under(f"roles/{role}", checkpoint.arrays), Chunks(self.folder).of(role))
+        for name, learner in self.company.learners.items():
+            learner.restore(under(f"learners/{name}", checkpoint.arrays), Chunks(self.folder).of(name))
         self.collector.restore(under("collector", checkpoint.arrays))
         self._lapped_at = self._saved_at = time.perf_counter()
 
     def _turn(self) -> None:
         rows = self.config.learning.rollout_steps
         progress = self.tally.steps / self.config.run.schedule_length
-        weights = {role: learner.weights(progress) for role, learner in self.learners.items()}
+        weights = self.company.weights(progress)
         annotated = {}
 
         def annotate(harvest: Harvest) -> None:
             self._lap("collect")
             with interrupts.allowed(), self.folder.writing():
-                for role, learner in self.learners.items():
-                    annotated[role] = learner.annotate(harvest.rollouts, self.tally.steps, self.tally.turns)
+                for name, learner in self.company.learners.items():
+                    annotated[name] = learner.annotate(harvest.rollouts[name], self.tally.steps, self.tally.turns)
             self._lap("guide")
 
         harvest = self.collector.collect(weights, self._keys.take(self.tally.turns * rows, rows), annotate)
         self._between_turns = False
         self.tally.spend("act", harvest.acting_seconds)
         self.tally.spend("collect", -harvest.acting_seconds)
-        for role, learner in self.learners.items():
-            for metrics in learner.learn(annotated[role], harvest.steps, progress):
-                self.tally.average_in(metrics)
+        for name, learner in self.company.learners.items():
+            for metrics in learner.learn(annotated[name], harvest.steps, progress):
+                self.tally.average_in(self.company.labelled(metrics, name))
         self.tally.count(harvest)
         self._between_turns = True
         self._lap("learn")
@@ -146,16 +140,15 @@ class Loop:
         if len(tally.series) > LONGEST_SERIES:
             tally.series, tally.series_stride = tally.series[1::2], 2 * tally.series_stride
         with self.folder.writing():
-            policy_file.write(numbered_path(self.folder.policies, tally.steps), self._snapshot(), self.config)
+            policy_file.write(numbered_path(self.folder.policies, tally.steps), self._snapshot())
             for step, path in numbered(self.folder.policies).items():
                 if step not in tally.series:
                     path.unlink()
 
     def _write_row(self) -> None:
         row = self.tally.take_row() | ({"simulated_seconds": self.tally.steps * self.dt} if self.dt else {})
-        for learner in self.learners.values():
-            for guide in learner.guides.values():
-                row |= guide.totals(self.tally.steps)
+        for _, guide in self.company.guides():
+            row |= {name: row.get(name, 0) + count for name, count in guide.totals(self.tally.steps).items()}
         try:
             for callback in self._callbacks:
                 report = Report(row, self.folder.path, self._snapshot())
@@ -167,7 +160,7 @@ class Loop:
         self.display.note(row)
 
     def _snapshot(self) -> Snapshot:
-        return snapshot_of(self.learners, self.config, self.tally.steps)
+        return self.company.snapshot(self.tally.steps)
 
     def _lap(self, activity: str) -> None:
         now = time.perf_counter()

@@ -12,11 +12,10 @@ from tutelage.core.code import Code
 from tutelage.core.distributions import Distribution
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.keys import Keys
-from tutelage.core.roles import SOLO
 from tutelage.core.rollout import Array, Step
 from tutelage.runs import policy_file
 from tutelage.runs.backend import running_on
-from tutelage.runs.policy_file import Snapshot
+from tutelage.runs.snapshot import Snapshot
 
 
 class Gaussian(NamedTuple):
@@ -38,14 +37,15 @@ class Decision(NamedTuple):
 class Policy:
     """Takes observations and gives actions in the environment's own terms."""
 
-    def __init__(self, snapshot: Snapshot, seed: int | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, seed: int | None = None, player: str | None = None) -> None:
+        trained = snapshot.of(player)
         self.step = snapshot.step
         """The step of its run at which this policy was stored."""
         self.action_repeat = snapshot.action_repeat
-        self.spaces = snapshot.roles[SOLO].agent.spaces
-        self._actor = snapshot.actors(greedy=True)[SOLO]
-        self._act = {sample: jax.jit(snapshot.actors(not sample)[SOLO].__call__) for sample in (False, True)}
-        self._weights = jax.device_put(snapshot.weights()[SOLO], jax.devices("cpu")[0])
+        self.spaces = trained.agent.spaces
+        self._actor = trained.actor(greedy=True)
+        self._act = {sample: jax.jit(trained.actor(not sample).__call__) for sample in (False, True)}
+        self._weights = jax.device_put(trained.weights(), jax.devices("cpu")[0])
         self._predict = jax.jit(self._prediction)
         self._keys = Keys(secrets.randbits(64) if seed is None else seed, "act")
         self._draws = 0
@@ -159,6 +159,7 @@ class Policy:
 def load(
     run: Path | str,
     *,
+    player: str | None = None,
     best: bool = False,
     at: int | None = None,
     seed: int | None = None,
@@ -168,9 +169,9 @@ def load(
 ) -> Policy:
     """Loads a policy from a run's folder or a policy file. It needs no environment.
 
-    `seed` fixes sampled actions. An agent or network class that has no importable name is given
-    again, as `agent=` or `network=`.
+    Where several policies were trained, `player` names a player or a role. `seed` fixes sampled actions. An agent or
+    network class that has no importable name is given again, as `agent=` or `network=`.
     """
     given = {name: Code.given(value) for name, value in (("agent", agent), ("network", network)) if value}
     with running_on("cpu"):
-        return Policy(policy_file.read(policy_file.locate(run, best, at), trust, given), seed)
+        return Policy(policy_file.read(policy_file.locate(run, best, at), trust, given=given), seed, player)

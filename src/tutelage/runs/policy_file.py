@@ -1,89 +1,94 @@
 """Policy files: everything that acting needs, and no code."""
 
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import numpy as np
 
 from tutelage.agents import load_agent, settings_class
-from tutelage.core.acting import Actor, Weights
-from tutelage.core.agent import Agent, Policy
-from tutelage.core.errors import UsageError
+from tutelage.collect.environment import Environment
+from tutelage.collect.scripts import RANDOM
+from tutelage.core.code import Code
+from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import validated
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import StoredPolicy
 from tutelage.runs import storage, trust
-from tutelage.runs.config import Config
 from tutelage.runs.folder import RunFolder, numbered
+from tutelage.runs.snapshot import Snapshot, Trained
 
 
-class Trained(NamedTuple):
-    agent: Agent
-    policy: Policy
-
-
-class Snapshot(NamedTuple):
-    """Each role's policy at one step of a run."""
-
-    roles: Mapping[str, Trained]
-    step: int
-    progress: float
-    action_repeat: int
-
-    def actors(self, greedy: bool) -> dict[str, Actor]:
-        return {role: Actor(agent, policy, greedy) for role, (agent, policy) in self.roles.items()}
-
-    def weights(self) -> dict[str, Weights]:
-        progress = np.float32(self.progress)
-        return {role: Weights(jax.tree.leaves(policy), progress) for role, (_, policy) in self.roles.items()}
-
-
-def write(path: Path, snapshot: Snapshot, config: Config, **extra: Any) -> None:
-    roles = {}
+def write(path: Path, snapshot: Snapshot, **extra: Any) -> None:
+    groups = {}
     arrays: Arrays = {}
-    for role, (agent, policy) in snapshot.roles.items():
-        settings = agent.settings.model_dump(mode="json")
-        roles[role] = {"agent": config.agent.name, "settings": settings, "spaces": agent.spaces.description}
-        arrays |= prefixed(role, to_arrays(policy))
-    project = trust.project_of(config.policy_codes)
-    header = snapshot._asdict() | {"roles": roles, "project": project, **extra}
-    storage.write(path, "policy", header, arrays)
+    for name, (code, agent, policy, progress, role, players) in sorted(snapshot.groups.items()):
+        groups[name] = {"role": role, "players": players, "progress": progress, "agent": code.name}
+        groups[name] |= {"settings": agent.settings.model_dump(mode="json"), "spaces": agent.spaces.description}
+        arrays |= prefixed(name, to_arrays(policy))
+    scripts = {player: script.name for player, script in sorted(snapshot.scripts.items())}
+    header = {"groups": groups, "scripts": scripts, "step": snapshot.step, "action_repeat": snapshot.action_repeat}
+    storage.write(path, "policy", header | {"project": trust.project_of(snapshot.codes), **extra}, arrays)
 
 
-def read(path: Path, trusted: bool = False, given: Mapping[str, Any] | None = None) -> Snapshot:
-    """`given` holds code that the user has given again, by setting: the agent, or a network."""
+def read(
+    path: Path, trusted: bool = False, live: Iterable[Code] = (), given: Mapping[str, Code] | None = None
+) -> Snapshot:
+    """`live` is code that this process holds under the stored names, and `given` replaces an agent or a network."""
     header, arrays = storage.read(path, "policy")
-    given = dict(given or {})
-    roles = {}
-    for role, stored in header["roles"].items():
-        agent_class = load_agent(given.get("agent") or trust.recall(header["project"], stored["agent"], trusted))
-        model = settings_class(agent_class)
-        values = trust.recall_all(header["project"], stored["settings"], trusted, model.code_fields())
-        agent = agent_class(validated(model, values | given), Spaces.from_description(stored["spaces"]), Guidance())
+    known, given = {code.name: code for code in live}, dict(given or {})
+
+    def recalled(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        values = trust.recall_all(header["project"], values, trusted, names)
+        return {key: known.get(x.name, x) if isinstance(x, Code) else x for key, x in values.items()}
+
+    groups = {}
+    for name, stored in header["groups"].items():
+        code = given.get("agent") or recalled(stored, ["agent"])["agent"]
+        model = settings_class(load_agent(code))
+        settings = validated(model, recalled(stored["settings"], model.code_fields()) | given)
+        agent = load_agent(code)(settings, Spaces.from_description(stored["spaces"]), Guidance())
         blueprint = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
-        roles[role] = Trained(agent, from_arrays(blueprint, under(role, arrays)))
-    return Snapshot(roles, header["step"], header["progress"], header["action_repeat"])
+        policy = from_arrays(blueprint, under(name, arrays))
+        groups[name] = Trained(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))
+    return Snapshot(groups, recalled(header["scripts"], header["scripts"]), header["step"], header["action_repeat"])
 
 
-def open_policy(source: Path | str, role: str, trusted: bool, action_repeat: int) -> StoredPolicy:
-    """One role's policy from a run or a file, for use in another run."""
-    path = locate(source)
-    # From a copy, since a run that is still training may replace its file between two reads.
-    content = path.read_bytes()
-    with tempfile.NamedTemporaryFile() as copy:
-        Path(copy.name).write_bytes(content)
-        try:
-            snapshot = read(Path(copy.name), trusted)
-        except UsageError as error:
-            raise UsageError(str(error).replace(copy.name, str(path))) from None
-    if snapshot.action_repeat != action_repeat:
-        raise UsageError(f"{source} was trained with --action-repeat {snapshot.action_repeat}, not {action_repeat}.")
-    return StoredPolicy(snapshot.actors(greedy=True)[role], snapshot.weights()[role], content)
+def is_stored(policy: Code) -> bool:
+    return policy.target is None and Path(policy.name).expanduser().exists()
+
+
+def fixed(policy: Code, players: tuple[str, ...], environment: Environment, trusted: bool) -> Snapshot:
+    """Some players played by a run, a policy file, `random`, one of the environment's scripts, or a function."""
+    scripts, repeat = (RANDOM, *environment.traits.scripts), environment.recipe.action_repeat
+    if policy.name not in scripts and is_stored(policy):
+        snapshot = read(locate(policy.name), trusted)
+        if snapshot.action_repeat != repeat:
+            raise UsageError(f"{policy} was trained with --action-repeat {snapshot.action_repeat}, not {repeat}.")
+        return snapshot.seated(players, environment.lineup, policy)
+    if policy.imports and not callable(policy.load()):
+        raise UsageError(f"{policy} is not a function of an observation.")
+    if not (policy.imports or policy.name in scripts):
+        raise UsageError(
+            f"There is no run {policy}, and {environment.recipe.env} has no {policy} policy."
+            f"{suggestion(policy.name, scripts)} "
+            f"Give a run, a policy file, {', '.join(scripts)}, or a function of your own as module:name."
+        )
+    return Snapshot(scripts=dict.fromkeys(players, policy), action_repeat=repeat)
+
+
+def borrow(source: Path | str, player: str, environment: Environment, trusted: bool) -> StoredPolicy:
+    """One player's policy, for a guide."""
+    snapshot = fixed(Code(str(Path(source).expanduser().absolute())), (player,), environment, trusted)
+    trained = snapshot.of(player)
+
+    def save(path: Path) -> None:
+        write(path, snapshot)
+        trust.note(snapshot.codes)
+
+    return StoredPolicy(trained.actor(greedy=True), trained.weights(), save)
 
 
 def locate(source: Path | str, best: bool = False, at: int | None = None) -> Path:

@@ -1,6 +1,7 @@
 """Reading what `--preload` names."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +16,31 @@ from tutelage.runs import checkpoints, policy_file, storage
 from tutelage.runs.folder import RunFolder
 
 
-def preloaded_rows(sources: tuple[str, ...], role: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
+def preloaded_rows(sources: tuple[str, ...], player: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
     """One stream of rows, the sources one after another."""
     pieces = []
     for source in sources:
         path = Path(source).expanduser()
         try:
             rows = (
-                _from_run(RunFolder(source), role, spaces, action_repeat) if path.is_dir() else _from_file(path, spaces)
+                _from_run(RunFolder(source), player, spaces, action_repeat)
+                if path.is_dir()
+                else _from_file(path, spaces)
             )
         except UsageError as error:
             raise UsageError(f"Cannot preload {source}: {str(error).rstrip('.')}.") from None
         pieces.append(rows)
     return np.concatenate(pieces, dtype=row_dtype(spaces))
+
+
+def stored_group(header: dict[str, Any], player: str) -> str:
+    """Which of a policy file's groups has a player."""
+    groups = [name for name, stored in header["groups"].items() if player in stored["players"]] or list(
+        header["groups"]
+    )
+    if len(groups) > 1:
+        raise UsageError(f"It has no policy for {player}.")
+    return groups[0]
 
 
 def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
@@ -37,16 +50,17 @@ def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
     return rows_from(arrays, spaces)
 
 
-def _from_run(folder: RunFolder, role: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
+def _from_run(folder: RunFolder, player: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
     header = storage.read(policy_file.locate(folder.path), "policy")[0]
-    theirs = Spaces.from_description(header["roles"][role]["spaces"])
+    group = stored_group(header, player)
+    theirs = Spaces.from_description(header["groups"][group]["spaces"])
     if difference := spaces.mismatch(theirs):
         raise UsageError(difference)
     if (bool(theirs.mask), theirs.dt, header["action_repeat"]) != (bool(spaces.mask), spaces.dt, action_repeat):
         raise UsageError("it differs from this run in its action mask, its time step or its --action-repeat")
     checkpoint = checkpoints.latest(folder)
-    snapshot = under(f"roles/{role}/feed", checkpoint.arrays) if checkpoint else {}
+    snapshot = under(f"learners/{group}/feed", checkpoint.arrays) if checkpoint else {}
     if "chunks" not in snapshot:
         raise UsageError("its agent keeps no replay. Record episodes with: tutelage eval RUN --record FILE.npz")
-    size = header["roles"][role]["settings"]["replay_size"]
-    return stored_rows(snapshot, checkpoints.Chunks(folder).of(role), row_dtype(spaces), size)
+    size = header["groups"][group]["settings"]["replay_size"]
+    return stored_rows(snapshot, checkpoints.Chunks(folder).of(group), row_dtype(spaces), size)

@@ -62,11 +62,17 @@ class Run:
         return int(self._latest("restarts"))
 
     def policy(
-        self, *, best: bool = False, at: int | None = None, seed: int | None = None, trust: bool = False
+        self,
+        *,
+        player: str | None = None,
+        best: bool = False,
+        at: int | None = None,
+        seed: int | None = None,
+        trust: bool = False,
     ) -> Policy:
-        given = {"agent": self._live.agent, **dict(self._live.learning)} if self._live else {}
+        live = self._live.codes if self._live else ()
         with running_on("cpu"):
-            return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, given), seed)
+            return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, live), seed, player)
 
     def evaluate(self, **options: Any) -> Evaluation:
         """Takes the options of `tutelage eval`."""
@@ -95,14 +101,13 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         settings, environment = stage.settings, stage.environment
         if settings.record:
             _require_output(settings.record, "--record", (".npz",))
+        recording = Recording(environment.lineup.only("--record")) if settings.record else None
         cap = episode_cap(environment.traits, settings.eval_max_steps)
         copies, name = min(stage.copies, settings.episodes), environment.recipe.env.name
-        collector = environment.collector(stage.actors, copies, name, cap, stage.script)
-        recording = Recording(environment.traits.spaces)
+        collector = environment.collector(stage.cast, copies, name, cap)
         with closing(collector):
             harvests = play(collector, stage.weights, settings.seed, settings.episodes)
-            step = stage.snapshot.step if stage.snapshot else None
-            result = evaluation_of(recording.through(harvests) if settings.record else harvests, step, environment.dt)
+            result = evaluation_of(recording.through(harvests) if recording else harvests, stage.step, environment.dt)
     if stage.solo:
         result = replace(result, costs=stage.solo.teacher.totals(stage.solo.calls) or None)
     if result.capped:
@@ -112,7 +117,7 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
             result.episodes,
             cap,
         )
-    if settings.record:
+    if recording:
         recording.save(settings.record.expanduser())
     return result
 
@@ -128,7 +133,7 @@ def watch(policy: Any, **options: Any) -> Path | None:
             raise UsageError("Give either --out or --live, not both.")
         if out:
             _require_output(out, "--out", (".mp4", ".gif", ".png"))
-        camera = Camera.set_up(stage.environment, settings.eval_max_steps, stage.actors, stage.script)
+        camera = Camera.set_up(stage.environment, settings.eval_max_steps, stage.cast)
         if not out and not settings.live:
             name = re.sub(r"[^\w.]+", "-", stage.title)
             out = (
@@ -147,7 +152,8 @@ def chart(run: Any, **options: Any) -> Path:
 
     with running_on("cpu"):
         stage = _stage(run, ChartSettings, options)
-        if stage.snapshot is None:
+        stage.environment.lineup.only("A chart")
+        if stage.step is None:
             raise UsageError(f"A chart shows a trained policy, which {run} is not.")
         out = stage.settings.out or Path(stage.folder.name if stage.folder else "", "chart.png")
         _require_output(out, "--out", (".png",))

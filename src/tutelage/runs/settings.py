@@ -1,9 +1,10 @@
 """The settings of training, evaluating and watching that belong to no agent."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
@@ -19,6 +20,7 @@ from tutelage.core.settings import (
     Positive,
     Settings,
     Whole,
+    spelt_as_settings,
 )
 from tutelage.guides.settings import GuideSettings, TeacherChoice
 
@@ -50,15 +52,39 @@ class EnvSettings(Settings):
         return Patience(self.step_timeout, self.start_timeout, self.max_restarts)
 
 
-class RunSettings(GuideSettings, EnvSettings):
+def role_tables(given: Any) -> Any:
+    """A table of settings for each name, from entries such as NAME = POLICY, NAME.KEY = VALUE and NAME = TABLE."""
+    if not isinstance(given, Mapping):
+        return given
+    tables: dict[str, dict[str, Any]] = {}
+    for entry, value in given.items():
+        name, _, key = str(entry).partition(".")
+        table = {key: value} if key else value if isinstance(value, Mapping) else {"policy": value}
+        tables[name] = tables.get(name, {}) | spelt_as_settings(table, f"The role {name}")
+    return tables
+
+
+RoleTables = Annotated[dict[str, dict[str, Any]], BeforeValidator(role_tables)]
+
+
+class RoleSettings(GuideSettings):
+    """What a role may have of its own, besides its agent and that agent's settings."""
+
+    weights: Annotated[Literal["shared", "separate"], AnyCase] = "shared"
+    """Whether the players of a role learn one policy together, or one each."""
+    init_from: PathText = ""
+    """Start from the weights of this run or policy file."""
+
+
+class RunSettings(RoleSettings, EnvSettings):
     steps: Count = 1_000_000
     """Calls to the environment's step, over all copies. The rollout that reaches this count is the last."""
     seed: Whole = 0
     """Decides the starting weights, the episodes and every random choice."""
     schedule_steps: OrAuto[Count] = None
     """Length of schedules such as the learning rate's; auto is --steps at the first train."""
-    init_from: PathText = ""
-    """Start from the weights of this run or policy file."""
+    roles: RoleTables = Field(default_factory=dict)
+    """For one role or player: NAME.SETTING=VALUE, NAME.agent=AGENT, or NAME=POLICY for one that does not learn."""
     eval_every: OrAuto[Whole] = None
     """Steps between evaluations; 0 is never, auto is a tenth of the run, kept between 25k and 1M."""
     eval_episodes: Count = 10
@@ -140,6 +166,8 @@ class PlaySettings(EnvSettings):
     """Use the policy that did best in the periodic evaluations."""
     at: Whole | None = None
     """Use the stored policy nearest to this step."""
+    roles: RoleTables = Field(default_factory=dict)
+    """NAME=POLICY hands a role or a player to another policy, such as random or another run."""
     sample: bool = False
     """Draw actions at random from the policy instead of taking the likeliest."""
     trust: bool = False

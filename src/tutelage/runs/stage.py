@@ -1,4 +1,4 @@
-"""A policy and an environment brought together for `eval` and `watch`."""
+"""Policies and an environment brought together for `eval` and `watch`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tutelage.collect.collector import Cast, Group
 from tutelage.collect.environment import Environment
-from tutelage.collect.scripts import BUILT_IN
-from tutelage.core.acting import Chooser, Weights
+from tutelage.collect.scripts import RANDOM, SCRIPTED
+from tutelage.core.acting import Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import SOLO
@@ -18,10 +19,11 @@ from tutelage.guides.teacher.hiring import hire
 from tutelage.guides.teacher.solo import Solo
 from tutelage.runs import policy_file
 from tutelage.runs.arguments import restored
+from tutelage.runs.assignments import policy_code
 from tutelage.runs.config import Config, recalled
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.policy_file import Snapshot
 from tutelage.runs.settings import EnvSettings, PlaySettings, RunSettings
+from tutelage.runs.snapshot import Snapshot
 
 MOST_COPIES = 16
 TEACHER = "teacher"
@@ -31,10 +33,11 @@ TEACHER = "teacher"
 class Stage:
     settings: Any
     environment: Environment
-    title: str
+    name: str
+    snapshot: Snapshot
+    step: int | None = None
+    """If the policy is a stored one."""
     folder: RunFolder | None = None
-    snapshot: Snapshot | None = None
-    script: Code | None = None
     copies: int = MOST_COPIES
     solo: Solo | None = None
 
@@ -43,78 +46,79 @@ class Stage:
         cls, source: Any, model: type[PlaySettings], options: dict[str, Any], live: Config | None = None
     ) -> "Stage":
         """`source` is a run, a policy file or a script. `live` has the code of a run trained in this process."""
-        options = ungrouped(options)
+        options, policy = ungrouped(options), policy_code(source)
         reject_unknown(options, model)
-        asked = validated(model, options)
-        is_path = isinstance(source, str | Path) and Path(source).expanduser().exists()
-        if (
-            not is_path
-            and asked.at is None
-            and not asked.best
-            and source == TEACHER
-            and isinstance(asked, TeacherChoice)
-        ):
-            return cls._for_teacher(asked)
-        if unused := asked.model_fields_set & TeacherChoice.model_fields.keys():
+        asked, is_stored = validated(model, options), policy_file.is_stored(policy)
+        is_teacher = policy.name == TEACHER and not is_stored and isinstance(asked, TeacherChoice)
+        if not is_teacher and (unused := asked.model_fields_set & TeacherChoice.model_fields.keys()):
             raise UsageError(f"{flag(min(unused))} is for the policy called teacher, as in: tutelage eval teacher.")
-        if not is_path and (callable(source) or str(source) in BUILT_IN or ":" in str(source)):
-            return cls._for_script(Code.given(source), asked)
-        if not is_path and (hint := suggestion(str(source), (*BUILT_IN, TEACHER))):
+        names = (RANDOM, SCRIPTED, TEACHER)
+        if not is_stored and (policy.imports or policy.name in names or (asked.env and "/" not in policy.name)):
+            if asked.best or asked.at is not None:
+                raise UsageError(f"--best and --at choose among a run's policies, but {policy} is not a run.")
+            return cls._for_teacher(asked) if is_teacher else cls._for_script(policy, asked)
+        if not is_stored and (hint := suggestion(policy.name, names)):
             raise UsageError(f"There is no run or policy {source}.{hint}")
 
         path = policy_file.locate(source, asked.best, asked.at)
         folder = RunFolder(source) if Path(source).expanduser().is_dir() else None
-        given = {"agent": live.agent, **dict(live.learning)} if live else {}
-        snapshot = policy_file.read(path, asked.trust, given)
+        stored = policy_file.read(path, asked.trust, live.codes if live else ())
         inherited = _inherited(folder, asked, live) if folder else {}
         arguments = {"env_args": inherited["env_args"]} if inherited else {}
-        settings = validated(model, inherited | {"action_repeat": snapshot.action_repeat} | options | arguments)
+        settings = validated(model, inherited | {"action_repeat": stored.action_repeat} | options | arguments)
         environment = _open(settings, f"The policy file {source}")
-        agent = snapshot.roles[SOLO].agent
-        if difference := agent.spaces.mismatch(environment.traits.spaces):
-            raise UsageError(f"The policy does not fit {environment.recipe.env}: {difference}.")
-        title = f"{Path(source).absolute().name} on {environment.recipe.env.short_name}"
+        others, players = _opponents(settings, environment)
+        snapshot = stored.seated(players, environment.lineup, "The policy").joined(others)
         # A simulator may allow no more instances than training had.
-        copies = MOST_COPIES if environment.world else min(agent.settings.envs, MOST_COPIES)
-        return cls(settings, environment, title, folder, snapshot, None, copies)
+        trained = min(its.agent.settings.envs // len(its.players) for its in stored.groups.values())
+        copies = MOST_COPIES if environment.world else max(min(trained, MOST_COPIES), 1)
+        return cls(settings, environment, Path(source).absolute().name, snapshot, stored.step, folder, copies)
 
     @classmethod
     def _for_script(cls, script: Code, settings: PlaySettings) -> "Stage":
-        if settings.best or settings.at is not None:
-            raise UsageError(f"--best and --at choose among a run's policies, but {script} is not a run.")
-        if script.imports and not callable(script.load()):
-            raise UsageError(f"{script} is not a function of an observation.")
         environment = _open(settings, script.short_name)
-        if script.name == "scripted" and not environment.traits.has_script:
-            raise UsageError(f"{settings.env} has no scripted policy. Name a function of your own, as module:name.")
-        return cls(
-            settings,
-            environment,
-            f"{script.short_name} on {environment.recipe.env.short_name}",
-            script=script,
-        )
+        others, players = _opponents(settings, environment)
+        snapshot = policy_file.fixed(script, players, environment, settings.trust).joined(others)
+        return cls(settings, environment, script.short_name, snapshot)
 
     @classmethod
     def _for_teacher(cls, settings: Any) -> "Stage":
         environment = _open(settings, "The teacher")
+        spaces = environment.lineup.only("The teacher alone")
+        _opponents(settings, environment)
         usual = Code("llm" if settings.llm_url or settings.llm_model or settings.llm_offline else "planner")
         settings = settings.model_copy(update={"teacher": settings.teacher or usual})
-        opener = partial(
-            policy_file.open_policy, role=SOLO, trusted=settings.trust, action_repeat=settings.action_repeat
-        )
-        spaces = environment.roles[SOLO]
-        solo = Solo(hire(settings, spaces, environment, opener), spaces.action)
-        return cls(settings, environment, f"teacher on {environment.recipe.env.short_name}", solo=solo)
+        borrow = partial(policy_file.borrow, player=SOLO, environment=environment, trusted=settings.trust)
+        solo = Solo(hire(settings, spaces, environment, borrow), spaces.action)
+        return cls(settings, environment, TEACHER, Snapshot(), solo=solo)
 
     @property
-    def actors(self) -> Mapping[str, Chooser]:
-        if self.solo:
-            return {SOLO: self.solo}
-        return self.snapshot.actors(greedy=not self.settings.sample) if self.snapshot else {}
+    def title(self) -> str:
+        return f"{self.name} on {self.environment.recipe.env.short_name}"
+
+    @property
+    def cast(self) -> Cast:
+        return {SOLO: Group((SOLO,), self.solo)} if self.solo else self.snapshot.cast(not self.settings.sample)
 
     @property
     def weights(self) -> Mapping[str, Weights]:
-        return self.snapshot.weights() if self.snapshot else {}
+        return self.snapshot.weights()
+
+
+def _opponents(settings: PlaySettings, environment: Environment) -> tuple[Snapshot, tuple[str, ...]]:
+    """The policies that --role gives, and the players that it leaves. A player's own beats its role's."""
+    lineup, sources = environment.lineup, dict[str, str]()
+    for name, table in sorted(settings.roles.items(), key=lambda entry: entry[0] not in lineup.spaces):
+        if table.keys() != {"policy"}:
+            raise UsageError(f"Outside training, --role takes only a policy, as in --role {name}=random.")
+        sources |= dict.fromkeys(lineup.named(name), name)
+    snapshot = Snapshot()
+    for name in dict.fromkeys(sources.values()):
+        players = tuple(player for player in lineup.players if sources.get(player) == name)
+        snapshot = snapshot.joined(
+            policy_file.fixed(policy_code(settings.roles[name]["policy"]), players, environment, settings.trust)
+        )
+    return snapshot, tuple(player for player in lineup.players if player not in sources)
 
 
 def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> dict[str, Any]:

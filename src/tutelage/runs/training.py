@@ -19,14 +19,15 @@ from tutelage.runs import checkpoints, provenance
 from tutelage.runs import trust as trust_list
 from tutelage.runs.arguments import restored
 from tutelage.runs.backend import configure, running_on
+from tutelage.runs.company import Company
 from tutelage.runs.config import ARGUMENT_TABLES, Config, read_settings, recalled
 from tutelage.runs.examiner import Examiner
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder, numbered
-from tutelage.runs.loop import Loop, snapshot_of
+from tutelage.runs.loop import Loop
 from tutelage.runs.metrics import MetricsLog, read_rows
 from tutelage.runs.progress import Display
 from tutelage.runs.run import Run
-from tutelage.runs.settings import CHANGEABLE, RunSettings
+from tutelage.runs.settings import CHANGEABLE, RunSettings, role_tables
 from tutelage.runs.setup import Setup, check_settings
 from tutelage.runs.tally import Tally
 
@@ -92,17 +93,16 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
         _require_same_run(folder, config)
     stack.enter_context(running_on(setup.device, settings.compile))
     is_new = not (folder and numbered(folder.checkpoints))
-    learners = setup.learners(stack, None if is_new else folder, trust)
+    company = Company.gather(config, setup.environment, stack, None if is_new else folder, trust)
     if is_new:
-        setup.give_head_start(learners)
+        company.give_head_start()
     examiner = None
     if settings.eval_every:
-        snapshot = snapshot_of(learners, config, 0)
-        examiner = stack.enter_context(closing(Examiner(config, setup.eval_environment, snapshot)))
+        examiner = stack.enter_context(closing(Examiner(config, setup.eval_environment, company.snapshot(0))))
         if is_new:
-            examiner.check_best_by(snapshot)
-    actors = {role: learner.actor(greedy=False) for role, learner in learners.items()}
-    collector = stack.enter_context(closing(setup.environment.collector(actors, config.learning.envs, config.env.name)))
+            examiner.check_best_by(company.snapshot(0))
+    collector = setup.environment.collector(company.cast(), config.learning.envs, config.env.name)
+    stack.enter_context(closing(collector))
     collector.start(Seeds.for_training(settings.seed))
 
     folder = folder or next(folder for folder in _default_folders(config) if folder.claim())
@@ -110,13 +110,12 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     _require_same_run(folder, config)
     checkpoint = checkpoints.latest(folder)
     tally = Tally(**checkpoint.header["tally"]) if checkpoint else Tally()
-    log = _open_folder(folder, config, tally)
+    log = _open_folder(folder, company, tally)
     with folder.writing():
-        for role, learner in learners.items():
-            for guide in learner.guides.values():
-                guide.start(folder.guides / role)
+        for name, guide in company.guides():
+            guide.start(folder.guides / name)
     display = Display(settings.steps, progress)
-    loop = Loop(config, folder, collector, learners, examiner, tally, log, display, setup.environment.dt)
+    loop = Loop(config, folder, collector, company, examiner, tally, log, display, setup.environment.dt)
     if tally.steps >= settings.steps:
         display.say(f"{folder} has already taken {tally.steps:,} steps. A larger --steps extends it.")
     else:
@@ -145,14 +144,15 @@ def _require_same_run(folder: RunFolder, config: Config) -> None:
         )
 
 
-def _open_folder(folder: RunFolder, config: Config, tally: Tally) -> MetricsLog:
+def _open_folder(folder: RunFolder, company: Company, tally: Tally) -> MetricsLog:
+    config = company.config
     rows = [row for row in read_rows(folder.metrics) if row["step"] <= tally.logged_at]
     stamp = provenance.stamp(config.codes)
     if tally.steps and (changes := provenance.changes(folder, stamp)):
         logger.warning("Since this run last trained, %s.", "; ".join(changes))
     try:
         trust_list.note(config.codes)
-        trust_list.note(config.policy_codes)
+        trust_list.note(company.snapshot(0).codes)
     except OSError as error:
         logger.warning("Your trust list cannot be written (%s), so opening this run will need --trust.", error)
     with folder.writing():
@@ -188,7 +188,13 @@ def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -
 
 def _stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     tables = [name for name in ARGUMENT_TABLES if all(isinstance(side.get(name), dict) for side in (lower, upper))]
-    return lower | upper | {name: lower[name] | upper[name] for name in tables}
+    stacked = lower | upper | {name: lower[name] | upper[name] for name in tables}
+    below, above = (role_tables(side.get("roles")) for side in (lower, upper))
+    if isinstance(below, dict) and isinstance(above, dict):
+        merged = {name: below.get(name, {}) | table for name, table in above.items()}
+        # A fixed policy has no settings, so it neither takes those below it nor lies under any.
+        stacked["roles"] = below | {name: above[name] if "policy" in table else table for name, table in merged.items()}
+    return stacked
 
 
 def _default_folders(config: Config) -> Iterator[RunFolder]:

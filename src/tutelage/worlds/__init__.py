@@ -4,13 +4,17 @@ import importlib
 from typing import Any, NamedTuple
 
 import gymnasium
+import pettingzoo
+from pettingzoo.utils import parallel_to_aec
 
+from tutelage.worlds.game import Game
 from tutelage.worlds.world import World
 
 
 class Listing(NamedTuple):
     entry_point: str
     summary: str
+    is_game: bool = False
 
 
 WORLDS = {
@@ -22,6 +26,9 @@ WORLDS = {
     "tutelage/ColoredDoorKey-v0": Listing("doors.world:ColoredDoorKey", "The same with two keys, of which one fits."),
     "tutelage/LavaDoorKey-v0": Listing("doors.world:LavaDoorKey", "The same with a cell of lava."),
     "tutelage/TwoDoor-v0": Listing("doors.world:TwoDoor", "A large room with the key in the middle, and two doors."),
+    "tutelage/Commons-v0": Listing(
+        "commons.world:Commons", "Harvesters share apples that regrow only near others.", True
+    ),
 }
 
 
@@ -30,12 +37,25 @@ def world_class(env_id: str) -> type[World]:
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
 
-def make_env(env_id: str, render_mode: str | None = None, **arguments: Any) -> gymnasium.Env:
+def as_env(world: World, render_mode: str | None = None) -> Any:
+    from tutelage.worlds.game_env import GameEnv
     from tutelage.worlds.gym_env import WorldEnv
 
-    return WorldEnv(world_class(env_id)(**arguments), render_mode)
+    return GameEnv(world, render_mode) if isinstance(world, Game) else WorldEnv(world, render_mode)
+
+
+def make_env(env_id: str, render_mode: str | None = None, **arguments: Any) -> Any:
+    return as_env(world_class(env_id)(**arguments), render_mode)
+
+
+def make_aec_env(env_id: str, **arguments: Any) -> pettingzoo.AECEnv:
+    return parallel_to_aec(make_env(env_id, **arguments))
 
 
 def register_worlds() -> None:
-    for env_id in WORLDS:
-        gymnasium.register(env_id, f"{__name__}:make_env", kwargs={"env_id": env_id})
+    for env_id, listing in WORLDS.items():
+        if listing.is_game:
+            pettingzoo.register("parallel", env_id, f"{__name__}:make_env", kwargs={"env_id": env_id})
+            pettingzoo.register("aec", env_id, f"{__name__}:make_aec_env", kwargs={"env_id": env_id})
+        else:
+            gymnasium.register(env_id, f"{__name__}:make_env", kwargs={"env_id": env_id})

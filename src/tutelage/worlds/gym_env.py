@@ -17,58 +17,71 @@ def step_key(seed: Array, step: Array | int) -> Array:
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
-class WorldEnv(gymnasium.Env):
-    def __init__(self, world: World, render_mode: str | None = None) -> None:
-        self.world = world
-        self.observation_space = world.observation_space
-        self.action_space = world.action_space
-        self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
-        self.render_mode = render_mode
-        self._max_episode_steps = world.max_steps
-        self.dt = world.dt
-        self.state: Tree = None
-        self._observed = Space(describe(world.observation_space), "observation")
-        self._acted = Space(describe(world.action_space), "action")
-        self._seed = np.uint32(0)
-        self._steps = 0
+class Episode:
+    """One copy of a world, stepped from the host."""
 
+    def __init__(self, world: World) -> None:
         def reset(seed: Array) -> tuple[Tree, Tree]:
             state = world.reset(step_key(seed, 0))
             return state, world.observe(state)
 
-        def step(state: Tree, action: Tree, seed: Array, count: Array) -> tuple[Tree, Tree, Outcome]:
+        def step(state: Tree, action: Tree, seed: Array, count: Array) -> tuple[Tree, tuple[Tree, Outcome]]:
             state, outcome = world.step(state, action, step_key(seed, count))
-            return state, world.observe(state), outcome._replace(info=dict(outcome.info))
+            return state, (world.observe(state), outcome._replace(info=dict(outcome.info)))
 
         self._reset, self._step, self._draw = jax.jit(reset), jax.jit(step), jax.jit(world.draw)
+        self._scripts = {name: jax.jit(script) for name, script in world.scripts().items()}
+        self.state: Tree = None
+        self.steps, self._seed = 0, np.uint32(0)
+
+    def reset(self, seed: int) -> Tree:
+        self.steps, self._seed = 0, np.uint32(seed % 2**32)
+        self.state, observation = self._reset(self._seed)
+        return jax.tree.map(np.asarray, observation)
+
+    def step(self, action: Tree) -> tuple[Tree, Outcome]:
+        self.steps += 1
+        self.state, results = self._step(self.state, action, self._seed, self.steps)
+        return jax.tree.map(np.asarray, results)
+
+    def scripted(self, name: str) -> Tree:
+        return jax.tree.map(np.asarray, self._scripts[name](self.state))
+
+    def draw(self) -> np.ndarray:
+        return np.array(self._draw(self.state))
+
+
+class WorldEnv(gymnasium.Env):
+    def __init__(self, world: World, render_mode: str | None = None) -> None:
+        self.world, self.render_mode, self._episode = world, render_mode, Episode(world)
+        self.observation_space, self.action_space = world.observation_space, world.action_space
+        self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
+        self.dt, self._max_episode_steps = world.dt, world.max_steps
+        self._observed = Space(describe(world.observation_space), "observation")
         if world.has("scripted"):
-            scripted = jax.jit(world.scripted)
-            self.scripted_action = lambda: _on_host(self._acted, scripted(self.state))
+            acted = Space(describe(world.action_space), "action")
+            self.scripted_action = lambda: on_host(acted, self._episode.scripted("scripted"))
+
+    @property
+    def state(self) -> Tree:
+        return self._episode.state
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._seed = np.uint32(self.np_random.integers(2**32) if seed is None else seed % 2**32)
-        self._steps = 0
-        self.state, observation = self._reset(self._seed)
-        return _on_host(self._observed, observation), {}
+        observation = self._episode.reset(int(self.np_random.integers(2**32)) if seed is None else seed)
+        return on_host(self._observed, observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        self._steps += 1
-        self.state, observation, outcome = self._step(self.state, action, self._seed, self._steps)
-        info = {name: np.asarray(value).item() for name, value in outcome.info.items()}
-        truncated = self._steps >= self._max_episode_steps
-        return (
-            _on_host(self._observed, observation),
-            float(outcome.reward),
-            bool(outcome.terminated),
-            truncated,
-            info,
-        )
+        observation, outcome = self._episode.step(action)
+        info = {name: value.item() for name, value in outcome.info.items()}
+        truncated = self._episode.steps >= self._max_episode_steps
+        return on_host(self._observed, observation), float(outcome.reward), bool(outcome.terminated), truncated, info
 
     def render(self) -> Any:
-        return np.array(self._draw(self.state)) if self.render_mode == "rgb_array" else None
+        return self._episode.draw() if self.render_mode == "rgb_array" else None
 
 
-def _on_host(space: Space, value: Tree) -> Any:
-    arrays = {part: np.array(part.select(value), part.dtype) for part in space.parts}
+def on_host(space: Space, value: Tree, index: Any = ()) -> Any:
+    """A value, or one of a batch, as Gymnasium samples them."""
+    arrays = {part: np.array(np.asarray(part.select(value))[index], part.dtype) for part in space.parts}
     return space.assemble({part.name: array[()] if part.discrete else array for part, array in arrays.items()})

@@ -1,7 +1,7 @@
 """What a compiled world is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ class World(ABC):
     dt: float = 0.0
     """The seconds that a step takes; 0 if the world keeps no time."""
     preset: Mapping[str, Any] = MappingProxyType({})
-    """Settings that suit this world. Each agent takes those that it has, and a table under its own name."""
+    """Settings that suit this world. Each agent takes those that it has, and any table under its name or role's."""
     axes: tuple[Axis, ...] = ()
     """For `tutelage chart`: the one or two coordinates that `state_at` takes."""
 
@@ -61,6 +61,10 @@ class World(ABC):
     def scripted(self, state: Any) -> Tree:
         """Optional: the action of a hand-written policy."""
         raise NotImplementedError
+
+    def scripts(self) -> Mapping[str, Callable[[Any], Tree]]:
+        """The hand-written policies, by name."""
+        return {"scripted": self.scripted} if self.has("scripted") else {}
 
     def planning(self) -> Planning:
         """Optional: what `--teacher planner` and `--teacher llm` are told."""

@@ -33,9 +33,9 @@ def hire(
             raise UsageError(f"--teacher planner needs a table of plans, and {settings.briefing} has none.")
         return Planner(planning, spaces.action)
     if resumed and (resumed / POLICY_COPY).exists():
-        return PolicyTeacher(teacher.name, open_policy(resumed / POLICY_COPY), spaces)
+        return PolicyTeacher(open_policy(resumed / POLICY_COPY), spaces)
     if teacher.target is None and Path(teacher.name).expanduser().exists():
-        return PolicyTeacher(teacher.name, open_policy(teacher.name), spaces)
+        return PolicyTeacher(open_policy(teacher.name), spaces)
     if teacher.imports:
         return FunctionTeacher(teacher, spaces)
     raise UsageError(

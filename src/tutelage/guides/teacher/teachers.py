@@ -11,10 +11,10 @@ import numpy as np
 from tutelage.core.acting import Memory, stack_frames
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.files import write_atomically
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Array, Step, Tree
 from tutelage.core.spaces import Space
+from tutelage.core.trees import select
 from tutelage.guides.guide import StoredPolicy
 from tutelage.guides.teacher import labels
 
@@ -65,9 +65,7 @@ class FunctionTeacher(Teacher):
 class PolicyTeacher(Teacher):
     """It follows the student's episodes with its own normaliser, frames and memory."""
 
-    def __init__(self, name: str, stored: StoredPolicy, spaces: Spaces) -> None:
-        if difference := stored.actor.agent.spaces.mismatch(spaces):
-            raise UsageError(f"The teacher {name} does not fit the environment: {difference}.")
+    def __init__(self, stored: StoredPolicy, spaces: Spaces) -> None:
         self._stored, self._space = stored, spaces.action
         self._labels = jax.jit(self._follow)
 
@@ -75,24 +73,24 @@ class PolicyTeacher(Teacher):
         return self._stored.actor.initial_memory(streams)
 
     def start(self, folder: Path) -> None:
-        write_atomically(folder / POLICY_COPY, self._stored.file)
+        self._stored.save(folder / POLICY_COPY)
 
     def advise(self, memory: Memory, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
-        memory, result = self._labels(self._stored.weights.leaves, memory, steps)
+        memory, result = self._labels(self._stored.weights.leaves, memory, steps, wanted)
         return Advice(memory, np.where(wanted[..., None], np.asarray(result), np.float32(np.nan)))
 
-    def _follow(self, leaves: list[Array], memory: Memory, steps: Step) -> tuple[Memory, Array]:
+    def _follow(self, leaves: list[Array], memory: Memory, steps: Step, wanted: Array) -> tuple[Memory, Array]:
         policy = jax.tree.unflatten(jax.tree.structure(self._stored.actor.blueprint), leaves)
 
-        def advance(memory: Memory, step: Step) -> tuple[Memory, Array]:
-            frames, step = stack_frames(memory.frames, step)
+        def advance(memory: Memory, row: tuple[Step, Array]) -> tuple[Memory, Array]:
+            frames, step = stack_frames(memory.frames, row[0])
             remembered, distribution, _ = policy.predict(memory.agent, step)
             chances = distribution.probabilities()
             options = [chances[:, index, :count] for index, count in enumerate(self._space.choices)]
             entries = jnp.clip(distribution.mean, *self._space.limits)
-            return Memory(frames, remembered), jnp.concatenate([*options, entries], -1)
+            return select(row[1], Memory(frames, remembered), memory), jnp.concatenate([*options, entries], -1)
 
-        return jax.lax.scan(advance, memory, steps)
+        return jax.lax.scan(advance, memory, (steps, wanted))
 
 
 def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:

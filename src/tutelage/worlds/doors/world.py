@@ -24,10 +24,10 @@ PRESET = {
     "steps": 1_000_000,
     "network": "map",
     "hidden": (128, 64),
-    "gamma": 0.95,
-    "teacher_weight": 3,
-    "teacher_steps": 60_000,
-    "ppo": {"envs": 64, "rollout_steps": 32, "epochs": 4, "gae_lambda": 0.9},
+    "gamma": 0.97,
+    "teacher_weight": 5,
+    "teacher_steps": 20_000,
+    "ppo": {"envs": 64, "rollout_steps": 32, "epochs": 4, "gae_lambda": 0.9, "learning_rate": 2e-3},
 }
 
 
@@ -100,6 +100,7 @@ class DoorKey(World):
 
 class ColoredDoorKey(DoorKey):
     keys = 2
+    preset = MappingProxyType(PRESET | {"steps": 1_500_000})
 
     def planning(self) -> Planning:
         return DoorPlanning(tables.TWO_KEYS, keys=2, doors=1)
@@ -111,7 +112,7 @@ class LavaDoorKey(DoorKey):
 
 class TwoDoor(DoorKey):
     side = 20
-    preset = MappingProxyType(PRESET | {"gamma": 0.98, "teacher_steps": 150_000})
+    preset = MappingProxyType(PRESET | {"teacher_steps": 150_000})
 
     def reset(self, key: Array) -> Room:
         dice, size = _Dice(key), jnp.array([self.side, self.side])

@@ -1,0 +1,141 @@
+"""One copy of an environment, of whichever kind: its life, and the bookkeeping of its episode."""
+
+import contextlib
+import math
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tutelage.collect.recipe import Recipe
+from tutelage.collect.seat import NUMBERS, Seat, bounded_reward, checked_reset, is_one_number
+from tutelage.collect.table import HEADER, Heartbeat, Phase, seat_records
+from tutelage.core.errors import ContractError
+from tutelage.core.roles import Lineup
+
+Episode = dict[str, float]
+NOT_RESET = object()
+_FIRST_PHASES, _USUAL_PHASES = (Phase.FIRST_RESET, Phase.FIRST_STEP), (Phase.RESET, Phase.STEP)
+
+
+class Copy(ABC):
+    """`record` is this copy's one-row slice of a table."""
+
+    def __init__(
+        self, number: int, recipe: Recipe, lineup: Lineup, record: np.ndarray, heartbeat: Heartbeat, cap: float
+    ) -> None:
+        self.number, self.recipe, self.lineup, self.heartbeat, self.cap = number, recipe, lineup, heartbeat, cap
+        self.seats = [
+            Seat(player, lineup.spaces_of(player), lineup.columns[player], own)
+            for player, own in seat_records(record, lineup).items()
+        ]
+        self.env: Any = None
+        self.running = self.broken = False
+        self.seed = self.length = self.checksum = 0
+        self.total = 0.0
+        self._lasts: dict[str, float] = {}
+        self._sums: dict[str, float] = {}
+        self._phases = _FIRST_PHASES
+        self._raw = record.view(np.uint8).data
+        self._checked = self._raw[4:]
+        self._checksum = self._raw[:4].cast("I")
+
+    @classmethod
+    @abstractmethod
+    def lineup_of(cls, env: Any, started: Any = NOT_RESET) -> Lineup:
+        """Given what `reset` returned, it also finds the action masks."""
+
+    @abstractmethod
+    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+        """Takes a row of the table's actions, and what `decode` made of it. Returns the episode if it ends."""
+
+    @abstractmethod
+    def _begin(self, started: Any) -> None: ...
+
+    def decode(self, actions: np.ndarray) -> Sequence[Any]:
+        """Whatever can be done for many copies' actions at once."""
+        return [None] * len(actions)
+
+    def acting(self) -> list[Seat]:
+        return self.seats
+
+    def random_action(self, generator: np.random.Generator) -> np.ndarray:
+        encoded = np.zeros(self.lineup.action_size, np.float32)
+        for seat in self.acting():
+            encoded[seat.columns] = seat.spaces.action.random(generator, seat.mask)
+        return encoded
+
+    def take(self, encoded: np.ndarray) -> Episode | None:
+        return self.step(self.decode(encoded[None])[0], encoded)
+
+    def reset(self, seed: int) -> None:
+        if self.broken:
+            self.close()
+        if self.env is None:
+            self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
+            self.env, self._phases = self.recipe.make(), _FIRST_PHASES
+            if difference := self.lineup.mismatch(self.lineup_of(self.env)):
+                raise ContractError(f"its spaces differ from the first copy's: {difference}")
+        self.heartbeat.mark(self.number, self._phases[0], 0)
+        self.begin(seed, checked_reset(self.env, seed))
+
+    def begin(self, seed: int, started: Any) -> None:
+        self.seed, self.length, self.total, self._lasts, self._sums = seed, 0, 0.0, {}, {}
+        self.running = True
+        self._begin(started)
+        self._seal(0, 0.0, first=True, terminal=False)
+
+    def blank(self) -> None:
+        """Ends any episode and leaves a row of padding."""
+        self.running = False
+        self._raw[:] = bytes(len(self._raw))
+        for seat in self.seats:
+            seat.blank()
+
+    def close(self) -> None:
+        env, self.env, self.broken = self.env, None, False
+        if env is not None:
+            self.heartbeat.mark(self.number, Phase.CLOSE, 0)
+            close_quietly(env)
+
+    def _call_step(self, action: Any) -> Any:
+        self.length += 1
+        self.heartbeat.mark(self.number, self._phases[1], self.length)
+        self._phases = _USUAL_PHASES
+        return self.env.step(action)
+
+    def _seal(self, calls: int, reward: float, first: bool, terminal: bool) -> None:
+        self.total += bounded_reward(reward)
+        HEADER.pack_into(self._raw, 0, 0, calls, reward, first, not self.running, terminal, True)
+        self._checksum[0] = self.checksum = zlib.crc32(self._checked)
+
+    def _episode(self, capped: bool) -> Episode:
+        episode = {"return": self.total, "length": self.length, "capped": capped}
+        episode |= {f"info/{name}": value for name, value in self._lasts.items()}
+        return episode | {f"info_sum/{name}": value for name, value in self._sums.items()}
+
+    def _count(self, info: Mapping, prefix: str) -> None:
+        for key, value in info.items():
+            if isinstance(value, NUMBERS) or (isinstance(value, np.ndarray) and is_one_number(value)):
+                if math.isfinite(value):
+                    name = f"{prefix}{key}"
+                    self._lasts[name] = number = float(value)
+                    self._sums[name] = self._sums.get(name, 0.0) + number
+            elif isinstance(value, dict):
+                self._count(value, f"{prefix}{key}/")
+
+
+def close_quietly(env: Any) -> None:
+    """It is being thrown away, and whatever broke it has been reported."""
+    with contextlib.suppress(Exception):
+        env.close()
+
+
+def attribute(env: Any, name: str) -> Any:
+    """From under any wrappers, or None."""
+    if isinstance(env, gymnasium.Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    return getattr(env.unwrapped, name, None)

@@ -1,0 +1,83 @@
+"""Stepping a Gymnasium environment."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tutelage.collect.copy import NOT_RESET, Copy, Episode
+from tutelage.collect.seat import checked_reward, five_values, observation_and_info
+from tutelage.core.errors import ContractError
+from tutelage.core.roles import Lineup, MaskSource, Spaces
+
+
+class SoloCopy(Copy):
+    info: Mapping
+
+    @classmethod
+    def lineup_of(cls, env: gymnasium.Env, started: Any = NOT_RESET) -> Lineup:
+        mask = None if started is NOT_RESET else mask_source(env, *observation_and_info(started))
+        return Lineup.solo(Spaces.of(env.observation_space, env.action_space, mask))
+
+    def decode(self, actions: np.ndarray) -> Sequence[Any]:
+        return self.seats[0].spaces.action.decode(actions)
+
+    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+        """Takes the action `action_repeat` times, while it stays allowed."""
+        seat, rewards, start = self.seats[0], 0.0, self.length
+        while True:
+            observation, reward, terminated, truncated, info = _checked_step(self._call_step(action))
+            rewards += reward
+            if info:
+                self._count(info, "")
+            self.running = not (terminated or truncated or self.length >= self.cap)
+            if seat.mask is not None:
+                self._allow(observation, info)
+            if not self.running or self.length - start == self.recipe.action_repeat:
+                break
+            if seat.mask is not None and not seat.spaces.action.allows(seat.mask, encoded):
+                break
+        self.info = info
+        seat.show(observation)
+        self._seal(self.length - start, rewards, first=False, terminal=terminated)
+        return None if self.running else self._episode(capped=not (terminated or truncated))
+
+    def _begin(self, started: Any) -> None:
+        observation, self.info = observation_and_info(started)
+        if self.seats[0].mask is not None:
+            self._allow(observation, self.info)
+        self.seats[0].show(observation)
+
+    def _allow(self, observation: Any, info: Mapping) -> None:
+        seat = self.seats[0]
+        seat.allow(functools.partial(_read_mask, seat.spaces.mask, self.env, observation, info), self.running)
+
+
+def mask_source(env: gymnasium.Env, observation: Any, info: Mapping) -> MaskSource | None:
+    if isinstance(observation, Mapping) and "action_mask" in observation:
+        return "observation"
+    if "action_mask" in info:
+        return "info"
+    return "method" if env.has_wrapper_attr("action_masks") else None
+
+
+def _read_mask(source: MaskSource | None, env: gymnasium.Env, observation: Any, info: Mapping) -> Any:
+    if source == "method":
+        return env.get_wrapper_attr("action_masks")()
+    holder = info if source == "info" else observation
+    if holder.get("action_mask") is None:
+        raise ContractError(f"{source} has an action_mask at some steps but not at this one")
+    return holder["action_mask"]
+
+
+def _checked_step(result: Any) -> tuple[Any, float, bool, bool, dict]:
+    observation, reward, terminated, truncated, info = five_values(result)
+    reward = checked_reward(reward)
+    if not isinstance(info, dict):
+        raise ContractError(f"info must be a dict, but is {info!r:.80}")
+    try:
+        return observation, reward, bool(terminated), bool(truncated), info
+    except ValueError:
+        raise ContractError("terminated and truncated must each be one True or False") from None

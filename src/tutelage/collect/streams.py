@@ -1,0 +1,96 @@
+"""One group's streams within the records of all copies. Stream s is player s % n of copy s // n."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tutelage.collect.collector import Group
+from tutelage.collect.table import as_steps, copy_dtype, role_field
+from tutelage.core.acting import Actor, Weights
+from tutelage.core.roles import Lineup
+from tutelage.core.rollout import Array, Rollout, Step, Tree
+from tutelage.core.trees import select
+
+
+class Streams:
+    """For players that get a row at every step while they are in the game."""
+
+    def __init__(self, lineup: Lineup, group: Group, copies: int) -> None:
+        self.actor, self.count = group.actor, copies * len(group.players)
+        self._lineup, self._role = lineup, lineup.players[group.players[0]]
+        self._spaces, self._seats = lineup.spaces[self._role], lineup.seats(group.players)
+        self._columns = np.r_[tuple(lineup.columns[player] for player in group.players)]
+        self._choose = jax.jit(self._compiled) if isinstance(self.actor, Actor) else self.actor
+
+    def initial_memory(self) -> Tree:
+        return self.actor.initial_memory(self.count) if self.actor else None
+
+    def act(self, weights: Weights | None, memory: Tree, records: np.ndarray, key: Array, out: np.ndarray) -> Tree:
+        """Writes this group's columns of one row of actions, and returns its next memory."""
+        assert self._choose is not None
+        memory, actions = self._choose(weights, memory, as_steps(self._own(records), self._spaces), key)
+        out[:, self._columns] = np.asarray(actions).reshape(len(out), -1)
+        return memory
+
+    def rollout(self, records: np.ndarray, actions: np.ndarray, before: Tree, after: Tree) -> tuple[Rollout, Tree]:
+        """Takes the memories around the rollout, and returns also the one to carry on from."""
+        return Rollout(as_steps(self._own(records), self._spaces), self._own_actions(actions), before), after
+
+    def _compiled(self, weights: Weights, memory: Tree, step: Step, key: Array) -> tuple[Tree, Array]:
+        assert self.actor is not None
+        return self.actor(weights, memory, step, key)
+
+    def _own(self, records: np.ndarray) -> np.ndarray:
+        if not self._lineup.is_game:
+            return records
+        return records[role_field(self._role)].take(self._seats, -1).reshape(*records.shape[:-1], self.count)
+
+    def _own_actions(self, actions: np.ndarray) -> np.ndarray:
+        return actions.take(self._columns, -1).reshape(len(actions), self.count, -1)
+
+
+class Waiting(NamedTuple):
+    memory: Tree
+    before: Tree
+    """The memory before each stream's latest row, which is here as bytes, with the action taken there."""
+    record: Array
+    action: Array
+
+
+class TurnStreams(Streams):
+    """A stream advances on its own turns alone. Its rows are moved together, and padding fills the rollout's end.
+
+    Its latest row is still the next rollout's first.
+    """
+
+    def initial_memory(self) -> Waiting:
+        size = copy_dtype(self._lineup)[role_field(self._role)].base.itemsize
+        actions = np.zeros((self.count, self._spaces.action.size), np.float32)
+        memory = super().initial_memory()
+        return Waiting(memory, memory, np.zeros((self.count, size), np.uint8), actions)
+
+    def act(
+        self, weights: Weights | None, memory: Waiting, records: np.ndarray, key: Array, out: np.ndarray
+    ) -> Waiting:
+        later, before = super().act(weights, memory[:2], records, key, out)
+        return memory._replace(memory=later, before=before)
+
+    def rollout(
+        self, records: np.ndarray, actions: np.ndarray, before: Waiting, after: Waiting
+    ) -> tuple[Rollout, Tree]:
+        own = self._own(records)
+        rows, taken = own[..., None].view(np.uint8), np.pad(self._own_actions(actions), [(0, 1), (0, 0), (0, 0)])
+        waiting = ~own["valid"][0]
+        rows[0, waiting], taken[0, waiting] = np.asarray(before.record)[waiting], np.asarray(before.action)[waiting]
+        streams, latest = np.arange(self.count), np.maximum(own["valid"].sum(0) - 1, 0)
+        order = np.argsort(~own["valid"], 0, stable=True)
+        rows, taken = rows[order, streams], taken[order, streams]
+        steps = as_steps(rows.view(own.dtype)[..., 0], self._spaces)
+        rollout = Rollout(steps, taken[:-1], select(waiting, before.before, before.memory))
+        return rollout, after._replace(record=rows[latest, streams], action=taken[latest, streams])
+
+    def _compiled(self, weights: Weights, memory: Tree, step: Step, key: Array) -> tuple[Tree, Array]:
+        later, action = super()._compiled(weights, memory[0], step, key)
+        return select(jnp.asarray(step.valid), (later, memory[0]), tuple(memory)), action

@@ -1,0 +1,87 @@
+"""Social value orientation: a player cares how its reward compares with its peers' (McKee et al., 2020)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core.errors import UsageError
+from tutelage.core.roles import PEERS
+from tutelage.core.rollout import Rollout, Step
+from tutelage.core.trees import select
+from tutelage.guides.guide import Context, Guide, Turn
+
+NOTHING = 0.01
+"""Smoothed rewards far below this count as none."""
+
+
+class Feelings(NamedTuple):
+    """For each stream."""
+
+    own: Array
+    peers: Array
+    reward: Array
+    """The shaped reward of its latest row."""
+    total: Array
+
+
+def angle_utility(reward: Array, own: Array, peers: Array, target: Array, weight: float) -> Array:
+    """Less the angle between how smoothed rewards are split and how the player would have them.
+
+    Where nobody gets anything, the peers get nothing, which is the angle 0. Were it no angle at all, a bare commons
+    would please everyone.
+    """
+    miss = abs(jnp.arctan2(peers, own + NOTHING) - target)
+    return reward - weight * jnp.minimum(miss, 2 * jnp.pi - miss)
+
+
+def blend_utility(own: Array, peers: Array, target: Array) -> Array:
+    """The ring measure of Liebrand (1984)."""
+    return jnp.cos(target) * own + jnp.sin(target) * peers
+
+
+class Social(Guide):
+    def __init__(self, context: Context) -> None:
+        lineup, self._settings = context.environment.lineup, context.settings
+        if len(lineup.players) < 2:
+            raise UsageError("--svo needs an environment with several players.")
+        angles, kin = self._settings.svo, lineup.members(lineup.players[context.players[0]])
+        listed = next((players for players in (tuple(lineup.players), kin) if len(players) == len(angles)), None)
+        if listed is None and len(angles) > 1:
+            raise UsageError(
+                f"--svo has {len(angles)} angles. Give one, or one for each of {', '.join(lineup.players)}; "
+                "or give a role its own, as in --role NAME.svo=[0,45]."
+            )
+        chosen = [angles[listed.index(player) if listed else 0] for player in context.players]
+        self._targets = jnp.asarray(np.resize(np.radians(chosen), context.agent.envs))
+        self._shape = jax.jit(self._shaped)
+
+    def initial_state(self) -> Feelings:
+        return Feelings(*jnp.zeros((4, len(self._targets))))
+
+    def annotate(self, state: Feelings, rollout: Rollout, turn: Turn) -> tuple[Feelings, Rollout, dict[str, float]]:
+        state, rewards, mean_return = self._shape(state, rollout.steps._replace(observation={}))
+        shaped = rollout._replace(steps=rollout.steps._replace(reward=rewards))
+        return state, shaped, {"shaped_return": float(mean_return)}
+
+    def _shaped(self, start: Feelings, steps: Step) -> tuple[Feelings, Array, Array]:
+        settings = self._settings
+
+        def feel(before: Feelings, step: Step) -> tuple[Feelings, Feelings]:
+            assert step.notes is not None
+            own = before.own + (step.reward - before.own) / settings.svo_smoothing
+            peers = before.peers + (step.notes[PEERS] - before.peers) / settings.svo_smoothing
+            if settings.svo_rule == "angle":
+                reward = angle_utility(step.reward, own, peers, self._targets, settings.svo_weight)
+            else:
+                reward = blend_utility(own, peers, self._targets)
+            now = Feelings(own, peers, reward, before.total + reward)
+            now = select(step.valid, select(step.first, jax.tree.map(jnp.zeros_like, now), now), before)
+            return now, now
+
+        later = jax.tree.map(lambda values: values[1:], steps)
+        end, felt = jax.lax.scan(feel, start, later)
+        rewards = jnp.concatenate([start.reward[None], felt.reward]) * steps.valid
+        return end, rewards, (felt.total * later.last).sum() / later.last.sum()

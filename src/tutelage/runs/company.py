@@ -1,0 +1,125 @@
+"""Everyone who plays in a run: its learners, and the policies that stay as they are."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tutelage.agents import load_agent
+from tutelage.collect.collector import Cast
+from tutelage.collect.environment import Environment
+from tutelage.collect.replay import Replay
+from tutelage.core.acting import Weights
+from tutelage.core.code import Code
+from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance
+from tutelage.core.roles import Lineup
+from tutelage.core.settings import ReplaySettings, flag
+from tutelage.core.trees import under
+from tutelage.guides import wanted_guides
+from tutelage.guides.guide import Context, Guide
+from tutelage.runs import policy_file, storage
+from tutelage.runs.assignments import Learning, learning_groups
+from tutelage.runs.config import Config
+from tutelage.runs.folder import RunFolder
+from tutelage.runs.learner import Learner
+from tutelage.runs.preloading import preloaded_rows, stored_group
+from tutelage.runs.snapshot import Snapshot, Trained
+
+
+@dataclass(frozen=True)
+class Company:
+    config: Config
+    lineup: Lineup
+    learners: dict[str, Learner]
+    fixed: Snapshot
+
+    @classmethod
+    def gather(
+        cls, config: Config, environment: Environment, stack: ExitStack, resumed: RunFolder | None, trusted: bool
+    ) -> "Company":
+        fixed = Snapshot(action_repeat=config.run.action_repeat)
+        for assignment in config.roles.values():
+            if isinstance(policy := assignment.plays, Code):
+                fixed = fixed.joined(_frozen(policy, assignment.players, config, environment, resumed, trusted))
+        learners = {
+            name: _learner(name, players, learning, environment, stack, resumed, trusted)
+            for name, (players, learning) in learning_groups(config.roles).items()
+        }
+        return cls(config, environment.lineup, learners, fixed)
+
+    def snapshot(self, steps: int) -> Snapshot:
+        progress, groups = steps / self.config.run.schedule_length, {}
+        for name, (players, learning) in learning_groups(self.config.roles).items():
+            learner, role = self.learners[name], self.lineup.players[players[0]]
+            groups[name] = Trained(learning.agent, learner.agent, learner.policy, progress, role, players)
+        return replace(self.fixed.joined(Snapshot(groups)), step=steps)
+
+    def cast(self) -> Cast:
+        return self.snapshot(0).cast(greedy=False)
+
+    def weights(self, progress: float) -> dict[str, Weights]:
+        return self.fixed.weights() | {name: learner.weights(progress) for name, learner in self.learners.items()}
+
+    def guides(self) -> Iterator[tuple[str, Guide]]:
+        return ((name, guide) for name, learner in self.learners.items() for guide in learner.guides.values())
+
+    def labelled(self, metrics: dict[str, float], group: str) -> dict[str, float]:
+        return {f"{name}/{group}": value for name, value in metrics.items()} if self.lineup.is_game else metrics
+
+    def give_head_start(self) -> None:
+        """What a new run takes from others: weights, and experience."""
+        for name, (players, learning) in learning_groups(self.config.roles).items():
+            learner, run = self.learners[name], learning.run
+            if run.init_from:
+                header, arrays = storage.read(policy_file.locate(run.init_from), "policy")
+                try:
+                    learner.adopt(under(stored_group(header, players[0]), arrays))
+                except UsageError as error:
+                    raise UsageError(
+                        f"--init-from {run.init_from} needs the same agent, spaces and network settings. {error}"
+                    ) from None
+            if isinstance(learner.feed, Replay) and (sources := learner.feed.settings.preload):
+                learner.feed.preload(preloaded_rows(sources, players[0], learner.agent.spaces, run.action_repeat))
+
+
+def _frozen(
+    policy: Code,
+    players: tuple[str, ...],
+    config: Config,
+    environment: Environment,
+    resumed: RunFolder | None,
+    trusted: bool,
+) -> Snapshot:
+    """A run's own policy file has its frozen players too, so it resumes with them whatever became of their source."""
+    if resumed and resumed.policy.exists():
+        return policy_file.read(resumed.policy, trusted, config.codes).seated(players, environment.lineup, resumed)
+    return policy_file.fixed(policy, players, environment, trusted)
+
+
+def _learner(
+    name: str,
+    players: tuple[str, ...],
+    learning: Learning,
+    environment: Environment,
+    stack: ExitStack,
+    resumed: RunFolder | None,
+    trusted: bool,
+) -> Learner:
+    run, spaces = learning.run, environment.spaces_of(players[0])
+    # To an agent, each of its players in each copy is one more stream.
+    settings = learning.settings.model_copy(update={"envs": learning.settings.envs * len(players)})
+    looks_back = settings.memory != "none" or settings.frame_stack > 1
+    if environment.lineup.kind == "turns" and isinstance(settings, ReplaySettings) and looks_back:
+        raise UsageError(f"In a turn-based game, {learning.agent} cannot have --memory or --frame-stack. Use ppo.")
+    borrow = partial(policy_file.borrow, player=players[0], environment=environment, trusted=trusted)
+    context = Context(run, settings, spaces, players, environment, borrow, resumed.guides / name if resumed else None)
+    guides = {switch: stack.enter_context(closing(guide(context))) for switch, guide in wanted_guides(run).items()}
+    guidance = Guidance(
+        {switch: guide.policy_loss for switch, guide in guides.items() if guide.policy_loss},
+        {switch: guide.feature_loss for switch, guide in guides.items() if guide.feature_loss},
+    )
+    learner = Learner(load_agent(learning.agent)(settings, spaces, guidance), run.seed, name, run.steps, guides)
+    for switch, need in guidance.ignored.items():
+        raise UsageError(f"{flag(switch)} needs an agent {need}, which {learning.agent} is not here.")
+    return learner

@@ -1,0 +1,61 @@
+"""A map as text, and what follows from it. Places are (row, column)."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tutelage.worlds.commons.rules import Rules
+
+WALL, APPLE, START, FIRST_START, FLOOR = "#APQ."
+LONGEST_SIDE, MOST_APPLES = 128, 2048
+
+
+class Layout(NamedTuple):
+    walls: np.ndarray
+    trees: np.ndarray
+    """The places where an apple can grow."""
+    near: np.ndarray
+    """For each two trees, whether one counts towards the other's regrowth."""
+    patches: np.ndarray
+    """For each patch and tree, whether it belongs. No patch helps another to regrow."""
+    starts: np.ndarray
+    preferred: np.ndarray
+    """For each start, whether it is filled before the others."""
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Layout":
+        cells = _cells(rules.map)
+        trees = np.argwhere(cells == APPLE)
+        if not 0 < len(trees) <= MOST_APPLES:
+            raise ValueError(f"the map needs 1 to {MOST_APPLES} apples (A), but has {len(trees)}")
+        is_start = np.isin(cells, (START, FIRST_START))
+        starts = np.argwhere(is_start if is_start.any() else cells == FLOOR)
+        if len(starts) < rules.harvesters:
+            raise ValueError(
+                f"the map has {len(starts)} places to start from, too few for {rules.harvesters} harvesters"
+            )
+        apart = np.linalg.norm(trees[:, None] - trees, 1 if rules.distance == "manhattan" else 2, -1)
+        linked = apart <= rules.radius
+        labels, lowest = np.full(len(trees), -1), np.arange(len(trees))
+        while (labels != lowest).any():
+            labels, lowest = lowest, np.where(linked, lowest, len(trees)).min(1)
+        patches = np.unique(lowest)[:, None] == lowest
+        return cls(cells == WALL, trees, linked & (apart > 0), patches, starts, cells[*starts.T] == FIRST_START)
+
+
+def _cells(source: str) -> np.ndarray:
+    """From a file, or from text whose rows end in a line break or a slash. A space is floor."""
+    if "\n" in source or set(source.upper()) <= {*WALL, APPLE, START, FIRST_START, FLOOR, " ", "/"}:
+        text = source.replace("/", "\n")
+    else:
+        text = Path(source).expanduser().read_text(encoding="utf-8-sig")
+    rows = text.upper().strip("\r\n").replace(" ", FLOOR).splitlines()
+    if not rows or max(len(rows), *map(len, rows)) > LONGEST_SIDE:
+        raise ValueError(f"a map has 1 to {LONGEST_SIDE} rows and columns")
+    for number, row in enumerate(rows, 1):
+        if strange := set(row) - {WALL, APPLE, START, FIRST_START, FLOOR}:
+            raise ValueError(f"row {number} of the map has {min(strange)!r}; a cell is one of # A P Q and .")
+        if len(row) != len(rows[0]):
+            raise ValueError(f"row {number} of the map has {len(row)} cells, but the first has {len(rows[0])}")
+    return np.array([list(row) for row in rows])
