@@ -86,7 +86,7 @@ def test_a_beam_has_nine_cells_stops_at_walls_and_times_out():
 
 
 def test_fines_and_the_managers_pay():
-    rules = {"fine": 50, "time_out": 0, "beam_cost": 1}
+    rules = {"fine": 50, "time_out": 0, "punish_time_out": 0, "beam_cost": 1}
     poses = [(4, 3, NORTH), (4, 4, EAST), (2, 3, NORTH)]
     state, outcome, _ = after(poses, [BEAM, FORWARD, IDLE], **rules)
     assert outcome.reward["harvester"].tolist() == [-1, -49, -50] and state.present.all()
@@ -181,5 +181,5 @@ def test_a_manager_trains_beside_scripted_and_learning_harvesters():
     assert row["return/manager"] == pytest.approx(row["info/apples"] - 0.1 * 20 * row["info/punishment_rate"], abs=1e-4)
     assert {"cpc/loss/manager", "loss/total/harvester"} <= row.keys()
     with av.open(run.watch()) as film:
-        assert film.streams.video[0].frames > 20
+        assert film.streams.video[0].frames > 20 and film.name.endswith(".mp4")
     assert "harvester_4" in run.evaluate(episodes=1, env_args={"harvesters": 5, "manager": False}).player_means

@@ -65,10 +65,13 @@ class Agent:
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
-        if spaces.has_images:
-            return {"epochs": 4, "learning_rate": 5e-4, "entropy_weight": 0.01}
+        pictures = {"epochs": 4, "learning_rate": 5e-4, "entropy_weight": 0.01} if spaces.has_images else {}
+        if spaces.kind == "turns":  # without the entropy, self-play settles on one line and forgets all others
+            return pictures | {"gae_lambda": 0.8, "entropy_weight": 0.1}
+        if spaces.kind == "parallel":  # what the others do drowns an action's later effects
+            return pictures | {"gae_lambda": 0.8, "gamma": 0.95}
         # Tasks with discrete actions tend to pay late, and continuous control at every step.
-        return {} if spaces.action.continuous else {"gamma": 0.995, "gae_lambda": 0.97}
+        return pictures or ({} if spaces.action.continuous else {"gamma": 0.995, "gae_lambda": 0.97})
 
     def init(self, key: Array) -> State:
         policy = ActorCriticPolicy.create(self.spaces, self.settings, key)

@@ -53,8 +53,8 @@ class Environment:
         return self.traits.lineup
 
     def spaces_of(self, player: str) -> Spaces:
-        """With the time between its decisions."""
-        return replace(self.lineup.spaces_of(player), dt=self.dt and self.dt * self.recipe.action_repeat)
+        dt = self.dt and self.dt * self.recipe.action_repeat
+        return replace(self.lineup.spaces_of(player), dt=dt, kind=self.lineup.kind)
 
     @property
     def dt(self) -> float | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -11,7 +11,7 @@ from tutelage.collect.copy import NOT_RESET, Copy, Episode
 from tutelage.collect.seat import Seat, bounded_reward, checked_reward, five_values, observation_and_info
 from tutelage.collect.table import HEADER, NOTES
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import PEERS, Lineup, MaskSource, Spaces
+from tutelage.core.roles import PEERS, Kind, Lineup, MaskSource, Spaces
 
 MOST_PLAYERS = 1024
 COMMON = "common"
@@ -23,7 +23,7 @@ def player_name(agent: Any) -> str:
 
 
 class GameCopy(Copy):
-    KIND: ClassVar[Literal["parallel", "turns"]]
+    KIND: ClassVar[Kind]
 
     @classmethod
     def lineup_of(cls, env: Any, started: Any = NOT_RESET) -> Lineup:

@@ -95,7 +95,7 @@ class Recipe:
 
     def _keywords(self, maker: Any) -> dict[str, Any]:
         keywords = {name: _resolved(name, value) for name, value in self.arguments.items()}
-        if self.render and _takes_render_mode(maker):
+        if self.render and not self._world_class() and _takes_render_mode(maker):
             keywords["render_mode"] = "rgb_array"
         return keywords
 

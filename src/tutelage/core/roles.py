@@ -21,6 +21,7 @@ SOLO = "agent"
 """The one role of a single-player environment."""
 
 MaskSource = Literal["observation", "info", "method"]
+Kind = Literal["solo", "parallel", "turns"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Spaces:
     mask: MaskSource | None = None
     dt: float | None = None
     """The seconds between two decisions, if the environment keeps time."""
+    kind: Kind = "solo"
+    """For an agent's defaults: whether others play too, and how."""
 
     @classmethod
     def of(cls, observation: gymnasium.Space, action: gymnasium.Space, mask: MaskSource | None = None) -> "Spaces":
@@ -77,14 +80,14 @@ class Lineup:
     """Each player's role, in the environment's order."""
     spaces: dict[str, Spaces]
     """By role."""
-    kind: Literal["solo", "parallel", "turns"]
+    kind: Kind
 
     @classmethod
     def solo(cls, spaces: Spaces) -> "Lineup":
         return cls({SOLO: SOLO}, {SOLO: spaces}, "solo")
 
     @classmethod
-    def inferred(cls, spaces: dict[str, Spaces], kind: Literal["parallel", "turns"]) -> "Lineup":
+    def inferred(cls, spaces: dict[str, Spaces], kind: Kind) -> "Lineup":
         """Players share a role if their names differ only in a final number, and all of those have equal spaces."""
         stems = {player: re.sub(r"[_-]*\d+$", "", player) or "player" for player in spaces}
         players = {}

@@ -81,7 +81,7 @@ class GuideSettings(TeacherChoice):
     """blend mixes a player's reward with its peers'; angle fines it when their split is not the one it wants."""
     svo_smoothing: Annotated[Number, Field(ge=1)] = 5.0
     """Rewards are averaged over about this many steps."""
-    svo_weight: NonNegative = 0.2
+    svo_weight: NonNegative = 1.0
     """With the rule angle, the fine at each step for each radian."""
     cpc: bool = False
     """Contrastive predictive coding, for agents with memory."""

@@ -104,7 +104,8 @@ def stepped(
     beams = jnp.where(reached[..., None], lanes, -1).reshape(field.beams.shape)
     hits = meet(beams, field.places).sum((0, 1)) * field.present
     punished = jnp.arange(count) == target
-    removed = ((hits > 0) | punished) & (rules.time_out > 0)
+    sentences = jnp.maximum(rules.time_out * (hits > 0), rules.punish_time_out * punished)
+    removed = sentences > 0
     staying, returning = field.present & ~removed, (field.away == 1) & ~removed
 
     turns = jnp.select([actions == action for action in MOVES], list(MOVES.values()))
@@ -117,7 +118,7 @@ def stepped(
     blocked = (meet(wanted, field.places) & staying) | (meet(wanted, wanted) & trying & outranked)
     moves = trying & ~blocked.any(1) & ~is_wall(layout, wanted)
     places = jnp.where(moves[:, None], wanted, field.places)
-    away = jnp.where(removed, rules.time_out, field.away - ((field.away > 1) | (returning & moves)))
+    away = jnp.where(removed, sentences, field.away - ((field.away > 1) | (returning & moves)))
 
     under = meet(places, layout.trees) & (away == 0)[:, None]
     ate = (under & field.apples).any(1)

@@ -79,13 +79,14 @@ class Rules(Settings):
     beam_cost: NonNegative = 0.0
     cooldown: Annotated[Whole, Field(le=10**6)] = 2
     fine: NonNegative = 0.0
-    time_out: Annotated[Whole, Field(le=10**6)] = 15
+    time_out: Annotated[Whole, Field(le=10**6)] = 5
     view: tuple[Reach, Reach, Reach] = (4, 2, 3)
     pixels: bool = False
     cell_pixels: Annotated[Count, Field(ge=4, le=32)] = 4
     manager: bool = False
     manager_pixels: bool = False
     punish_cost: NonNegative = 0.1
+    punish_time_out: Annotated[Whole, Field(le=10**6)] = 15
 
 
 _LARGE = {"episode_length": 1000, "view": (9, 1, 5), "cell_pixels": 8}
@@ -93,7 +94,7 @@ NAMED: dict[str, dict[str, Any]] = {
     "default": {},
     "original": _LARGE
     | {"map": FOUR_SQUARES, "regrowth": [0.0025 * count for count in range(9)], "radius": 3, "distance": "manhattan"}
-    | {"stock": 5, "beam_cost": 1, "cooldown": 0, "fine": 50, "time_out": 0, "punish_cost": 1},
+    | {"stock": 5, "beam_cost": 1, "cooldown": 0, "fine": 50, "time_out": 0, "punish_cost": 1, "punish_time_out": 0},
     "melting_pot": _LARGE
     | {"map": OPEN_HARVEST, "harvesters": 7, "regrowth": (0, 0.0025, 0.005, 0.025), "time_out": 4}
     | {"ending_chance": 0.15},

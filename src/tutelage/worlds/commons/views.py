@@ -42,7 +42,7 @@ def manager_view(rules: Rules, layout: Layout, field: Field) -> Array | dict[str
     if rules.manager_pixels:
         return _overview(layout, field, rules.cell_pixels)
     places = field.places / np.array(layout.walls.shape)
-    states = jnp.stack([field.away / max(rules.time_out, 1), field.present, field.ate], 1)
+    states = jnp.stack([field.away / max(rules.punish_time_out, 1), field.present, field.ate], 1)
     return {
         "map": map_codes(layout, field),
         "harvesters": jnp.hstack([places, jnp.array(HEADINGS)[field.headings], states]),

@@ -21,12 +21,12 @@ from tutelage.worlds.world import Outcome
 
 OVERTIME, ENDING_INTERVAL = 5, 100
 PRESET = {
-    "steps": 2_000_000,
+    "steps": 1_000_000,
     "weights": "separate",
     "gamma": 0.99,
     "entropy_weight": 0.01,
     "eval_sample": True,
-    "ppo": {"envs": 64, "rollout_steps": 64, "batch_size": 512, "epochs": 2, "gae_lambda": 0.95},
+    "ppo": {"envs": 64, "rollout_steps": 64, "batch_size": 512, "epochs": 2, "gae_lambda": 0.8},
 }
 
 
