@@ -1,4 +1,4 @@
-"""Steps a second of compiled worlds under random actions, beside a peer; and what teaching costs. Needs a quiet machine."""
+"""Steps a second of compiled worlds under random actions, and what teaching costs. Use a quiet machine."""
 
 import tempfile
 import time

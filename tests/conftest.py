@@ -28,6 +28,12 @@ def in_empty_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def without_the_curve(monkeypatch):
+    """Drawing it takes as long as a test's training. `pole_run` and runs in other processes have one."""
+    monkeypatch.setattr("tutelage.runs.training._draw_curve", lambda folder, config: None)
+
+
 @pytest.fixture(scope="session")
 def pole_run(tmp_path_factory, private_home):
     """A short finished run with several evaluations. Tests that change it take a copy."""

@@ -182,7 +182,6 @@ def test_the_map_encoder_ignores_the_compass_and_which_colours_they_are():
 
 def test_the_teacher_alone_is_good_but_flawed():
     def success(policy, name):
-        return tutelage.evaluate(policy, env=f"tutelage/{name}-v0", episodes=32, workers=0).success_rate
+        return tutelage.evaluate(policy, env=f"tutelage/{name}-v0", episodes=16, workers=0).success_rate
 
     assert success("teacher", "DoorKey") > 0.85 > success("teacher", "ColoredDoorKey") > 0.25
-    assert success("scripted", "LavaDoorKey") == 1

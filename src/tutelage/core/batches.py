@@ -59,6 +59,7 @@ def for_each_batch(
     batches = (count + size - 1) // size
     orders = jax.vmap(shuffled, (None, 0))(usable, jax.random.split(key, epochs))
 
+    @jax.jit  # so that it is traced once, though used twice
     def next_update(index: Array, carry: Carry) -> tuple[Carry, dict[str, Array]]:
         chosen = orders[index // batches, (index % batches * size + jnp.arange(size)) % count]
         return update(carry, jax.tree.map(lambda array: array[:, chosen], data))

@@ -1,31 +1,29 @@
-"""One group's agent with its state: the compiled learning call, and the guard against divergence."""
+"""One group's agent with its state, its guides and its feed, and the guard against divergence."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tutelage.collect.episodes import EpisodeBuffer
 from tutelage.collect.feed import Chunks, Feed
 from tutelage.collect.replay import Replay
-from tutelage.core.acting import Actor, Weights, as_seen
+from tutelage.core.acting import Actor, Weights
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import TutelageError
-from tutelage.core.keys import KEY_KIND, Keys
-from tutelage.core.replayed import ERRORS
-from tutelage.core.rollout import Array, Rollout, Tree
+from tutelage.core.keys import Keys
+from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import EpisodeSettings, ReplaySettings
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import Guide, Turn
 from tutelage.runs.backend import require_memory
+from tutelage.runs.program import LOSSES, Program
 
 logger = logging.getLogger(__name__)
 
 MOST_DIVERGED_IN_A_ROW = 5
-LOSSES = "loss/"
 
 
 class DivergedError(TutelageError):
@@ -39,8 +37,6 @@ class Annotated(NamedTuple):
 
 
 class Learner:
-    """The state is held as a flat list, because taking modules apart at every call is slow."""
-
     def __init__(self, agent: Agent, seed: int, group: str, steps: int, guides: Mapping[str, Guide]) -> None:
         self.agent = agent
         self.guides = guides
@@ -50,21 +46,17 @@ class Learner:
         self._guide_keys = Keys(seed, f"guide {group}")
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
         self._calls = 0
-        self._metric_names: list[str] = []
-        self._twins: list[list[int]] = []
-
-        init = jax.jit(self._init)
-        init_key = Keys(seed, f"init {group}")[0]
-        with jax.disable_jit(False):
-            self._blueprint = init.eval_shape(init_key)
-        self._structure = jax.tree.structure(self._blueprint)
+        self._guided = any(guide.policy_loss or guide.feature_loss for guide in guides.values())
+        self._program = Program.of(agent, self._guided)
+        self._blueprint, self._structure = self._program.blueprint, self._program.structure
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)
         self.feed = _feed(self.actor(greedy=False), seed, list(guides.values()))
-        self._update = jax.jit(self._learn)
         self._require_memory(steps)
         with jax.disable_jit(False):
-            self._leaves = jax.tree.leaves(from_arrays(self._blueprint, to_arrays(init(init_key))))
+            self._leaves = jax.tree.leaves(
+                from_arrays(self._blueprint, to_arrays(self._program.init(Keys(seed, f"init {group}")[0])))
+            )
 
     def actor(self, greedy: bool) -> Actor:
         return Actor(self.agent, self._blueprint.policy, greedy)
@@ -79,7 +71,7 @@ class Learner:
     def adopt(self, policy: Mapping[str, np.ndarray]) -> None:
         """Takes another policy's weights, also into target networks, and keeps a fresh optimiser."""
         adopted = dict(zip(self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True))
-        for place, twins in enumerate(self._twins):
+        for place, twins in enumerate(self._program.twins):
             self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
 
     def annotate(self, rollout: Rollout, steps: int, turn: int) -> Annotated:
@@ -99,10 +91,12 @@ class Learner:
         return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
 
     def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
-        leaves, numbers, errors = self._update(self._leaves, experience, self._keys[self._calls], np.float32(progress))
+        leaves, numbers, errors = self._program.update(
+            self._leaves, experience, self._keys[self._calls], np.float32(progress)
+        )
         self._calls += 1
         *values, sound = np.asarray(numbers).tolist()
-        metrics = dict(zip(self._metric_names, values, strict=True))
+        metrics = dict(zip(self._program.metric_names, values, strict=True))
         if sound:
             self._leaves, self.diverged = leaves, 0
             if errors is not None:
@@ -131,32 +125,6 @@ class Learner:
         self._calls = int(snapshot["calls"])
         self.feed.restore(under("feed", snapshot), chunks)
 
-    def _init(self, key: Array) -> Any:
-        state = self.agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND))
-        # A target network starts as the very same arrays as its online one.
-        leaves = jax.tree.leaves(state)
-        self._twins = [[place for place, other in enumerate(leaves) if other is leaf] for leaf in leaves]
-        return state
-
-    def _learn(
-        self, leaves: list[Array], experience: Rollout, key: Array, progress: Array
-    ) -> tuple[list, Array, Array]:
-        def one_batch(state: Any, inputs: tuple[Rollout, Array]) -> tuple[Any, tuple[Array, Array]]:
-            state, metrics = self.agent.learn(state, as_seen(inputs[0]), inputs[1], progress)
-            errors = metrics.pop(ERRORS, None)
-            self._metric_names = list(metrics)
-            return state, (jnp.array(list(metrics.values()), jnp.float32), errors)
-
-        if experience.actions.ndim == 3:
-            experience = jax.tree.map(lambda array: array[None], experience)
-        keys = jax.random.split(jax.random.wrap_key_data(key, impl=KEY_KIND), len(experience.actions))
-        state = jax.tree.unflatten(self._structure, leaves)
-        state, (values, errors) = jax.lax.scan(one_batch, state, (experience, keys))
-        # Whatever goes wrong in an optimiser or a target network shows in these within the same call or the next.
-        losses = values[:, np.flatnonzero([name.startswith(LOSSES) for name in self._metric_names])]
-        sound = jnp.stack([jnp.isfinite(array).all() for array in (losses, *jax.tree.leaves(state.policy))]).all()
-        return jax.tree.leaves(state), jnp.append(values.mean(0), sound), None if experience.weights is None else errors
-
     def _require_memory(self, steps: int) -> None:
         """Compiles the learning call now, so that a run which cannot fit is refused before it starts."""
         networks = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
@@ -164,9 +132,9 @@ class Learner:
         require_memory(needs)
         arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
         compiles = not jax.config.values["jax_disable_jit"]
-        if compiles or self.guides:  # tracing shows whether the agent takes its guides' losses
+        if compiles or self._guided:  # tracing shows whether the agent takes its guides' losses
             with jax.disable_jit(False):
-                traced = self._update.trace(*arguments)
+                traced = self._program.update.trace(*arguments)
         if compiles:
             scratch = getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0)
             require_memory(needs, networks | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch})
