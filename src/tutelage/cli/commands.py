@@ -151,7 +151,9 @@ def check_flags(_: Sequence[str]) -> Parser:
     parser = Parser("check", "Plays an environment at random, says what is wrong with it, and which agents fit it.")
     parser.add_argument("env", metavar="ENV", help=ENV_HELP)
     parser.add_settings(
-        "settings", EnvSettings, only=("env_args", "wrapper", "dt", "workers", "step_timeout", "start_timeout")
+        "settings",
+        EnvSettings,
+        only=EnvSettings.model_fields.keys() - {"action_repeat", "max_restarts", "eval_max_steps"},
     )
     return parser
 

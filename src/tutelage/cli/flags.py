@@ -34,7 +34,9 @@ class Parser(argparse.ArgumentParser):
             origin = typing.get_origin(field.annotation)
             if field.annotation is bool:
                 options = {
-                    "action": "store_true" if issubclass(model, PlaySettings) else argparse.BooleanOptionalAction
+                    "action": "store_true"
+                    if issubclass(model, PlaySettings) and not field.default
+                    else argparse.BooleanOptionalAction
                 }
             elif origin is dict:
                 self._tables.append(name)

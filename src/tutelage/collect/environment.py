@@ -1,6 +1,7 @@
 """An environment that is known to work, from which collectors are made."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from tutelage.collect.collector import Cast, Collector, scripts_in
 from tutelage.collect.compiled import CompiledCollector
 from tutelage.collect.host import Job
 from tutelage.collect.hosted import HostedCollector
+from tutelage.collect.pictures import ATARI_PRESET
 from tutelage.collect.pool import Pool, automatic_workers
 from tutelage.collect.probe import Prober, Traits, probe
 from tutelage.collect.recipe import Recipe
@@ -62,7 +64,7 @@ class Environment:
         return self.recipe.dt or self.traits.dt
 
     def preset(self, agent: str, role: str) -> dict[str, Any]:
-        settings = self.world.preset if self.world else {}
+        settings: Mapping[str, Any] = self.world.preset if self.world else ATARI_PRESET if self.recipe.is_atari else {}
         return {**settings, **settings.get(agent, {}), **settings.get(role, {})}
 
     def collector(self, cast: Cast, copies: int, name: str, cap: float = math.inf) -> Collector:

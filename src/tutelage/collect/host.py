@@ -12,10 +12,10 @@ from tutelage.collect.faults import Fault
 from tutelage.collect.games import ParallelCopy, TurnCopy
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.scripts import Script
+from tutelage.collect.seat import checked_frame
 from tutelage.collect.solo import SoloCopy
 from tutelage.collect.table import IDLE, Heartbeat, Phase, Table
 from tutelage.core.code import Code
-from tutelage.core.errors import ContractError
 from tutelage.core.roles import Lineup
 
 Event = Fault | tuple[int, dict[str, float]]
@@ -104,7 +104,4 @@ class Host:
 
 def rendered(copy: Copy) -> np.ndarray:
     copy.heartbeat.mark(copy.number, Phase.RENDER, copy.length)
-    frame = np.array(copy.env.render())
-    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
-        raise ContractError(f"render must return bytes shaped (height, width, 3), but gave {frame!r:.80}")
-    return frame[..., :3].astype(np.uint8)
+    return checked_frame(copy.env.render())

@@ -12,6 +12,7 @@ import gymnasium
 import pettingzoo
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from tutelage.collect.pictures import ATARI_DECIDES, Atari, Look
 from tutelage.collect.vector import single_env
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import ContractError, UsageError, suggestion
@@ -39,6 +40,9 @@ class Recipe:
     dt: float | None = None
     """Overrides what the environment says about its time step."""
     render: bool = False
+    look: Look = field(default_factory=Look)
+    atari: bool = True
+    """Whether an Atari game gets the standard preprocessing."""
     spec: Spec | None = None
     """For a plain id: what it means in the parent, where the user may have registered it."""
 
@@ -46,14 +50,20 @@ class Recipe:
         """Checks every name now, so that a mistake is reported before any process starts."""
         maker = self._maker()
         self._keywords(maker)
+        if self.is_atari and (decided := self.arguments.keys() & set(ATARI_DECIDES)):
+            raise UsageError(f"The standard Atari preprocessing decides {min(decided)}. To set it, add --no-atari.")
         for wrapper in self.wrappers:
             wrapper.load()
         return dataclasses.replace(self, spec=None if self.env.imports else maker)
 
+    @property
+    def is_atari(self) -> bool:
+        return self.atari and self.env.attribute.startswith("ALE/")
+
     def world(self) -> World | None:
         """The compiled world behind this recipe, unless a wrapper needs its ordinary face."""
         maker = self._world_class()
-        if maker is None or self.wrappers:
+        if maker is None or self.wrappers or self.look != Look():
             return None
         return self._call(maker, self._keywords(maker))
 
@@ -67,9 +77,10 @@ class Recipe:
         _require_env(env, self.env)
         if self.render:
             env.unwrapped.render_mode = "rgb_array"
+        env = Atari(env) if self.is_atari else env
         for wrapper in self.wrappers:
             env = _require_env(wrapper.load()(env), wrapper)
-        return env
+        return self.look.wrap(env)
 
     def _maker(self) -> Any:
         if self.spec is not None:

@@ -91,3 +91,10 @@ def five_values(result: Any) -> tuple:
         got = f"{len(result)} values" if isinstance(result, tuple) else f"{result!r:.80}"
         raise ContractError(f"step must return (observation, reward, terminated, truncated, info), but returned {got}")
     return tuple(result)
+
+
+def checked_frame(rendered: Any) -> np.ndarray:
+    frame = np.asarray(rendered)
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
+        raise ContractError(f"render must return bytes shaped (height, width, 3), but gave {frame!r:.80}")
+    return frame[..., :3].astype(np.uint8)

@@ -209,6 +209,18 @@ def validated(model: type[Model], values: dict[str, Any]) -> Model:
         raise UsageError(f"{flag(str(error['loc'][0]))} cannot be {error['input']!r}: {reason}.") from None
 
 
+def world_arguments(model: type[Model], given: dict[str, Any]) -> Model:
+    """Raises ValueError, as any environment's constructor would."""
+    try:
+        return model(**given)
+    except pydantic.ValidationError as errors:
+        error = errors.errors()[0]
+        key = str(error["loc"][0])
+        if key not in model.model_fields:
+            raise ValueError(f"there is no argument {key}.{suggestion(key, model.model_fields)}".rstrip(".")) from None
+        raise ValueError(f"{key} cannot be {error['input']!r:.80}: {error['msg'].lower()}") from None
+
+
 def reject_unknown(names: Iterable[str], *models: type[Settings], where: str = "") -> None:
     known = [name for model in models for name in model.model_fields]
     for name in names:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 GUIDES = {
     "her": "hindsight:Hindsight",
     "teacher": "teacher.kickstart:Kickstart",
+    "clip_rewards": "clipping:Clipping",
     "svo": "social:Social",
     "cpc": "contrastive:Contrastive",
 }

@@ -75,6 +75,8 @@ class GuideSettings(TeacherChoice):
     """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
     teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
     """Learn the teacher's probabilities, or one action drawn from them."""
+    clip_rewards: bool = False
+    """Learn from rewards cut to the range -1 to 1. Returns are reported uncut."""
     svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
     """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
     svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"

@@ -24,7 +24,7 @@ class Encoder(eqx.Module):
         self.pixels = {
             name: PixelEncoder(shape, jax.random.fold_in(key, index))
             for index, (name, shape) in enumerate(sorted(shapes.items()))
-            if len(shape) == 3
+            if len(shape) > 1
         }
 
     def __call__(self, inputs: Inputs) -> Array:
@@ -42,6 +42,11 @@ class UserEncoder(eqx.Module):
 
     def __init__(self, code: Code, shapes: Shapes, key: Array) -> None:
         build = code.load()
+        self.rank = next((name, len(shape)) for name, shape in shapes.items())
+        shapes = {
+            name: jax.eval_shape(_as_users_see_it, jax.ShapeDtypeStruct(shape, float)).shape
+            for name, shape in shapes.items()
+        }
         try:
             module = build(shapes, key)
             features = jax.eval_shape(lambda: module({name: jnp.zeros(shape) for name, shape in shapes.items()}))
@@ -50,10 +55,17 @@ class UserEncoder(eqx.Module):
         if not isinstance(module, eqx.Module) or getattr(features, "ndim", None) != 1:
             raise UsageError(f"The network {code} must be an equinox.Module that returns one vector.")
         self.weights, self.rest = eqx.partition(module, eqx.is_array)
-        self.rank = next((name, len(shape)) for name, shape in shapes.items())
 
     def __call__(self, inputs: Inputs) -> Array:
         name, rank = self.rank
         batch = inputs.normalized[name].shape[:-rank]
-        rows = {name: x.reshape(-1, *x.shape[len(batch) :]) for name, x in inputs.normalized.items()}
+        rows = {
+            name: jax.vmap(_as_users_see_it)(x.reshape(-1, *x.shape[len(batch) :]))
+            for name, x in inputs.normalized.items()
+        }
         return jax.vmap(eqx.combine(self.weights, self.rest))(rows).reshape(*batch, -1)
+
+
+def _as_users_see_it(part: Array) -> Array:
+    """A picture's frames become further channels."""
+    return jnp.moveaxis(part, 0, 2).reshape(*part.shape[1:3], -1) if part.ndim > 1 else part

@@ -11,6 +11,7 @@ from tutelage.core.spaces import Part, Space
 from tutelage.core.statistics import Moments
 
 CLIP = 10.0
+PIXEL_STRIDE = 5  # a sample of a picture's pixels is enough for its channels' moments
 LARGEST_INPUT = 1e15  # its square still fits in a float32
 
 
@@ -24,7 +25,7 @@ class Inputs(NamedTuple):
 class Normalizer(eqx.Module):
     """Keeps running moments for each entry of a vector and each channel of a picture.
 
-    Takes parts shaped (..., frame, *shape). Gives pictures as (..., height, width, frames x channels)
+    Takes parts shaped (..., frame, *shape). Gives pictures as (..., frame, height, width, channel)
     and every other part as (..., features).
     """
 
@@ -44,11 +45,7 @@ class Normalizer(eqx.Module):
                 values = _coded(part, values)
             else:
                 values = jnp.clip(self.moments[part.name].standardize(_entries_last(part, values)), -CLIP, CLIP)
-            if part.image_layout:
-                values = jnp.moveaxis(values, len(batch), -2)
-                inputs[part.name] = values.reshape(*values.shape[:-2], -1)
-            else:
-                inputs[part.name] = values.reshape(*batch, -1)
+            inputs[part.name] = values if part.image_layout else values.reshape(*batch, -1)
         return Inputs(observation, inputs)
 
     def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
@@ -57,7 +54,9 @@ class Normalizer(eqx.Module):
         for part in self.space.parts:
             if not part.discrete:
                 newest = jnp.take(observation[part.name], -1, axis=valid.ndim)
-                rows = _entries_last(part, newest).reshape(-1, _entries(part))
+                rows = _entries_last(part, newest)
+                rows = rows[..., 1::PIXEL_STRIDE, 1::PIXEL_STRIDE, :] if part.image_layout else rows
+                rows = rows.reshape(-1, _entries(part))
                 counted = jnp.repeat(valid.ravel(), len(rows) // valid.size)
                 moments[part.name] = self.moments[part.name].updated(rows, counted)
         return eqx.tree_at(lambda normalizer: normalizer.moments, self, moments) if moments else self

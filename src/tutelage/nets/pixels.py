@@ -1,7 +1,8 @@
-"""The picture encoder.
+"""The picture encoder: convolutions whose stride is their size.
 
-XLA's own convolution is tens of times slower inside a scan on a CPU, so each layer here gathers its
-patches by slicing and is then one matrix product.
+The pixels are put in order once, after which each layer is one matrix product of rows that lie together. On a CPU
+that learns three times as fast as overlapping windows do, and XLA's own convolution is tens of times slower inside a
+scan. It is the same arithmetic on a GPU.
 """
 
 import math
@@ -13,46 +14,42 @@ from jax import Array
 
 from tutelage.nets.layers import Dense
 
-PATCH = 4
-LARGEST_FINAL_SIDE = 6
-FEATURES = 256
+TILE, BLOCK = 4, 3
+LARGEST_FINAL_SIDE = 8
+CHANNELS, FEATURES = 48, 256
 
 
 class PixelEncoder(eqx.Module):
-    """A layer over 4x4 tiles, 3x3 convolutions of stride 2 until the map is small, then a dense layer."""
+    """Layers over 4x4 pixels, 3x3 of those tiles, then 2x2 until the map is small; and a dense one over it all."""
 
-    tiles: Dense
-    convolutions: list[Dense]
-    output: Dense
+    layers: list[Dense]
+    sizes: tuple[int, ...] = eqx.field(static=True)
+    """The convolutions', the first one last."""
 
     def __init__(self, shape: tuple[int, ...], key: Array) -> None:
-        height, width = (math.ceil(side / PATCH) for side in shape[:2])
-        channels = 32
-        self.tiles = Dense(PATCH * PATCH * shape[2], channels, jax.random.fold_in(key, 0))
-        convolutions: list[Dense] = []
-        while max(height, width) > LARGEST_FINAL_SIDE and min(height, width) >= 3:
-            wider = 64 if convolutions else 32
-            convolutions.append(Dense(9 * channels, wider, jax.random.fold_in(key, 2 + len(convolutions))))
-            height, width, channels = height // 2, width // 2, wider
-        self.convolutions = convolutions
-        self.output = Dense(height * width * channels, FEATURES, jax.random.fold_in(key, 1))
+        """`shape` is (frame, height, width, channel)."""
+        frames, height, width, channels = shape
+        sizes = [BLOCK, TILE]
+        while max(height, width) > LARGEST_FINAL_SIDE * math.prod(sizes) and min(height, width) > math.prod(sizes):
+            sizes.insert(0, 2)
+        self.sizes = tuple(sizes)
+        cells = math.ceil(height / math.prod(sizes)) * math.ceil(width / math.prod(sizes))
+        widths = [frames * channels, 16 if frames * channels <= 4 else 32, *[CHANNELS] * (len(sizes) - 1), FEATURES]
+        joined = [*(size**2 for size in reversed(sizes)), cells]
+        self.layers = [
+            Dense(count * widths[index], widths[index + 1], jax.random.fold_in(key, index))
+            for index, count in enumerate(joined)
+        ]
 
     def __call__(self, pictures: Array) -> Array:
-        x = jax.nn.relu(self.tiles(_tiles(pictures.reshape(-1, *pictures.shape[-3:]))))
-        for convolution in self.convolutions:
-            x = jax.nn.relu(convolution(_windows(x)))
-        return jax.nn.relu(self.output(x.reshape(*pictures.shape[:-3], -1)))
-
-
-def _tiles(x: Array) -> Array:
-    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % PATCH), (0, -x.shape[2] % PATCH), (0, 0)])
-    count, rows, columns = len(x), x.shape[1] // PATCH, x.shape[2] // PATCH
-    return x.reshape(count, rows, PATCH, columns, -1).swapaxes(2, 3).reshape(count, rows, columns, -1)
-
-
-def _windows(x: Array) -> Array:
-    """Every second 3x3 window, its contents along the last axis."""
-    rows, columns = x.shape[1] // 2, x.shape[2] // 2
-    x = jnp.pad(x, [(0, 0), (0, 1 - x.shape[1] % 2), (0, 1 - x.shape[2] % 2), (0, 0)])
-    shifted = [x[:, i : i + 2 * rows : 2, j : j + 2 * columns : 2] for i in range(3) for j in range(3)]
-    return jnp.concatenate(shifted, -1)
+        *batch, frames, height, width, channels = pictures.shape
+        span, depth = math.prod(self.sizes), len(self.sizes)
+        x = pictures.reshape(-1, frames, height, width, channels)
+        x = jnp.pad(x, [(0, 0), (0, 0), (0, -height % span), (0, -width % span), (0, 0)])
+        x = x.reshape(len(x), frames, x.shape[2] // span, *self.sizes, -1, *self.sizes[:-1], TILE * channels)
+        # Each level's row and column side by side, from the coarsest; a tile's frames go just outside its pixels.
+        axes = [axis for level in range(2, 3 + depth) for axis in (level, level + depth + 1)]
+        x = x.transpose(0, *axes[:-2], 1, *axes[-2:])
+        for layer in self.layers:
+            x = jax.nn.relu(layer(x.reshape(-1, len(layer.weight))))
+        return x.reshape(*batch, FEATURES)

@@ -74,6 +74,11 @@ class Run:
         with running_on("cpu"):
             return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, live), seed, player)
 
+    def make_env(self, **options: Any) -> Any:
+        """A new copy of the environment as the policy knows it, with its wrappers and preprocessing."""
+        with running_on("cpu"):
+            return _stage(self, PlaySettings, options).environment.recipe.make()
+
     def evaluate(self, **options: Any) -> Evaluation:
         """Takes the options of `tutelage eval`."""
         return evaluate(self, **options)

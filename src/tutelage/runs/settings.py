@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tutelage.collect.pictures import Look
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
 from tutelage.core.code import Code
@@ -20,6 +21,7 @@ from tutelage.core.settings import (
     Positive,
     Settings,
     Whole,
+    listed,
     spelt_as_settings,
 )
 from tutelage.guides.settings import GuideSettings, TeacherChoice
@@ -30,6 +32,16 @@ class EnvSettings(Settings):
     """A keyword for the environment's constructor; env:NAME reads a variable, which is never stored."""
     wrapper: Names = ()
     """A Gymnasium wrapper to put around the environment, as module:Name; may be repeated."""
+    pixels: bool = False
+    """Learn from the environment's rendered frames instead of its observations."""
+    crop: Annotated[tuple[Whole, ...], BeforeValidator(listed)] = ()
+    """Keep this part of each picture: top, left, height and width."""
+    resize: Annotated[tuple[Annotated[Count, Field(le=4096)], ...], BeforeValidator(listed), Field(max_length=2)] = ()
+    """Then scale it to this height and width, or this side; with --pixels the default is 64."""
+    grey: bool = False
+    """Drop each picture's colour."""
+    atari: bool = True
+    """Give ALE/... games the standard preprocessing."""
     action_repeat: Count = 1
     """Each action is taken this many times."""
     dt: OrAuto[Positive] = None
@@ -45,8 +57,15 @@ class EnvSettings(Settings):
     eval_max_steps: OrAuto[Count] = None
     """Evaluation cuts an episode here, and says so; auto is 10,000 if the environment has no time limit."""
 
+    @model_validator(mode="after")
+    def _crop_is_a_box(self) -> "EnvSettings":
+        if self.crop and not (len(self.crop) == 4 and all(self.crop[2:])):
+            raise ValueError("--crop takes four numbers: top, left, height and width, the last two above 0.")
+        return self
+
     def recipe(self, env: Code) -> Recipe:
-        return Recipe(env, self.env_args, self.wrapper, self.action_repeat, self.dt)
+        look = Look(self.pixels, self.crop, self.resize, self.grey)
+        return Recipe(env, self.env_args, self.wrapper, self.action_repeat, self.dt, self.pixels, look, self.atari)
 
     def patience(self) -> Patience:
         return Patience(self.step_timeout, self.start_timeout, self.max_restarts)

@@ -26,6 +26,7 @@ WORLDS = {
     "tutelage/ColoredDoorKey-v0": Listing("doors.world:ColoredDoorKey", "The same with two keys, of which one fits."),
     "tutelage/LavaDoorKey-v0": Listing("doors.world:LavaDoorKey", "The same with a cell of lava."),
     "tutelage/TwoDoor-v0": Listing("doors.world:TwoDoor", "A large room with the key in the middle, and two doors."),
+    "tutelage/Snake-v0": Listing("snake.world:Snake", "Eat and grow among other snakes, from pixels or range sensors."),
     "tutelage/Commons-v0": Listing(
         "commons.world:Commons", "Harvesters share apples that regrow only near others.", True
     ),

@@ -1,8 +1,11 @@
 """Compiled drawing with smooth edges. A shape is a picture of signed distances to its outline."""
 
+import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -50,5 +53,56 @@ class Canvas(NamedTuple):
         outside = jnp.maximum(abs(self.x - centre[0]) - width / 2, abs(self.y - centre[1]) - height / 2)
         return self.fill(outside, colour)
 
+    def discs(
+        self,
+        centres: Array,
+        radii: Array,
+        colours: Array | np.ndarray,
+        largest: float,
+        opacity: float = 1.0,
+        blur: float = 0.0,
+        shading: float = 0.0,
+    ) -> "Canvas":
+        """Many, one over another, each touching only the pixels near it. `centres` is shaped (2, disc).
+
+        No radius is over `largest`. `blur` is the share of the radius that fades, and `shading` darkens the edge.
+        """
+        height, width = self.colours.shape[:2]
+        rows, columns = (min(2 * math.ceil(largest / self.pixel) + 3, side) for side in (height, width))
+        places = jnp.stack([self.y[0, 0] - centres[1], centres[0] - self.x[0, 0]], 1) / self.pixel
+        corners = jnp.clip(
+            jnp.round(places) - np.array([rows, columns]) // 2, 0, np.array([height - rows, width - columns])
+        )
+
+        def paint(colours: Array, disc: tuple[Array, ...]) -> tuple[Array, None]:
+            corner, (down, across), radius, colour = disc
+            distance = jnp.hypot(np.arange(rows)[:, None] - down, np.arange(columns) - across)[..., None]
+            cover = opacity * (radius > 0) * jnp.clip((radius - distance + 0.5) / (1 + blur * radius), 0, 1)
+            lit = colour * (1 - shading * jnp.minimum(distance / (radius + 1e-6), 1) ** 2)
+            under = jax.lax.dynamic_slice(colours, (*corner, 0), (rows, columns, 3))
+            return jax.lax.dynamic_update_slice(colours, under + cover * (lit - under), (*corner, 0)), None
+
+        each = (corners.astype(int), places - corners, radii / self.pixel, jnp.broadcast_to(colours, (len(radii), 3)))
+        return self._replace(colours=jax.lax.scan(paint, self.colours, each)[0])
+
     def picture(self) -> Array:
         return jnp.round(self.colours).astype(jnp.uint8)
+
+
+def blobs(x: Array, y: Array, centres: Array, radii: Array, strengths: Array) -> Array:
+    """The sum of many soft discs, each half as strong at its radius, shaped (y, x). `centres` is shaped (2, disc).
+
+    A bell curve is the product of one along each axis, so this is one matrix product: quick enough for observations.
+    """
+
+    def bell(offsets: Array) -> Array:
+        return jnp.maximum(1 - offsets**2, 0) ** 4
+
+    scales = (1 - 0.5**0.25) ** 0.5 / jnp.broadcast_to(radii, strengths.shape)
+    return (strengths * bell((y[:, None] - centres[1]) * scales)) @ bell((x - centres[0, :, None]) * scales[:, None])
+
+
+def sprites(tiles: Array) -> Array:
+    """Pictures shaped (..., row, column, height, width, 3), such as `atlas[codes]`, side by side as one."""
+    *batch, rows, columns, height, width, _ = tiles.shape
+    return tiles.swapaxes(-4, -3).reshape(*batch, rows * height, columns * width, 3)

@@ -2,11 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
-import pydantic
 from pydantic import Field
 
-from tutelage.core.errors import suggestion
-from tutelage.core.settings import AnyCase, Count, Fraction, NonNegative, PathText, Positive, Settings, Whole
+from tutelage.core.settings import (
+    AnyCase,
+    Count,
+    Fraction,
+    NonNegative,
+    PathText,
+    Positive,
+    Settings,
+    Whole,
+    world_arguments,
+)
 
 ORCHARD = """
 .............
@@ -105,11 +113,4 @@ def rules_from(preset: str, arguments: dict[str, Any]) -> Rules:
     name = str(preset).lower().replace("-", "_")
     if name not in NAMED:
         raise ValueError(f"preset is one of {', '.join(NAMED)}, not {preset!r}")
-    try:
-        return Rules(**NAMED[name] | arguments)
-    except pydantic.ValidationError as errors:
-        error = errors.errors()[0]
-        key = str(error["loc"][0])
-        if key not in Rules.model_fields:
-            raise ValueError(f"there is no argument {key}.{suggestion(key, Rules.model_fields)}".rstrip(".")) from None
-        raise ValueError(f"{key} cannot be {error['input']!r:.80}: {error['msg'].lower()}") from None
+    return world_arguments(Rules, NAMED[name] | arguments)

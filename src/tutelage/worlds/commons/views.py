@@ -10,6 +10,7 @@ from jax import Array
 from tutelage.worlds.commons.field import HEADINGS, Field, offsets
 from tutelage.worlds.commons.layout import Layout
 from tutelage.worlds.commons.rules import Rules
+from tutelage.worlds.drawing import sprites
 
 FLOOR, WALL, APPLE, HARVESTER, BEAM, CODES = range(6)
 GRASS, STONE, RED, LEAF, WHITE = (38, 58, 44), (104, 110, 122), (226, 62, 56), (116, 196, 92), (240, 240, 240)
@@ -35,7 +36,7 @@ def harvester_views(rules: Rules, layout: Layout, field: Field) -> Array:
     places = field.places[:, None, None] + max(rules.view) + offsets(field.headings, cells)
     views = codes.ravel()[places[..., 0] * codes.shape[1] + places[..., 1]]
     views = jnp.where(field.present[:, None, None], views, WALL)
-    return _joined(jnp.array(_sprites(rules.cell_pixels))[views]) if rules.pixels else views
+    return sprites(jnp.array(_atlas(rules.cell_pixels))[views]) if rules.pixels else views
 
 
 def manager_view(rules: Rules, layout: Layout, field: Field) -> Array | dict[str, Array]:
@@ -63,26 +64,26 @@ def picture(layout: Layout, field: Field) -> Array:
 def _overview(layout: Layout, field: Field, pixels: int) -> Array:
     """Each harvester has its own colour, and a cross marks whoever has just been punished."""
     x, y = _coordinates(pixels)
-    count, sprites = len(field.eaten), _sprites(pixels)
+    count, atlas = len(field.eaten), _atlas(pixels)
     bodies = [
-        _painted(_painted(sprites[FLOOR], np.hypot(x, y) < 0.42, colour), np.hypot(x - dx / 4, y - dy / 4) < 0.2, WHITE)
+        _painted(_painted(atlas[FLOOR], np.hypot(x, y) < 0.42, colour), np.hypot(x - dx / 4, y - dy / 4) < 0.2, WHITE)
         for colour in _colours(count)
         for dy, dx in HEADINGS
     ]
-    bare = _painted(sprites[FLOOR], np.hypot(x, y) < 0.12, SOIL)
+    bare = _painted(atlas[FLOOR], np.hypot(x, y) < 0.12, SOIL)
     codes = map_codes(layout, field).astype(int)
     is_tree = np.zeros(layout.walls.shape, bool)
     is_tree[*layout.trees.T] = True
     codes = jnp.where(is_tree & (codes == FLOOR), CODES, codes)
     codes = _mark(codes, field.places, field.present, CODES + 1 + 4 * jnp.arange(count) + field.headings)
-    tiles = jnp.array(np.stack([*sprites, bare, *bodies]))[codes]
+    tiles = jnp.array(np.stack([*atlas, bare, *bodies]))[codes]
     struck = _mark(jnp.zeros(codes.shape, bool), field.places, field.punished & (codes[*field.places.T] >= BEAM), True)
     cross = abs(abs(x) - abs(y)) < 0.14
-    return _joined(jnp.where((struck[..., None, None] & cross)[..., None], np.array(FLAME, np.uint8), tiles))
+    return sprites(jnp.where((struck[..., None, None] & cross)[..., None], np.array(FLAME, np.uint8), tiles))
 
 
 @functools.cache
-def _sprites(pixels: int) -> np.ndarray:
+def _atlas(pixels: int) -> np.ndarray:
     x, y = _coordinates(pixels)
     floor = np.broadcast_to(np.array(GRASS, np.uint8), (pixels, pixels, 3))
     apple = _painted(_painted(floor, np.hypot(x, y - 0.04) < 0.32, RED), np.hypot(x - 0.1, y + 0.3) < 0.11, LEAF)
@@ -105,8 +106,3 @@ def _painted(sprite: np.ndarray, where: np.ndarray, colour: tuple[int, int, int]
 
 def _mark(cells: Array, places: Array, marked: Array, value: Array | bool) -> Array:
     return cells.at[jnp.where(marked, places[:, 0], len(cells)), places[:, 1]].set(value, mode="drop")
-
-
-def _joined(tiles: Array) -> Array:
-    *batch, rows, columns, height, width, _ = tiles.shape
-    return tiles.swapaxes(-4, -3).reshape(*batch, rows * height, columns * width, 3)

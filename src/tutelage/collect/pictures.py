@@ -1,0 +1,142 @@
+"""Wrappers that make pictures fit to learn from: rendered frames, cropping, resizing, grey, and Atari's own."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from tutelage.collect.seat import checked_frame
+from tutelage.core.errors import UsageError
+from tutelage.core.spaces import SMALLEST_IMAGE_SIDE, Space, describe
+
+RENDERED_SIZE = (64, 64)
+ATARI_SIZE, ATARI_REPEAT, ATARI_IDLE_START = (84, 84), 4, 30
+ATARI_PRESET = {"frame_stack": 4, "clip_rewards": True}
+ATARI_DECIDES = ("frameskip", "obs_type", "continuous", "sound_obs")
+
+
+@dataclass(frozen=True)
+class Look:
+    """What is done to an observation. The default does nothing."""
+
+    pixels: bool = False
+    crop: tuple[int, ...] = ()
+    resize: tuple[int, ...] = ()
+    grey: bool = False
+
+    def wrap(self, env: Any) -> Any:
+        if self == Look():
+            return env
+        if not isinstance(env, gymnasium.Env):
+            raise UsageError("--pixels, --crop, --resize and --grey need an environment with one player.")
+        return Pictures(env, self)
+
+
+class Pictures(gymnasium.ObservationWrapper):
+    """Gives bytes shaped (height, width, channel). An action mask in the observation stays beside them."""
+
+    def __init__(self, env: gymnasium.Env, look: Look) -> None:
+        super().__init__(env)
+        self._look = look
+        if look.pixels and "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise UsageError("--pixels needs an environment that renders, with rgb_array among its render_modes.")
+        self._layout, shape = ("HWC", (*RENDERED_SIZE, 3)) if look.pixels else _picture_of(env.observation_space)
+        if look.crop and not look.pixels:
+            shape = _cropped(np.empty(shape, np.uint8), look.crop).shape
+        height, width = self._size = (look.resize * 2)[:2] or shape[:2]
+        if min(height, width) < SMALLEST_IMAGE_SIDE:
+            raise UsageError(f"A picture needs sides of {SMALLEST_IMAGE_SIDE} or more, not {height}x{width}.")
+        self.observation_space = gymnasium.spaces.Box(0, 255, (height, width, 1 if look.grey else shape[2]), np.uint8)
+        if isinstance(env.observation_space, gymnasium.spaces.Dict) and "action_mask" in env.observation_space.spaces:
+            mask = env.observation_space["action_mask"]
+            self.observation_space = gymnasium.spaces.Dict(pixels=self.observation_space, action_mask=mask)
+
+    def observation(self, observation: Any) -> Any:
+        frame = checked_frame(self.env.render()) if self._look.pixels else _channels_last(observation, self._layout)
+        frame = _cropped(frame, self._look.crop) if self._look.crop else frame
+        image = Image.fromarray(np.ascontiguousarray(frame[..., 0] if frame.shape[2] == 1 else frame))
+        image = image.convert("L") if self._look.grey else image
+        picture = np.atleast_3d(np.asarray(image.resize((self._size[1], self._size[0]), Image.Resampling.BOX)))
+        if isinstance(self.observation_space, gymnasium.spaces.Dict):
+            return {"pixels": picture, "action_mask": observation["action_mask"]}
+        return picture
+
+
+class Atari(gymnasium.Wrapper):
+    """The preprocessing of Mnih et al. (2015).
+
+    A step is four frames, of which it shows the brighter of the last two, in grey. An episode is a whole game,
+    starts after up to 30 idle frames, and pays the game's own score.
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._game = cast(Any, env.unwrapped)
+        every = self._game.ale.getLegalActionSet()
+        self._idle, self._actions = (
+            every[0],
+            every
+            if env.action_space == gymnasium.spaces.Discrete(len(every))
+            else self._game.ale.getMinimalActionSet(),
+        )
+        self._max_episode_steps = self._game.ale.getInt("max_num_frames_per_episode") // ATARI_REPEAT or None
+        self._screens = np.zeros((2, *self._game.ale.getScreenDims()), np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, ATARI_SIZE, np.uint8)
+        self.metadata = {**env.metadata, "render_fps": 60 / ATARI_REPEAT}
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        self.env.reset(seed=seed, options=options)
+        for _ in range(self._game.np_random.integers(1, ATARI_IDLE_START + 1)):
+            self._game.ale.act(self._idle)
+        self._screens[:] = self._game.ale.getScreenGrayscale()
+        return self._picture(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """It drives the emulator itself, because the environment's own step would draw all four frames."""
+        ale, reward = self._game.ale, 0.0
+        for left in reversed(range(ATARI_REPEAT)):
+            reward += ale.act(self._actions[action])
+            if left < len(self._screens):
+                ale.getScreenGrayscale(self._screens[left])
+        return (
+            self._picture(),
+            reward,
+            ale.game_over(with_truncation=False),
+            ale.game_truncated(),
+            {"lives": ale.lives()},
+        )
+
+    def _picture(self) -> np.ndarray:
+        brighter = Image.fromarray(np.maximum(*self._screens))
+        return np.asarray(brighter.resize(ATARI_SIZE, Image.Resampling.BOX))
+
+
+def _picture_of(space: gymnasium.Space) -> tuple[str, tuple[int, ...]]:
+    """Its layout, and its shape with the channels last."""
+    whole = Space(describe(space), "observation")
+    part = whole.parts[0]
+    if not part.path and part.image_layout and part.dtype == np.uint8:
+        shape = _channels_last(np.empty(part.shape, np.uint8), part.image_layout).shape
+        if shape[2] in (1, 3):
+            return part.image_layout, shape
+    raise UsageError(
+        f"--crop, --resize and --grey need an observation that is one grey or RGB picture in bytes, not {whole}. "
+        "To learn from rendered frames, add --pixels."
+    )
+
+
+def _channels_last(picture: np.ndarray, layout: str) -> np.ndarray:
+    picture = np.asarray(picture, np.uint8)
+    return np.moveaxis(picture, 0, -1) if layout == "CHW" else np.atleast_3d(picture)
+
+
+def _cropped(frame: np.ndarray, crop: tuple[int, ...]) -> np.ndarray:
+    top, left, height, width = crop
+    if top + height > frame.shape[0] or left + width > frame.shape[1]:
+        raise UsageError(
+            f"--crop {top} {left} {height} {width} leaves the picture, "
+            f"which is {frame.shape[0]} high and {frame.shape[1]} wide."
+        )
+    return frame[top : top + height, left : left + width]

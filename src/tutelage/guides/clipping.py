@@ -1,0 +1,9 @@
+"""Learning from rewards cut to the range -1 to 1 (Mnih et al., 2015). Returns stay the environment's own."""
+
+from tutelage.core.rollout import Rollout
+from tutelage.guides.guide import Guide, Turn
+
+
+class Clipping(Guide):
+    def annotate(self, state: None, rollout: Rollout, turn: Turn) -> tuple[None, Rollout, dict[str, float]]:
+        return None, rollout._replace(steps=rollout.steps._replace(reward=rollout.steps.reward.clip(-1, 1))), {}

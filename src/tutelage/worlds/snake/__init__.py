@@ -1,0 +1,1 @@
+"""A snake arena after slither.io, scaled down to a laptop."""
