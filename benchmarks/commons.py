@@ -28,6 +28,8 @@ LEARNERS = {
     "mixed": {"svo": [0, 0, 45, 45]},
     "selfish, manager": MANAGED,
     "selfish, no beam": {"env_args": {"beam": False}},
+    "six selfish, no beam": {"env_args": {"beam": False, "harvesters": 6}},
+    "six selfish, manager": {"env_args": {"manager": True, "harvesters": 6}},
     "prosocial, angle rule": {"svo": 45, "svo_rule": "angle"},
     "prosocial A2C with GRU": A2C | {"svo": 45},
     "prosocial A2C with GRU and CPC": A2C | {"svo": 45, "cpc": True},
@@ -39,7 +41,7 @@ PLOTTED = list(LEARNERS)[:4]
 
 def measured(policy, **options):
     result = tutelage.evaluate(policy, episodes=100, workers=0, **options)
-    each = [round(result.info[f"harvester_{number}/apples"], 1) for number in range(4)]
+    each = [round(apples, 1) for key, apples in result.info.items() if key.endswith("/apples")]
     return {name: round(result.info[name], 3) for name in MEASURES} | {"each": each}
 
 

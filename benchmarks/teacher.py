@@ -28,7 +28,7 @@ def scored(policy, **options):
 
 
 def trained(world, student, seed):
-    """Evaluation does not change what is learnt. PPO alone stops with the curve, on the same schedule."""
+    """Evaluation does not change what is learnt. PPO alone stops with the curve unless its score is needed."""
     out, env = RUNS / f"{world}-{student}-{seed}", f"tutelage/{world}-v0"
     teacher = {"taught": "planner", "alone": None, "misled": useless}[student]
     usual = {
@@ -40,7 +40,7 @@ def trained(world, student, seed):
         "eval_sample": True,
     }
     run = tutelage.train("ppo", env, eval_every=10_000, callback=stop_with_the_curve, **usual)
-    if student != "alone":
+    if student != "alone" or world == "DoorKey":
         run = tutelage.train("ppo", env, eval_every=0, **usual)
     rows = [row for row in run.metrics if "eval/return" in row]
     curves = {name: [row[f"{group}/success_rate"] for row in rows] for group, name in GROUPS.items()}
@@ -58,7 +58,7 @@ def steps_to_80(runs, actions):
     """Where the seeds' mean curve, drawn straight between evaluations, first gets there."""
     steps, means = [0, *runs[0]["steps"]], [0, *np.mean([run[actions] for run in runs], 0)]
     after = next((index for index, mean in enumerate(means) if mean >= 0.8), None)
-    return after and round(np.interp(0.8, means[after - 1 : after + 1], steps[after - 1 : after + 1]), -3)
+    return after and round(int(np.interp(0.8, means[after - 1 : after + 1], steps[after - 1 : after + 1])), -3)
 
 
 def plot(runs, baselines):
@@ -106,6 +106,7 @@ if __name__ == "__main__":
             [name, *(cell(runs[world, name]) if (world, name) in runs else "" for world in WORLDS)]
             for name in ("taught", "misled")
         ]
+        rows += [["alone", cell(runs["DoorKey", "alone"]), "", "", ""]]
         rows += [["lowest success", *(min(run["success"] for run in runs[world, "taught"]) for world in WORLDS)]]
         rows += [["most seconds", *(max(run["seconds"] for run in runs[world, "taught"]) for world in WORLDS)]]
         for actions in GROUPS.values():

@@ -85,3 +85,12 @@ if __name__ == "__main__":
     table(
         ["Commons", "Player-steps/s"], [[name, f"{speed * presets[name]:,}"] for name, speed in speeds.items() if speed]
     )
+    arenas = {
+        "8 bots": {},
+        "80 bots": {"bots": 80, "food": 1600, "radius": 2846},
+        "8 bots, sensors": {"observation": "sensors"},
+    }
+    speeds = {
+        name: results.measure(f"Snake {name}", world_speed, "Snake", 32, 32, **its) for name, its in arenas.items()
+    }
+    table(["Snake", "Steps/s"], speeds.items())

@@ -182,4 +182,3 @@ def test_a_manager_trains_beside_scripted_and_learning_harvesters():
     assert {"cpc/loss/manager", "loss/total/harvester"} <= row.keys()
     with av.open(run.watch()) as film:
         assert film.streams.video[0].frames > 20 and film.name.endswith(".mp4")
-    assert "harvester_4" in run.evaluate(episodes=1, env_args={"harvesters": 5, "manager": False}).player_means

@@ -139,6 +139,7 @@ def test_a_strangers_roles_are_not_imported():
         ({"roles": {"pointer": {"policy": "random", "gamma": 0.5}}}, "gamma has no effect"),
         ({"roles": {"pointer.envs": 3}}, "--envs is the same for all roles"),
         ({"roles": {"pointer.agent": "sac", "pointer.clip": 1}}, "no setting clip for pointer"),
+        ({"roles": {"pointer": ""}}, "empty policy"),
         ({"svo": [0, 10, 20, 30]}, "--svo has 4 angles"),
         ({"cpc": True}, "needs --memory"),
         ({"action_repeat": 2}, "--action-repeat needs an environment with one player"),
@@ -170,7 +171,7 @@ def test_a_crashing_game_is_restarted():
 
 
 def test_the_orientation_decides_between_keeping_and_giving():
-    run = train("ppo", games.Gift, steps=2000, weights="separate", svo=[0, 45], svo_smoothing=1)
+    run = train("ppo", games.Gift, steps=2000, weights="separate", svo=[0, 45])
     assert run.evaluate().player_means == {"0": 4, "1": 0}
     row = run.metrics[-1]
     assert row["shaped_return/0"] == pytest.approx(row["return/0"])
@@ -198,3 +199,11 @@ def test_memory_learns_to_predict(agent):
         row["cpc/loss"] for row in train(agent, "CartPole-v1", steps=2500, **settings).metrics if "cpc/loss" in row
     ]
     assert losses[-1] < 0.8 * losses[0]
+
+
+def test_a_runs_config_repeats_it_and_flags_reach_its_roles():
+    settings = {"steps": 400, "teacher": games.first_option, "roles": {"0.teacher": "", "1.gamma": 0.5}}
+    train("ppo", games.Gift, **settings)
+    assert train("ppo", games.Gift, **settings | {"steps": 500}).config["teacher_steps"] == 100
+    again = tutelage.train("ppo", games.Gift, config="run/config.toml", steps=200, gamma=0.5, out="again").config
+    assert (again["teacher_steps"], again["eval_every"], again["roles"]["1"]) == (50, 0, {})

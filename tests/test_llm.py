@@ -18,6 +18,7 @@ from tutelage.guides.teacher.client import Client
 
 TAXI = Path(__file__).parents[1] / "examples/taxi.py"
 SIDES = tutelage.Briefing("Balance the pole.", lambda x: f"It leans {round(float(x[2]), 2)}.", ["left", "right"])
+CUES = tutelage.Briefing("Wait.", lambda time: f"It is {time[0]}.", ["left", "right"])
 
 
 @pytest.fixture
@@ -211,3 +212,20 @@ def test_the_file_of_answers_survives_editors_and_crashes():
     path.write_bytes(line + b"my own notes")
     with pytest.raises(tutelage.UsageError, match="Line 2"):
         read_answers(path)
+
+
+def test_an_answer_that_an_outage_cut_short_is_not_shared(server, caplog):
+    server.script = [["left"], 503]
+    taught(server, steps=1, llm_retries=0, llm_concurrency=1, llm_cache="shared.jsonl")
+    assert "The LLM server failed" in caplog.text and not Path("shared.jsonl").exists()
+    assert read_answers(Path("run/guides/agent/answers.jsonl"))[0].plans[0].count == 1
+
+
+def test_players_with_separate_weights_share_the_answers_and_the_budget(server):
+    settings = {
+        "teacher": "llm",
+        "briefing": "test_llm:CUES",
+        "llm": {"url": server.url, "model": "oracle", "budget": 5},
+    }
+    run = train("ppo", "games:Shifts", steps=200, weights="separate", **settings)
+    assert len(server.requests) == run.metrics[-1]["llm/queries"] == 5 and run.metrics[-1]["llm/from_cache"] == 1

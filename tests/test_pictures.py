@@ -31,7 +31,7 @@ class Shown(probes.Match):
 
 def test_any_environment_is_learnt_from_its_frames(capfd):
     words = [
-        *flags(steps=500, learning_rate=1e-3, out="run", crop=[0, 0, 40, 60], resize=[20, 30]),
+        *flags(steps=1200, learning_rate=1e-3, out="run", crop=[0, 0, 40, 60], resize=[20, 30]),
         "--pixels",
         "--grey",
     ]

@@ -38,6 +38,8 @@ class Context:
     open_policy: Callable[[Path | str], StoredPolicy]
     folder: Path | None
     """Where the guide keeps its files, if the run is being resumed."""
+    shared: dict[str, Any]
+    """One for all of the run's guides."""
 
 
 class Turn(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tutelage.collect.probe import Prober
 from tutelage.collect.replay import Draw
-from tutelage.collect.table import Phase
+from tutelage.collect.table import NOTES, Phase
 from tutelage.core.code import summary
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import ReplaySettings
@@ -43,6 +43,9 @@ class Hindsight(Guide):
         same = (ahead <= left[:, None]) & (ahead >= -rows["age"][:, draw.anchor, None])
         same |= earlier & same[:, draw.frames, None]
         rows[DESIRED][same] = goals[np.nonzero(same)[0]]
+        for name in rows.dtype.names or ():
+            if name.startswith(NOTES):  # they were made for the old goal
+                rows[name][same] = 0
 
         judged = same & ~earlier & ~rows["first"]
         if judged.any():

@@ -95,12 +95,3 @@ class GuideSettings(TeacherChoice):
     """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
     her_share: Fraction = 0.8
     """The share of samples whose goal is swapped for one reached later in their episode."""
-
-    @model_validator(mode="after")
-    def _nothing_goes_unused(self) -> "GuideSettings":
-        teacher = self.teacher and self.teacher.name
-        if teacher != "llm" and (self.llm_url or self.llm_model or self.llm_offline):
-            raise ValueError("The --llm options have no effect without --teacher llm.")
-        if teacher not in ("llm", "planner") and self.briefing:
-            raise ValueError("--briefing has no effect without --teacher llm or --teacher planner.")
-        return self

@@ -76,7 +76,8 @@ class Social(Guide):
             if settings.svo_rule == "angle":
                 reward = angle_utility(step.reward, own, peers, self._targets, settings.svo_weight)
             else:
-                reward = blend_utility(own, peers, self._targets)
+                # At a true ending, what smoothing would have paid out later is paid at once.
+                reward = blend_utility(own, peers, self._targets) * jnp.where(step.terminal, settings.svo_smoothing, 1)
             now = Feelings(own, peers, reward, before.total + reward)
             now = select(step.valid, select(step.first, jax.tree.map(jnp.zeros_like, now), now), before)
             return now, now

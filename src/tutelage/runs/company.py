@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from tutelage.agents import load_agent
 from tutelage.collect.collector import Cast
@@ -42,8 +43,9 @@ class Company:
         for assignment in config.roles.values():
             if isinstance(policy := assignment.plays, Code):
                 fixed = fixed.joined(_frozen(policy, assignment.players, config, environment, resumed, trusted))
+        shared: dict[str, Any] = {}
         learners = {
-            name: _learner(name, players, learning, environment, stack, resumed, trusted)
+            name: _learner(name, players, learning, environment, stack, resumed, trusted, shared)
             for name, (players, learning) in learning_groups(config.roles).items()
         }
         return cls(config, environment.lineup, learners, fixed)
@@ -105,6 +107,7 @@ def _learner(
     stack: ExitStack,
     resumed: RunFolder | None,
     trusted: bool,
+    shared: dict[str, Any],
 ) -> Learner:
     run, spaces = learning.run, environment.spaces_of(players[0])
     # To an agent, each of its players in each copy is one more stream.
@@ -113,7 +116,9 @@ def _learner(
     if environment.lineup.kind == "turns" and isinstance(settings, ReplaySettings) and looks_back:
         raise UsageError(f"In a turn-based game, {learning.agent} cannot have --memory or --frame-stack. Use ppo.")
     borrow = partial(policy_file.borrow, player=players[0], environment=environment, trusted=trusted)
-    context = Context(run, settings, spaces, players, environment, borrow, resumed.guides / name if resumed else None)
+    context = Context(
+        run, settings, spaces, players, environment, borrow, resumed.guides / name if resumed else None, shared
+    )
     guides = {switch: stack.enter_context(closing(guide(context))) for switch, guide in wanted_guides(run).items()}
     guidance = Guidance(
         {switch: guide.policy_loss for switch, guide in guides.items() if guide.policy_loss},

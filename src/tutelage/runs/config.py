@@ -58,11 +58,11 @@ class Config:
 
     def differences(self, stored: dict[str, Any]) -> list[str]:
         """What makes this another run than the stored one."""
-        ours = self.stored()
+        ours, stored = map(_fixed_part, (self.stored(), stored))
         return [
             f"{name if name in ('agent', 'env') else flag(name)} is {stored[name]!r} there and {ours[name]!r} here"
             for name in ours
-            if name in stored and name not in {*CHANGEABLE, "format", "project"} and _differ(stored[name], ours[name])
+            if name in stored and _differ(stored[name], ours[name])
         ]
 
 
@@ -100,6 +100,15 @@ def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> 
         ]
         values["roles"] = {name: with_code(table, *models, *agents) for name, table in tables.items()}
     return with_code(values, *models)
+
+
+def _fixed_part(stored: dict[str, Any]) -> dict[str, Any]:
+    fixed = {name: value for name, value in stored.items() if name not in {*CHANGEABLE, "format", "project"}}
+    return (
+        fixed | {"roles": {name: _fixed_part(table) for name, table in fixed["roles"].items()}}
+        if "roles" in fixed
+        else fixed
+    )
 
 
 def _differ(first: Any, second: Any) -> bool:

@@ -10,6 +10,7 @@ from tutelage.collect.pictures import Look
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
 from tutelage.core.code import Code
+from tutelage.core.errors import UsageError
 from tutelage.core.settings import (
     AnyCase,
     Count,
@@ -79,6 +80,8 @@ def role_tables(given: Any) -> Any:
     for entry, value in given.items():
         name, _, key = str(entry).partition(".")
         table = {key: value} if key else value if isinstance(value, Mapping) else {"policy": value}
+        if table.get("policy") == "":
+            raise UsageError(f"The role {name} is given an empty policy.")
         tables[name] = tables.get(name, {}) | spelt_as_settings(table, f"The role {name}")
     return tables
 
@@ -137,20 +140,32 @@ class RunSettings(RoleSettings, EnvSettings):
             raise ValueError("--video films each evaluation, but --eval-every 0 turns them off.")
         return self
 
+    @model_validator(mode="after")
+    def _nothing_goes_unused(self) -> "RunSettings":
+        teachers = {str(self.teacher), *(str(table.get("teacher")) for table in self.roles.values())}
+        if "llm" not in teachers and (self.llm_url or self.llm_model or self.llm_offline):
+            raise ValueError("The --llm options have no effect without --teacher llm.")
+        if not teachers & {"llm", "planner"} and self.briefing:
+            raise ValueError("--briefing has no effect without --teacher llm or --teacher planner.")
+        return self
+
     @property
     def schedule_length(self) -> int:
         return self.schedule_steps or self.steps
 
     def with_lengths(self) -> "RunSettings":
         """Fixes what follows from the run's length, so that extending the run does not change it."""
-        length = self.schedule_length
-        lengths = {
-            "schedule_steps": length,
-            "eval_every": min(max(length // 10, 25_000), 1_000_000),
-            "teacher_steps": max(length // 4, 1) if self.teacher else None,
-            "log_every": min(max(length // 200, 1), 20_000),
-        }
+        lengths = automatic_lengths(self.schedule_length) | ({} if self.teacher else {"teacher_steps": None})
         return self.model_copy(update={name: value for name, value in lengths.items() if getattr(self, name) is None})
+
+
+def automatic_lengths(schedule_steps: int) -> dict[str, Any]:
+    return {
+        "schedule_steps": schedule_steps,
+        "eval_every": min(max(schedule_steps // 10, 25_000), 1_000_000),
+        "teacher_steps": max(schedule_steps // 4, 1),
+        "log_every": min(max(schedule_steps // 200, 1), 20_000),
+    }
 
 
 CHANGEABLE = frozenset(

@@ -17,6 +17,7 @@ from tutelage.core.settings import flag, reject_unknown, ungrouped, validated
 from tutelage.guides.settings import TeacherChoice
 from tutelage.guides.teacher.hiring import hire
 from tutelage.guides.teacher.solo import Solo
+from tutelage.guides.teacher.teachers import Teacher
 from tutelage.runs import policy_file
 from tutelage.runs.arguments import restored
 from tutelage.runs.assignments import policy_code
@@ -89,7 +90,9 @@ class Stage:
         usual = Code("llm" if settings.llm_url or settings.llm_model or settings.llm_offline else "planner")
         settings = settings.model_copy(update={"teacher": settings.teacher or usual})
         borrow = partial(policy_file.borrow, player=SOLO, environment=environment, trusted=settings.trust)
-        solo = Solo(hire(settings, spaces, environment, borrow), spaces.action)
+        teachers: list[Teacher] = []
+        teachers.append(hire(settings, spaces, environment, borrow, teachers))
+        solo = Solo(teachers[0], spaces.action)
         return cls(settings, environment, TEACHER, Snapshot(), solo=solo)
 
     @property

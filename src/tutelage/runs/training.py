@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,13 @@ from tutelage.runs.loop import Loop
 from tutelage.runs.metrics import MetricsLog, read_rows
 from tutelage.runs.progress import Display
 from tutelage.runs.run import Run
-from tutelage.runs.settings import CHANGEABLE, RunSettings, role_tables
+from tutelage.runs.settings import CHANGEABLE, RunSettings, automatic_lengths, role_tables
 from tutelage.runs.setup import Setup, check_settings
 from tutelage.runs.tally import Tally
 
 logger = logging.getLogger(__name__)
 
-FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every", "teacher_steps")
+FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every")
 
 
 def train(
@@ -83,7 +83,7 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     agent, env = values.pop("agent"), values.pop("env")
     with ExitStack() as stack:
         stack.enter_context(folder.lock())
-        return _run(Setup.resolve(agent, env, values | settings), folder, stack, progress, trust)
+        return _run(Setup.resolve(agent, env, _overridden(values, settings) | settings), folder, stack, progress, trust)
 
 
 def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool, trust: bool) -> Run:
@@ -176,14 +176,29 @@ def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -
     # A file that came with a run may be someone else's, and it must not be the one to say whether it did.
     if "format" in values or any(path.expanduser().parent.glob("*.safetensors")):
         values = recalled(values, trust, RunSettings, model)
-        values = {
-            name: value for name, value in values.items() if not ("steps" in settings and name in FIXED_AT_THE_START)
-        }
+        if "steps" in settings and isinstance(length := values.get("schedule_steps"), int):
+            values = _without(values, automatic_lengths(length).items().__contains__)
+        values = _overridden(values, settings)
         for name in values.keys() & set(ARGUMENT_TABLES):
             values[name] = restored({key: x for key, x in values[name].items() if key not in settings.get(name, ())})
     values = {name: value for name, value in values.items() if name not in ("agent", "env")}
     reject_unknown(values, RunSettings, model, where=f" (in {path})")
     return values
+
+
+def _without(values: dict[str, Any], unwanted: Callable[[tuple[str, Any]], bool]) -> dict[str, Any]:
+    """Leaves some settings out, also from the roles' tables."""
+    kept = dict(itertools.filterfalse(unwanted, values.items()))
+    return (
+        kept | {"roles": {name: _without(table, unwanted) for name, table in kept["roles"].items()}}
+        if "roles" in kept
+        else kept
+    )
+
+
+def _overridden(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """A run's role tables also hold mere defaults, so a setting that is given anew goes for all roles."""
+    return _without(stored, lambda entry: entry[0] in settings.keys() - {*ARGUMENT_TABLES, "roles"})
 
 
 def _stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:

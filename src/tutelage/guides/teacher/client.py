@@ -34,6 +34,8 @@ class Inquiry:
     problem: str = ""
     outage: bool = False
     """Whether the server failed, as opposed to the model."""
+    refused: bool = False
+    """Whether the server turned this query down, which a mended one might not."""
 
 
 class _QueryError(Exception):
@@ -117,6 +119,7 @@ class Client:
                 shared.retries_left -= 1
                 await anyio.sleep(min(max(failure.wait, FIRST_WAIT * 2**attempt) * failure.outage, LONGEST_WAIT))
             inquiry.problem, inquiry.outage = str(failure), inquiry.outage or failure.outage
+            inquiry.refused |= not failure.may_pass
             shared.outage = shared.outage or str(failure) * failure.outage
 
     async def _query(self, http: httpx2.AsyncClient, inquiry: Inquiry) -> Plan:

@@ -18,15 +18,16 @@ def hire(
     spaces: Spaces,
     environment: Environment,
     open_policy: Callable[[Path | str], StoredPolicy],
+    colleagues: list[Teacher],
     resumed: Path | None = None,
 ) -> Teacher:
-    """`resumed` is the folder that the teacher was given when the run began."""
+    """`colleagues` will hold all of the run's teachers. `resumed` is the teacher's folder, if the run has begun."""
     teacher = settings.teacher
     assert teacher is not None
     if teacher.name == "llm":
         from tutelage.guides.teacher.llm import LLMPlanner
 
-        return LLMPlanner(_planning(settings, spaces, environment), spaces.action, settings, bool(resumed))
+        return LLMPlanner(_planning(settings, spaces, environment), spaces.action, settings, bool(resumed), colleagues)
     if teacher.name == "planner":
         planning = _planning(settings, spaces, environment)
         if not planning.table:

@@ -22,7 +22,11 @@ AGREES_WITHIN = 0.2
 class Kickstart(Guide):
     def __init__(self, context: Context) -> None:
         self._settings, self._space, self._streams = context.settings, context.spaces.action, context.agent.envs
-        self._teacher = hire(context.settings, context.spaces, context.environment, context.open_policy, context.folder)
+        teachers = context.shared.setdefault("teachers", [])
+        self._teacher = hire(
+            context.settings, context.spaces, context.environment, context.open_policy, teachers, context.folder
+        )
+        teachers.append(self._teacher)
         self.notes = {
             "label": jax.ShapeDtypeStruct(labels.unlabelled(self._space).shape, np.float32),
             "labelled": jax.ShapeDtypeStruct((), bool),

@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from tutelage.core.errors import UsageError
 from tutelage.guides.settings import KEY_VARIABLE, TeacherChoice
 from tutelage.guides.teacher.answers import Answer, Choice, append_answer, read_answers
 from tutelage.guides.teacher.planner import Planner
+from tutelage.guides.teacher.teachers import Teacher
 
 try:
     from tutelage.guides.teacher.client import LONGEST_PLAN, Client, Inquiry
@@ -38,15 +40,21 @@ The skills are: {skills}"""
 class LLMPlanner(Planner):
     """Answers go to a cache that runs share, and to the run's own record, from which its costs are counted."""
 
-    def __init__(self, planning: Planning, space: ActionSpace, settings: TeacherChoice, resuming: bool) -> None:
+    def __init__(
+        self, planning: Planning, space: ActionSpace, settings: TeacherChoice, resuming: bool, colleagues: list[Teacher]
+    ) -> None:
+        """`colleagues` are all of the run's teachers, who share its budget."""
         super().__init__(planning, space)
+        self._colleagues = colleagues
         self._settings = settings
         skills = json.dumps(list(planning.skills), ensure_ascii=False)
         instructions = INSTRUCTIONS.format(task=planning.task, longest=LONGEST_PLAN, skills=skills)
         asked = json.dumps([instructions, settings.llm_samples, settings.llm_temperature])
         self._prompt = hashlib.sha256(asked.encode()).hexdigest()[:16]
         self._cache = _cache_path(settings, self._prompt)
-        self._cached = self._usable(self._cache)
+        self._cached: dict[str, Answer] = {}
+        self._cache_size = 0
+        self._read_cache()
         self._client = None if settings.llm_offline else _client(settings, instructions, planning.skills, resuming)
         if not (self._client or self._cached or resuming):
             raise UsageError(
@@ -74,6 +82,8 @@ class LLMPlanner(Planner):
         }
 
     def plans(self, situations: Sequence[str], run_steps: int) -> Table:
+        if any(situation not in self._table for situation in situations):
+            self._read_cache()
         for situation in situations:
             if situation not in self._table and situation in self._cached:
                 self._keep(self._answer(situation, self._cached[situation].plans, run_steps))
@@ -84,32 +94,38 @@ class LLMPlanner(Planner):
                 self._ask(self._client, new, run_steps)
         return self._table
 
+    def _read_cache(self) -> None:
+        """Other teachers and other runs add to it."""
+        if self._cache.exists() and (size := self._cache.stat().st_size) != self._cache_size:
+            self._cached, self._cache_size = self._usable(self._cache), size
+
     def _ask(self, client: Client, situations: list[str], run_steps: int) -> None:
         """A server that never worked is an error. One that fails later is left alone for a while."""
-        budget = max(self._settings.llm_budget - sum(answer.queries for answer in self._history), 0)
+        spent = sum(teacher.totals(sys.maxsize).get("llm/queries", 0) for teacher in self._colleagues)
+        budget = max(self._settings.llm_budget - int(spent), 0)
         if budget < len(situations) * self._settings.llm_samples:
             self._warn("budget", f"--llm.budget {self._settings.llm_budget} is spent. New situations get no label.")
         if budget < self._settings.llm_samples:
             return
         failures = Counter(answer.situation for answer in self._history)
-        started, failed = time.monotonic(), list[Inquiry]()
+        started, done = time.monotonic(), list[Inquiry]()
         with contextlib.closing(client.ask(sorted(situations, key=failures.__getitem__), budget)) as inquiries:
             for inquiry in inquiries:
+                done.append(inquiry)
                 if inquiry.plans:
-                    plans = [
-                        Choice(plan=plan, count=count) for plan, count in Counter(sorted(inquiry.plans)).most_common()
-                    ]
-                    self._keep(self._answer(inquiry.situation, plans, run_steps, inquiry))
-                else:
-                    failed.append(inquiry)
-        never_worked = run_steps == 0 and not any(self._table.values())
+                    counts = Counter(sorted(inquiry.plans)).most_common()
+                    plans = [Choice(plan=plan, count=count) for plan, count in counts]
+                    self._keep(self._answer(inquiry.situation, plans, run_steps, inquiry), share=not inquiry.outage)
+        failed = [inquiry for inquiry in done if not inquiry.plans]
+        never_worked = run_steps == 0 and not any(answer.plans and answer.queries for answer in self._history)
         for inquiry in (inquiry for inquiry in failed if inquiry.queries):
-            self._keep(
-                self._answer(inquiry.situation, None if inquiry.outage or never_worked else [], run_steps, inquiry)
-            )
+            is_final = not (inquiry.outage or inquiry.refused or never_worked)
+            self._keep(self._answer(inquiry.situation, [] if is_final else None, run_steps, inquiry))
+            if not inquiry.outage:  # at least until the run is resumed
+                self._table[inquiry.situation] = {}
         if failed and never_worked:
             raise UsageError(f"{self._settings.llm_model} at {client.url} gave no plan: {failed[0].problem}.")
-        if outage := next((inquiry.problem for inquiry in failed if inquiry.outage), None):
+        if outage := next((inquiry.problem for inquiry in done if inquiry.outage), None):
             self._warn("outage", f"The LLM server failed: {outage}. Until it is back, new situations get no label.")
             self._pause = min(max(2 * self._pause, 2 * (time.monotonic() - started), SHORTEST_PAUSE), LONGEST_PAUSE)
             self._paused_until = time.monotonic() + self._pause
@@ -132,13 +148,13 @@ class LLMPlanner(Planner):
             completion_tokens=cost.completion_tokens,
         )
 
-    def _keep(self, answer: Answer) -> None:
+    def _keep(self, answer: Answer, share: bool = False) -> None:
         if self._record:
             append_answer(self._record, answer)
         self._history.append(answer)
         if answer.plans is not None:
             self._table[answer.situation] = _weights(answer)
-        if answer.plans and answer.queries:
+        if share:
             try:
                 append_answer(self._cache, answer)
             except OSError as error:
