@@ -33,8 +33,6 @@ LEARNERS = {
     "prosocial, angle rule": {"svo": 45, "svo_rule": "angle"},
     "prosocial A2C with GRU": A2C | {"svo": 45},
     "prosocial A2C with GRU and CPC": A2C | {"svo": 45, "cpc": True},
-    "selfish, A2C manager with GRU and CPC": MANAGED | {"roles": {"manager": A2C | {"cpc": True}}},
-    "selfish, PPO manager with LSTM": MANAGED | {"roles": {"manager": {"memory": "lstm", "memory_size": 32}}},
 }
 PLOTTED = list(LEARNERS)[:4]
 

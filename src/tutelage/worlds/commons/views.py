@@ -92,8 +92,9 @@ def _atlas(pixels: int) -> np.ndarray:
 
 
 def _colours(count: int) -> np.ndarray:
-    hues = (0.58 + np.arange(count) * 0.618) % 1
-    return (255 * np.array([colorsys.hsv_to_rgb(0.08 + 0.72 * hue, 0.7, 0.95) for hue in hues])).astype(np.uint8)
+    """Any hue but the apples' red."""
+    hues = np.linspace(0.1, 0.8, count)
+    return (255 * np.array([colorsys.hsv_to_rgb(hue, 0.7, 0.95) for hue in hues])).astype(np.uint8)
 
 
 def _coordinates(pixels: int) -> tuple[np.ndarray, ...]:

@@ -23,7 +23,7 @@ WHOLE_EPISODES = {"envs": 16, "batch_size": 500, "learning_rate": 1e-3, "gamma":
 PRESETS: dict[str, dict[str, Any]] = {
     "pixels": COMMON
     | {
-        "steps": 400_000,
+        "steps": 200_000,
         "ppo": {"envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.8, "learning_rate": 1e-3},
         "a2c": {"envs": 16, "rollout_steps": 8, "learning_rate": 1e-3},
         "dqn": {"envs": 16, "batch_size": 64, "updates_per_step": 1 / 32, "learning_rate": 5e-4, "target_rate": 0.03},
@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "sensors": COMMON
     | {
-        "steps": 1_500_000,
+        "steps": 1_000_000,
         "hidden": (128, 64),
         "ppo": {"envs": 64, "rollout_steps": 32, "epochs": 3, "gamma": 0.97, "gae_lambda": 0.85},
     },
