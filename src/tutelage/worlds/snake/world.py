@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "sensors": COMMON
     | {
-        "steps": 1_000_000,
+        "steps": 1_500_000,
         "hidden": (128, 64),
         "ppo": {"envs": 64, "rollout_steps": 32, "epochs": 3, "gamma": 0.97, "gae_lambda": 0.85},
     },
