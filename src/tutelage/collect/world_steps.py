@@ -146,7 +146,8 @@ class WorldSteps:
             fault = jnp.where(valid & ~holds, jnp.int8(index + 1), fault)
         valid &= fault == 0
         step = Step(observations, reward, first, last, terminal, valid, None)
-        step = select(valid, step, jax.tree.map(jnp.zeros_like, step))
+        # Padding must hold no NaN. Bytes cannot, and large observations are made of them.
+        step = jax.tree.map(lambda x: x if x.dtype == jnp.uint8 else jnp.where(valid, x, jnp.zeros_like(x)), step)
         return step._replace(mask={role: mask | ~allows_some | ~valid for role, mask in masks.items()}), fault
 
     def _observed(self, state: Tree) -> tuple[ByRole, ByRole]:

@@ -1,5 +1,6 @@
 """MiniGrid's codes, and maps made of them: integers shaped (x, y, channel), with y growing downwards."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,3 +20,9 @@ def pose(headings: Array) -> tuple[Array, Array, Array]:
     codes = (jnp.arange(width)[:, None] * height + jnp.arange(height)) * 4 + headings
     code = jnp.where(headings < NO_AGENT, codes, 0).max()
     return code // 4 // height, code // 4 % height, code % 4
+
+
+def channels(cells: Array) -> tuple[Array, Array, Array]:
+    """A map's kinds, colours and headings. XLA is slow at reading every fourth byte, so it reads four at once."""
+    packed = jax.lax.bitcast_convert_type(cells.astype(jnp.uint8), jnp.int32)
+    return packed & 255, packed >> 8 & 255, packed >> 24

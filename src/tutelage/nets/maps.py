@@ -37,9 +37,8 @@ class MapEncoder(eqx.Module):
 
 
 def _features(cells: Array) -> Array:
-    # A cell's four codes as one number: XLA is slow at reading every fourth byte.
-    packed = jax.lax.bitcast_convert_type(cells.astype(jnp.uint8), jnp.int32)
-    kind, colour, heading = packed & 255, 1 << (packed >> 8 & 255), packed >> 24
+    kind, colour, heading = grid.channels(cells)
+    colour = 1 << colour
     door_colours = jnp.bitwise_or.reduce(jnp.where(kind == grid.DOOR, colour, 0).ravel())
     planes = [*(kind == code for code in KINDS), (kind == grid.KEY) & (colour & door_colours > 0)]
     bits = sum(plane.astype(jnp.int32) << bit for bit, plane in enumerate(planes))

@@ -18,6 +18,7 @@ INK: Colour = (46, 52, 64)
 ORANGE: Colour = (222, 130, 58)
 BLUE: Colour = (66, 122, 183)
 GREY: Colour = (176, 180, 188)
+BLOBS_AT_A_TIME = 48
 
 
 class Canvas(NamedTuple):
@@ -92,14 +93,30 @@ class Canvas(NamedTuple):
 def blobs(x: Array, y: Array, centres: Array, radii: Array, strengths: Array) -> Array:
     """The sum of many soft discs, each half as strong at its radius, shaped (y, x). `centres` is shaped (2, disc).
 
-    A bell curve is the product of one along each axis, so this is one matrix product: quick enough for observations.
+    A bell curve is the product of one along each axis, so the discs in sight are a matrix product, which is quick
+    enough for observations. `x` and `y` must rise.
     """
+
+    scales = (1 - 0.5**0.25) ** 0.5 / jnp.broadcast_to(radii, strengths.shape)
+    beyond = [
+        jnp.maximum(pixels[0] - places, places - pixels[-1]) for pixels, places in zip((x, y), centres, strict=True)
+    ]
+    in_sight = (jnp.maximum(*beyond) * scales < 1) & (strengths != 0)
+    size = min(len(strengths), BLOBS_AT_A_TIME)
+    chosen = jnp.full(-(-len(strengths) // size) * size, len(strengths))
+    chosen = chosen.at[jnp.where(in_sight, jnp.cumsum(in_sight) - 1, len(chosen))].set(
+        np.arange(len(strengths)), mode="drop"
+    )
+    discs = jnp.stack([*centres, scales, strengths])
 
     def bell(offsets: Array) -> Array:
         return jnp.maximum(1 - offsets**2, 0) ** 4
 
-    scales = (1 - 0.5**0.25) ** 0.5 / jnp.broadcast_to(radii, strengths.shape)
-    return (strengths * bell((y[:, None] - centres[1]) * scales)) @ bell((x - centres[0, :, None]) * scales[:, None])
+    def add(batch: Array, total: Array) -> Array:
+        across, down, scale, strength = discs.take(chosen.reshape(-1, size)[batch], 1, mode="fill", fill_value=0)
+        return total + (strength * bell((y[:, None] - down) * scale)) @ bell((x - across[:, None]) * scale[:, None])
+
+    return jax.lax.fori_loop(0, -(-in_sight.sum() // size), add, jnp.zeros((len(y), len(x))))
 
 
 def sprites(tiles: Array) -> Array:

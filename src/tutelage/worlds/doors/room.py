@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tutelage.core import grid
@@ -60,23 +62,34 @@ class Room(NamedTuple):
 
     def in_view(self) -> Array:
         """Three cells wide and deep. In a room with no inner walls, only the wall in front can hide any."""
-        x, y = self._coordinates()
-        x, y, (dx, dy) = x - self.agent[0], y - self.agent[1], self.ahead
         depth = 1 + (self.is_inside(self.agent + self.ahead) | self.opened.any())
-        return (abs(x * dy - y * dx) <= 1) & (x * dx + y * dy >= 0) & (x * dx + y * dy <= depth)
+        low = self.agent + jnp.where(self.ahead == 0, -1, jnp.minimum(depth * self.ahead, 0))
+        high = self.agent + jnp.where(self.ahead == 0, 1, jnp.maximum(depth * self.ahead, 0))
+        return self._between(low, high)
 
     def cells(self) -> Array:
         """Everything that there is, explored or not, as kind, colour, door state and the agent's heading."""
-        x, y = self._coordinates()
+        return jax.lax.bitcast_convert_type(self._packed_cells(), jnp.uint8)
+
+    def explored_map(self) -> Array:
+        return jax.lax.bitcast_convert_type(
+            jnp.where(self.explored, self._packed_cells(), grid.NO_AGENT << 24), jnp.uint8
+        )
+
+    def _packed_cells(self) -> Array:
+        """A cell's four bytes as one number, which is much the quicker to work with."""
+        height = self.explored.shape[1]
+        numbers = np.arange(self.explored.size).reshape(self.explored.shape)
 
         def at(place: Array) -> Array:
-            return (x == place[0]) & (y == place[1])
+            return place[0] * height + place[1] == numbers
 
         def code(kind: int, colour: Array | int = 0, state: Array | int = 0) -> Array:
             return jnp.int32(kind) | colour << 8 | state << 16
 
-        edge = (x == 0) | (y == 0) | (x == self.size[0] - 1) | (y == self.size[1] - 1)
-        codes = jnp.where(edge & (x < self.size[0]) & (y < self.size[1]), code(grid.WALL, grid.GREY), code(grid.EMPTY))
+        corner = jnp.zeros(2, int)
+        is_wall = self._between(corner, self.size - 1) & ~self._between(corner + 1, self.size - 2)
+        codes = jnp.where(is_wall, code(grid.WALL, grid.GREY), code(grid.EMPTY))
         for place in self.lava:
             codes = jnp.where(at(place) & ~at(self.agent), code(grid.LAVA, grid.RED), codes)
         for place, opened in zip(self.doors, self.opened, strict=True):
@@ -84,16 +97,11 @@ class Room(NamedTuple):
             codes = jnp.where(at(place), code(grid.DOOR, self.door_colour, state), codes)
         for place, colour in zip(self.keys, self.key_colours, strict=True):
             codes = jnp.where(at(place), code(grid.KEY, colour), codes)
-        codes |= jnp.where(at(self.agent), self.heading, grid.NO_AGENT) << 24
-        return (codes[..., None] >> jnp.arange(0, 32, 8)).astype(jnp.uint8)
+        return codes | jnp.where(at(self.agent), self.heading, grid.NO_AGENT) << 24
 
-    def explored_map(self) -> Array:
-        unseen = jnp.array([grid.UNSEEN, 0, 0, grid.NO_AGENT], jnp.uint8)
-        return jnp.where(self.explored[..., None], self.cells(), unseen)
-
-    def _coordinates(self) -> tuple[Array, Array]:
-        width, height = self.explored.shape
-        return jnp.arange(width)[:, None], jnp.arange(height)
+    def _between(self, low: Array, high: Array) -> Array:
+        x, y = map(np.arange, self.explored.shape)
+        return ((low[0] <= x) & (high[0] >= x))[:, None] & ((low[1] <= y) & (high[1] >= y))
 
 
 def _at(places: Array, place: Array) -> Array:

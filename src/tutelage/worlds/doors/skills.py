@@ -15,7 +15,7 @@ from tutelage.worlds.doors.paths import ARRIVED, first_moves
 ABSENT = -1
 AT_ONCE = {"pick up": grid.PICK_UP, "drop": grid.DROP, "open": grid.TOGGLE}
 """These do not look at what is in front."""
-LARGEST_BATCH = 256
+LARGEST_BATCH = 64
 
 TASK = """You are in a room with {rule} You win by opening a door, the sooner the better. You can carry one key.
 explore: walk about to see more of the room.
@@ -36,21 +36,28 @@ class DoorPlanning:
         self._keys, self._doors = keys, doors
         things = ["key A", "key B", "door A", "door B"] if keys > 1 else self._names((0,) * (keys + doors))
         self.skills = ["explore", *(f"go to {thing}" for thing in things), *AT_ONCE]
-        self._survey = jax.jit(functools.partial(_survey, keys=keys, doors=doors))
+        self._survey = jax.jit(jax.vmap(functools.partial(_survey, keys=keys, doors=doors)))
+        self._walk = jax.jit(functools.partial(_walk, keys=keys, doors=doors))
 
     def assess(self, observations: Mapping[str, np.ndarray], wanted: np.ndarray) -> Assessment:
-        colours, moves = map(np.asarray, self._survey(observations["observation"]))
+        maps = observations["observation"]
+        colours, wandering = map(np.asarray, self._survey(maps))
         codes = (colours - ABSENT) @ (grid.COLOURS + 1) ** np.arange(colours.shape[1])
         _, examples, kinds = np.unique(codes, return_index=True, return_inverse=True)
         names = [self._names(tuple(colours[example].tolist())) for example in examples]
         situations, which = np.unique([_sentence(*named) for named in names], return_inverse=True)
 
         def suggest(skill: str, rows: np.ndarray) -> np.ndarray:
-            walks = ["explore", *(f"go to {name}" for name in names[kinds[rows[0]]][:-1])]
-            if skill not in walks:
-                return np.full((len(rows), 1), AT_ONCE.get(skill, grid.IDLE), np.float32)
-            actions = moves[rows, walks.index(skill), None]
-            return np.where(actions == ARRIVED, np.nan, actions)
+            walks = [f"go to {name}" for name in names[kinds[rows[0]]][:-1]]
+            if skill in walks:
+                size = min(len(maps), LARGEST_BATCH)  # of one size, so that it is compiled once
+                batches = np.resize(rows, (-(-len(rows) // size), size))
+                actions = np.concatenate([self._walk(maps[batch], walks.index(skill)) for batch in batches])[
+                    : len(rows)
+                ]
+            else:
+                actions = wandering[rows] if skill == "explore" else np.full(len(rows), AT_ONCE.get(skill, grid.IDLE))
+            return np.where(actions == ARRIVED, np.nan, actions)[:, None]
 
         return Assessment(situations.tolist(), which[kinds], suggest)
 
@@ -70,36 +77,34 @@ def _sentence(*names: str) -> str:
     return f"I see {seen or 'nothing'}. I hold {f'[{names[-1]}]' if names[-1] else 'nothing'}."
 
 
-def _survey(maps: Array, keys: int, doors: int) -> tuple[Array, Array]:
-    """For each map, the colours of its keys, its doors and what is held; and the moves to explore and to go to each."""
-
-    def batch(maps: Array) -> tuple[Array, Array]:
-        colours, targets, passable, pose, wander = jax.vmap(lambda cells: _read(cells, keys, doors))(maps)
-        searches = (jnp.repeat(values, keys + doors, 0) for values in (passable, *pose))
-        moves = first_moves(next(searches), targets.reshape(-1, *targets.shape[2:]), *searches)
-        return colours, jnp.concatenate([wander[:, None], moves.reshape(len(maps), -1)], 1)
-
-    size = min(len(maps), LARGEST_BATCH)  # a search lasts as long as the longest in its batch
-    padded = jnp.pad(maps, [(0, -len(maps) % size), (0, 0), (0, 0), (0, 0)])
-    results = jax.lax.map(batch, padded.reshape(-1, size, *maps.shape[1:]))
-    return jax.tree.map(lambda values: values.reshape(len(padded), -1)[: len(maps)], results)
+def _survey(cells: Array, keys: int, doors: int) -> tuple[Array, Array]:
+    """The colours of a map's keys, its doors and what is held; and the move that explores."""
+    kind, colour, headings = grid.channels(cells)
+    x, y, heading = grid.pose(headings)
+    places = _places(cells, keys, doors)
+    colours = jnp.where(places < kind.size, colour.ravel()[places], ABSENT)
+    return jnp.append(colours, jnp.where(kind[x, y] == grid.KEY, colour[x, y], ABSENT)), _explore(kind, x, y, heading)
 
 
-def _read(cells: Array, keys: int, doors: int) -> tuple[Array, Array, Array, tuple[Array, Array, Array], Array]:
-    kind, colour, headings = cells[..., 0], cells[..., 1].astype(jnp.int32), cells[..., 3]
-    is_agent = headings != grid.NO_AGENT
-    order = jnp.arange(kind.size).reshape(kind.shape)
-    things = []
-    for code, count in ((grid.KEY, keys), (grid.DOOR, doors)):
-        left = (kind == code) & ~is_agent
-        for _ in range(count):
-            things.append(left & (order == jnp.where(left, order, kind.size).min()))
-            left &= ~things[-1]
-    colours = [jnp.where(thing, colour, ABSENT).max() for thing in (*things, is_agent & (kind == grid.KEY))]
+def _walk(maps: Array, thing: Array, keys: int, doors: int) -> Array:
+    """For each map, the move that goes to one of its things."""
+    kind, _, headings = grid.channels(maps)
+    places = jax.vmap(functools.partial(_places, keys=keys, doors=doors))(maps)[:, thing]
+    targets = (jnp.arange(kind[0].size) == places[:, None]).reshape(kind.shape)
     # Taking lava for floor is the original teacher's flaw, which its student has to outgrow.
-    passable = (kind == grid.EMPTY) | (kind == grid.LAVA) | is_agent
-    pose = grid.pose(headings)
-    return jnp.stack(colours), jnp.stack(things), passable, pose, _explore(kind, *pose)
+    passable = (kind == grid.EMPTY) | (kind == grid.LAVA) | (headings != grid.NO_AGENT)
+    return first_moves(passable, targets, *jax.vmap(grid.pose)(headings))
+
+
+def _places(cells: Array, keys: int, doors: int) -> Array:
+    """The flat indices of the keys on the floor and then the doors, in order; past the end for one not seen."""
+    kind, _, headings = (channel.ravel() for channel in grid.channels(cells))
+    order, places = jnp.arange(len(kind)), list[Array]()
+    for code, count in ((grid.KEY, keys), (grid.DOOR, doors)):
+        there = (kind == code) & (headings == grid.NO_AGENT)
+        for number in range(count):
+            places.append(jnp.where(there & (order > (places[-1] if number else -1)), order, len(kind)).min())
+    return jnp.stack(places)
 
 
 def _explore(kind: Array, x: Array, y: Array, heading: Array) -> Array:

@@ -74,6 +74,11 @@ def squared(offsets: Array) -> Array:
     return offsets[0] ** 2 + offsets[1] ** 2
 
 
+def apart(places: Array, others: Array) -> Array:
+    """The squared distance from each place to each other one."""
+    return (places[0, :, None] - others[0]) ** 2 + (places[1, :, None] - others[1]) ** 2
+
+
 def started(rules: Rules, key: Array) -> Arena:
     """The snakes start evenly spread, and the bots at various sizes."""
     draws = jax.random.uniform(key, (3, rules.pellets + rules.snakes + 1))
@@ -100,10 +105,9 @@ def stepped(rules: Rules, arena: Arena, wanted: Array, boost: Array, key: Array)
         arena = _moved(arena, wanted)
         dead |= _crashed(rules, arena)
 
-    reach = squared(arena.food[:, None] - arena.heads[..., None]) / (MOUTH + arena.radii[:, None]) ** 2
-    biting = ((reach < 1) & ~dead[:, None]).astype(jnp.float32)
+    biting = ((apart(arena.heads, arena.food) < (MOUTH + arena.radii[:, None]) ** 2) & ~dead[:, None]).astype(float)
     mouths = biting.sum(0)
-    lengths = arena.lengths + (biting * (arena.worth / jnp.maximum(mouths, 1))).sum(1) - BOOST_COST * arena.boosting
+    lengths = arena.lengths + biting @ (arena.worth / jnp.maximum(mouths, 1)) - BOOST_COST * arena.boosting
 
     draws = jax.random.uniform(key, (3, (1 + SPAWN_TRIES) * rules.snakes))
     # Fresh numbers for every pellet would cost more than the rest of the step, so a few are shifted for each.
@@ -143,10 +147,10 @@ def _moved(arena: Arena, wanted: Array) -> Arena:
 
 def _crashed(rules: Rules, arena: Arena) -> Array:
     """Crossing its own body does a snake no harm."""
-    bodies = jnp.where(arena.grown, arena.bodies, 1e6)
-    nearest = squared(bodies[:, None] - arena.heads[..., None, None]).min(-1)
-    touching = (nearest < (arena.radii[:, None] + arena.radii) ** 2) & ~np.eye(rules.snakes, dtype=bool)
-    return touching.any(1) | (squared(arena.heads) > (rules.radius - arena.radii) ** 2)
+    bodies, radii = jnp.where(arena.grown, arena.bodies, 1e6).reshape(2, -1), jnp.repeat(arena.radii, SEGMENTS)
+    others = np.repeat(~np.eye(rules.snakes, dtype=bool), SEGMENTS, 1)
+    touching = (others & (apart(arena.heads, bodies) < (arena.radii[:, None] + radii) ** 2)).astype(float).sum(1) > 0
+    return touching | (squared(arena.heads) > (rules.radius - arena.radii) ** 2)
 
 
 def _pellets(rules: Rules, draws: Array) -> tuple[Array, Array]:

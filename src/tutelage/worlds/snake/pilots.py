@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.worlds.snake.arena import CRUISE, Arena, Rules, direction, squared, turn_between
+from tutelage.worlds.snake.arena import CRUISE, SEGMENTS, Arena, Rules, apart, direction, squared, turn_between
 
 WARY, HUNGRY = 120.0, 4.0
 SECTORS = 16
@@ -13,16 +13,14 @@ RICH = 8.0
 
 def bot_headings(rules: Rules, arena: Arena) -> Array:
     """Each snake is drawn to the food that it is near and facing, and pushed off by bodies and the rim."""
-    ahead = direction(arena.headings)
-    offsets = arena.food[:, None] - arena.heads[..., None]
     # Measured from a point in front, so that a snake does not circle food that it cannot turn to.
-    appeal = arena.worth * (1e4 / (squared(offsets - 50 * ahead[..., None]) + 2500)) ** 4
-    pull = (appeal * offsets).sum(-1)
+    snouts = arena.heads + 50 * direction(arena.headings)
+    pull = _weighted_offsets(arena.worth * (1e4 / (apart(snouts, arena.food) + 2500)) ** 4, arena.food, arena.heads)
 
-    others = arena.grown[None, :, ::2] & ~np.eye(rules.snakes, dtype=bool)[..., None]
-    offsets = arena.bodies[:, None, :, ::2] - arena.heads[..., None, None]
-    threat = others * jnp.maximum(1 - squared(offsets) / (WARY + arena.radii[:, None, None]) ** 2, 0) ** 2
-    push = (threat * offsets).reshape(2, rules.snakes, -1).sum(-1)
+    bodies = jnp.where(arena.grown, arena.bodies, 1e4 * rules.radius)[..., ::2].reshape(2, -1)
+    others = np.repeat(~np.eye(rules.snakes, dtype=bool), SEGMENTS // 2, 1)
+    threat = others * jnp.maximum(1 - apart(arena.heads, bodies) * (WARY + arena.radii[:, None]) ** -2, 0) ** 2
+    push = _weighted_offsets(threat, bodies, arena.heads)
     outside = jnp.maximum(jnp.sqrt(squared(arena.heads)) + WARY + arena.radii - rules.radius, 0)
     wanted = HUNGRY * pull / (jnp.sqrt(squared(pull)) + 1e-20) - push - outside * arena.heads / rules.radius
     return jnp.arctan2(wanted[1], wanted[0])
@@ -61,6 +59,12 @@ def careful(rules: Rules, arena: Arena) -> tuple[Array, Array]:
     )
     feast = (ranks[best] > 0) & (sizes[best] > RICH) & (turns[best] <= 2)
     return wanted, ~danger & jnp.where(is_hunted, arena.boosting[rival], feast)
+
+
+def _weighted_offsets(weights: Array, places: Array, heads: Array) -> Array:
+    """For each head, the weighted sum of the ways to all places, as one matrix product."""
+    sums = weights @ jnp.pad(places, [(0, 1), (0, 0)], constant_values=1).T
+    return sums[:, :2].T - sums[:, 2] * heads
 
 
 def _sector(angles: Array) -> Array:
