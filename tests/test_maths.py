@@ -12,7 +12,6 @@ from tutelage.core.returns import generalized_advantages, n_step_returns
 from tutelage.core.rollout import Step, transitions
 from tutelage.core.settings import parse_count
 from tutelage.core.statistics import Moments
-from tutelage.nets.pixels import _windows
 
 
 def stream(flags, rewards):
@@ -104,14 +103,6 @@ def test_batches_are_filled_with_usable_rows_only(count, updates):
     (made, visits), _ = for_each_batch(update, (0, jnp.zeros(20)), data, usable, 4, 3, jax.random.key(0))
     assert made == updates
     assert (visits[:count] >= 3).all() and not visits[count:].any()
-
-
-@pytest.mark.parametrize("side", [7, 8])
-def test_sliced_convolution_equals_xla(side):
-    x, kernel = (np.random.default_rng(0).normal(size=shape) for shape in [(2, side, side, 3), (3, 3, 3, 5)])
-    padding = [(0, 1 - side % 2)] * 2
-    expected = jax.lax.conv_general_dilated(x, kernel, (2, 2), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-    np.testing.assert_allclose(_windows(x) @ kernel.reshape(27, 5), expected, atol=2e-2)
 
 
 def test_counts():

@@ -38,9 +38,9 @@ class EpisodeBuffer(Feed):
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         rows = as_rows(rollout, self._dtype)
         for pending, own in zip(self._pending, rows.T, strict=True):
-            # The latest row comes again. For a player that is waiting for its turn, padding follows it.
-            latest = np.flatnonzero(own["valid"])[-1:]
-            self._add(pending, own[: latest[0] if len(latest) and not own["last"][latest[0]] else -1])
+            # The latest row comes again in the next rollout. While a player waits for its turn, padding follows it.
+            latest = max(np.count_nonzero(own["valid"]) - 1, 0) if self.spaces.kind == "turns" else -1
+            self._add(pending, own[:latest])
         if np.count_nonzero(self._rows(self._finished)["usable"]) < self.settings.batch_size:
             return
         count = len(self._finished) // self._dtype.itemsize

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tutelage.agents import load_agent, settings_class
-from tutelage.collect.environment import Environment
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import AgentSettings, flag, reject_unknown, validated
 from tutelage.runs.settings import RoleSettings, RunSettings
+
+if TYPE_CHECKING:
+    from tutelage.collect.environment import Environment
 
 IN_STEP = ("envs", "rollout_steps")
 """All roles play in the same rollouts."""
@@ -24,7 +26,7 @@ class Learning:
     """The run's settings, with any of this role's own."""
 
     @classmethod
-    def resolve(cls, agent: Code, player: str, environment: Environment, given: dict[str, Any]) -> "Learning":
+    def resolve(cls, agent: Code, player: str, environment: "Environment", given: dict[str, Any]) -> "Learning":
         """Stacks the agent's defaults, those for these spaces, the world's preset and what was given."""
         agent_class = load_agent(agent)
         preset = environment.preset(agent.name, environment.lineup.players[player])
@@ -53,7 +55,7 @@ class Assignment:
     """What config.toml needs besides the settings of the role or the run above it, if anything."""
 
 
-def assignments(top: Learning, environment: Environment, given: dict[str, Any]) -> dict[str, Assignment]:
+def assignments(top: Learning, environment: "Environment", given: dict[str, Any]) -> dict[str, Assignment]:
     lineup, tables = environment.lineup, top.run.roles
     for name in tables:
         lineup.named(name)
