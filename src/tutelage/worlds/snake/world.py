@@ -25,7 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {
         "steps": 200_000,
         "ppo": {"envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.8, "learning_rate": 1e-3},
-        "a2c": {"envs": 16, "rollout_steps": 8, "learning_rate": 1e-3},
+        "a2c": {"steps": 350_000, "envs": 16, "rollout_steps": 8, "learning_rate": 1e-3},
         "dqn": {"envs": 16, "batch_size": 64, "updates_per_step": 1 / 32, "learning_rate": 5e-4, "target_rate": 0.03},
         "ac": WHOLE_EPISODES,
         "reinforce": WHOLE_EPISODES,
