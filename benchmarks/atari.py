@@ -11,7 +11,7 @@ import tutelage
 
 PONG = "ALE/Pong-v5"
 ENVS, ROLLOUT, BATCH, EPOCHS = 8, 128, 256, 4
-STEPS = 3_000_000
+STEPS = 1_500_000
 
 
 def our_speed():

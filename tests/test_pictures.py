@@ -71,7 +71,7 @@ def test_pictures_that_cannot_be_made(env, settings, message):
 
 
 def test_the_encoder_is_a_stack_of_strided_convolutions():
-    encoder = jax.jit(lambda key: PixelEncoder((2, 100, 30, 3), key))(jax.random.key(0))
+    encoder = jax.jit(lambda key: PixelEncoder((2, 100, 30, 3), key, 48))(jax.random.key(0))
     pictures = np.random.default_rng(0).normal(size=(2, 2, 100, 30, 3)).astype(np.float32)
     x = np.pad(pictures, [(0, 0), (0, 0), (0, 20), (0, 18), (0, 0)]).transpose(0, 2, 3, 1, 4).reshape(2, 120, 48, 6)
     first = encoder.layers[0].weight.reshape(2, 4, 4, 3, -1).transpose(1, 2, 0, 3, 4).reshape(96, -1)

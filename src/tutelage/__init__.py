@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tutelage.runs.check import check
     from tutelage.runs.evaluation import Evaluation
     from tutelage.runs.policy import Policy, load
-    from tutelage.runs.run import Run, chart, evaluate, watch
+    from tutelage.runs.run import Run, chart, evaluate, imagine, watch
     from tutelage.runs.training import resume, train
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "chart",
     "check",
     "evaluate",
+    "imagine",
     "load",
     "resume",
     "train",
@@ -50,6 +51,7 @@ _LAZY = {
     "chart": "run",
     "check": "check",
     "evaluate": "run",
+    "imagine": "run",
     "load": "policy",
     "resume": "training",
     "train": "training",

@@ -17,6 +17,8 @@ AGENTS = {
     "dqn": "Deep Q-learning: one Discrete choice, from fewer steps.",
     "sac": "Soft actor-critic: continuous actions, from far fewer steps.",
     "td3": "Twin delayed DDPG: as SAC, with a deterministic policy.",
+    "dreamer": "Dreamer: learns inside a model of the world, from the fewest steps.",
+    "planet": "PlaNet: plans inside a model of the world at every step.",
     "dau": "Deep advantage updating: for very small time steps.",
     "a2c": "Advantage actor-critic: one gradient step on each short rollout.",
     "ac": "Monte Carlo actor-critic: whole episodes and a learnt baseline.",

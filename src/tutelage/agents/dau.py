@@ -24,7 +24,7 @@ from tutelage.core.rollout import Rollout, Step
 from tutelage.core.settings import Count, Fraction, NonNegative, OptimizerName, Positive, ReplaySettings, Widths
 from tutelage.core.statistics import masked_mean
 from tutelage.nets.layers import MLP
-from tutelage.nets.off_policy import NoisyMemory, Scales, normalized_mlp, saturation
+from tutelage.nets.off_policy import NoisyMemory, Scales, layer_norm_mlp, saturation
 from tutelage.nets.torso import Torso
 
 REPLAY_SECONDS = 4000
@@ -58,9 +58,9 @@ class Critic(eqx.Module):
     def __init__(self, spaces: Spaces, settings: Settings, key: Array) -> None:
         torso_key, value_key, preference_key = jax.random.split(key, 3)
         self.torso = Torso(spaces.observation, settings, torso_key)
-        self.value = normalized_mlp(self.torso.size, settings, 1, value_key, 0.1)
+        self.value = layer_norm_mlp(self.torso.size, settings, 1, value_key, 0.1)
         inputs, outputs = self.torso.size + spaces.action.continuous, sum(spaces.action.choices) or 1
-        self.preference = normalized_mlp(inputs, settings, outputs, preference_key, 0.1)
+        self.preference = layer_norm_mlp(inputs, settings, outputs, preference_key, 0.1)
 
     def of_options(self, features: Array, mask: Array | None) -> Array:
         return choice_table(self.preference(features), (self.preference.outputs,), mask)[..., 0, :]
@@ -136,7 +136,7 @@ class Agent:
         scales = Scales.create(self.spaces.observation, self.gamma)
         if not self.spaces.action.continuous:
             return State(Policy(critic, None, scales), self.critic_optimizer.init(critic), None)
-        actor = normalized_mlp(critic.torso.size, self.settings, self.spaces.action.size, actor_key, 0.01)
+        actor = layer_norm_mlp(critic.torso.size, self.settings, self.spaces.action.size, actor_key, 0.01)
         return State(
             Policy(critic, actor, scales), self.critic_optimizer.init(critic), self.actor_optimizer.init(actor)
         )

@@ -131,7 +131,9 @@ class Agent:
             network, guides = weights
             features = scales.features(network.torso, batch)[0]
             errors = value_of(network(features), batch.actions[..., 0]) - targets
-            feature_loss, metrics = self.guidance.on_features(guides, features, batch.now(batch.steps))
+            feature_loss, metrics = self.guidance.on_features(
+                guides, features, batch.now(batch.steps), scales.encoding(state.target.torso)
+            )
             return batch.mean(errors**2) + feature_loss, (errors, metrics)
 
         gradients, (errors, guided) = jax.grad(loss, has_aux=True)((network, state.guides))

@@ -16,11 +16,11 @@ from tutelage.core.noise import as_uniform, next_noise
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
-from tutelage.core.rollout import Rollout, Step
+from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.settings import ContinuousSettings, Positive
 from tutelage.core.statistics import masked_mean
 from tutelage.nets.layers import MLP
-from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, relu_mlp, tracking
+from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_loss, relu_mlp, tracking
 
 LOG_STD_RANGE = (-5.0, 2.0)
 TEMPERATURE_SPEED = 3.0
@@ -54,6 +54,8 @@ class Policy(eqx.Module):
 class State(NamedTuple):
     policy: Policy
     target: TwinCritic
+    guides: Tree
+    """The weights that guides bring."""
     log_temperature: Array
     critic_optimizer: optax.OptState
     actor_optimizer: optax.OptState
@@ -80,7 +82,9 @@ class Agent:
         actor = relu_mlp(critic.torso.size, self.settings, 2 * actions, actor_key, output_gain=0.01)
         log_temperature = jnp.float32(math.log(self.settings.initial_temperature))
         policy = Policy(actor, critic, Scales.create(self.spaces.observation, self.settings.gamma))
-        return State(policy, critic, log_temperature, *map(self.optimizer.init, (critic, actor, log_temperature)))
+        guides = self.guidance.init(critic.torso.size, key)
+        optimizers = map(self.optimizer.init, ((critic, guides), actor, log_temperature))
+        return State(policy, critic, guides, log_temperature, *optimizers)
 
     def act(
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
@@ -103,9 +107,11 @@ class Agent:
         later_actions, later_log_probs = squashed_sample(actor, scales.features(critic.torso, batch)[1], later_noise)
         later_values = jnp.minimum(*state.target(scales.features(state.target.torso, batch)[1], later_actions))
         targets = batch.reward / scales.reward + batch.discount * (later_values - temperature * later_log_probs)
-        critic_loss = jax.value_and_grad(TwinCritic.loss, has_aux=True)
-        (value_loss, (features, errors)), gradients = critic_loss(critic, scales, batch, targets)
-        critic, critic_optimizer = self.optimizer.step(critic, gradients, state.critic_optimizer, progress)
+        weights = critic, state.guides
+        gradients, (features, errors, valued) = jax.grad(critic_loss, has_aux=True)(
+            weights, state.target, self.guidance, scales, batch, targets
+        )
+        (critic, guides), critic_optimizer = self.optimizer.step(weights, gradients, state.critic_optimizer, progress)
 
         # The actor takes the features as given: only the critic trains the encoder (Yarats et al., 2021).
         def actor_loss(actor: MLP) -> tuple[Array, tuple[Array, dict[str, Array]]]:
@@ -124,9 +130,9 @@ class Agent:
         )
         target = tracking(state.target, critic, settings.target_rate)
         optimizers = (critic_optimizer, actor_optimizer, temperature_optimizer)
-        return State(Policy(actor, critic, scales), target, log_temperature, *optimizers), {
+        return State(Policy(actor, critic, scales), target, guides, log_temperature, *optimizers), {
             **guided,
-            "loss/value": value_loss,
+            **valued,
             "loss/policy": policy_loss,
             "loss/entropy": entropy,
             "train/value": batch.mean(targets) * scales.reward,

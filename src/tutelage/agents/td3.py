@@ -15,11 +15,11 @@ from tutelage.core.noise import as_uniform, next_noise
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
-from tutelage.core.rollout import Rollout, Step
+from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.settings import ContinuousSettings, Count, NonNegative
 from tutelage.core.statistics import masked_mean
 from tutelage.nets.layers import MLP
-from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, relu_mlp, saturation, tracking
+from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_loss, relu_mlp, saturation, tracking
 
 TARGET_NOISE_CLIP = 0.5
 
@@ -60,6 +60,8 @@ class Slow(NamedTuple):
 class State(NamedTuple):
     policy: Policy
     slow: Slow
+    guides: Tree
+    """The weights that guides bring."""
     critic_optimizer: optax.OptState
     updates: Array
 
@@ -83,7 +85,8 @@ class Agent:
         actor = relu_mlp(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
         policy = Policy(actor, critic, Scales.create(self.spaces.observation, self.settings.gamma))
         slow = Slow(actor, critic, self.optimizer.init(actor), jnp.zeros(()))
-        return State(policy, slow, self.optimizer.init(critic), jnp.zeros((), jnp.uint32))
+        guides = self.guidance.init(critic.torso.size, key)
+        return State(policy, slow, guides, self.optimizer.init((critic, guides)), jnp.zeros((), jnp.uint32))
 
     def act(
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
@@ -105,9 +108,11 @@ class Agent:
         later_actions = jnp.tanh(slow.target_actor(later)) + jnp.clip(noise, -TARGET_NOISE_CLIP, TARGET_NOISE_CLIP)
         later_values = jnp.minimum(*slow.target_critic(later, jnp.clip(later_actions, -1, 1)))
         targets = batch.reward / scales.reward + batch.discount * later_values
-        critic_loss = jax.value_and_grad(TwinCritic.loss, has_aux=True)
-        (value_loss, (features, errors)), gradients = critic_loss(state.policy.critic, scales, batch, targets)
-        critic, critic_optimizer = self.optimizer.step(state.policy.critic, gradients, state.critic_optimizer, progress)
+        weights = state.policy.critic, state.guides
+        gradients, (features, errors, valued) = jax.grad(critic_loss, has_aux=True)(
+            weights, slow.target_critic, self.guidance, scales, batch, targets
+        )
+        (critic, guides), critic_optimizer = self.optimizer.step(weights, gradients, state.critic_optimizer, progress)
 
         def guided(actor: MLP) -> Term:
             greedy = Distribution.continuous(jnp.tanh(actor(features)))
@@ -128,9 +133,9 @@ class Agent:
 
         due = state.updates % settings.policy_delay == 0
         actor, slow = jax.lax.cond(due, update_slow, lambda *unchanged: unchanged, state.policy.actor, slow)
-        return State(Policy(actor, critic, scales), slow, critic_optimizer, state.updates + 1), {
+        return State(Policy(actor, critic, scales), slow, guides, critic_optimizer, state.updates + 1), {
             **guided(actor)[1],
-            "loss/value": value_loss,
+            **valued,
             "loss/policy": slow.policy_loss,
             "train/value": batch.mean(targets) * scales.reward,
             "train/learning_rate": self.optimizer.learning_rate(progress),

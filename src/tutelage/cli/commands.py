@@ -12,11 +12,22 @@ from tutelage.cli.flags import Parser
 from tutelage.core.code import Code
 from tutelage.core.roles import SOLO
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import CHANGEABLE, ChartSettings, EnvSettings, EvalSettings, RunSettings, WatchSettings
+from tutelage.runs.settings import (
+    CHANGEABLE,
+    ChartSettings,
+    EnvSettings,
+    EvalSettings,
+    ImagineSettings,
+    RunSettings,
+    WatchSettings,
+)
 from tutelage.worlds import WORLDS
 
 ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
-POLICY_HELP = "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, or module:function."
+POLICY_HELP = (
+    "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, cem or module:function."
+)
+TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."
 TRUST_HELP = "Import the code that the run names, even if you did not train it here."
 
 
@@ -135,9 +146,7 @@ def watch(run: str | None, **options: Any) -> Outcome:
 
 def chart_flags(_: Sequence[str]) -> Parser:
     parser = Parser("chart", "Draws a policy's value and action over a state space of one or two dimensions.")
-    parser.add_argument(
-        "run", metavar="RUN", nargs="?", help="A run (by default the latest in ./runs) or a policy file."
-    )
+    parser.add_argument("run", metavar="RUN", nargs="?", help=TRAINED_HELP)
     parser.add_settings("settings", ChartSettings, only=("out", "best", "at", "env", "env_args", "trust"))
     return parser
 
@@ -145,6 +154,26 @@ def chart_flags(_: Sequence[str]) -> Parser:
 def chart(run: str | None, **options: Any) -> Outcome:
     path = tutelage.chart(run or RunFolder.latest().name, **options)
     return Outcome({"file": str(path)}, f"Wrote {path}")
+
+
+def imagine_flags(_: Sequence[str]) -> Parser:
+    parser = Parser("imagine", "Shows a world model a few real steps, and has it predict the rest from the actions.")
+    parser.usage = "tutelage imagine [RUN] [options]"
+    parser.add_argument("run", metavar="RUN", nargs="?", help=TRAINED_HELP)
+    parser.add_settings("settings", ImagineSettings)
+    return parser
+
+
+def imagine(run: str | None, **options: Any) -> Outcome:
+    result = tutelage.imagine(run or RunFolder.latest().name, **options)
+    files = {"sheet": str(result.sheet)} | ({"video": str(result.video)} if result.video else {})
+    furthest = len(result.errors)
+    rows = {
+        f"{ahead} ahead": f"error {error:.3g}; repeating the last observation seen, {baseline:.3g}"
+        for ahead, error, baseline in zip(range(1, furthest + 1), result.errors, result.baseline, strict=True)
+        if ahead in (1, 5, 15, furthest)
+    }
+    return Outcome(files | {"errors": result.errors, "baseline": result.baseline}, _table(rows | files))
 
 
 def check_flags(_: Sequence[str]) -> Parser:
@@ -210,6 +239,7 @@ COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outco
     "eval": (eval_flags, evaluate),
     "watch": (watch_flags, watch),
     "chart": (chart_flags, chart),
+    "imagine": (imagine_flags, imagine),
     "check": (check_flags, check),
     "list": (list_flags, list_all),
 }

@@ -14,7 +14,7 @@ from pettingzoo import AECEnv
 from tutelage.collect.copy import Copy, attribute, close_quietly
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import COPIES, rendered
-from tutelage.collect.recipe import Recipe
+from tutelage.collect.recipe import DM_CONTROL, Recipe
 from tutelage.collect.scripts import scripts_of
 from tutelage.collect.seat import checked_reset
 from tutelage.collect.service import Service
@@ -74,6 +74,8 @@ class Prober:
         dt = attribute(env, "dt")
         seconds = float(dt) if isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf else None
         fps = metadata.get("render_fps") or 30
+        if seconds and self.recipe.env.attribute.startswith(DM_CONTROL):  # Shimmy gives milliseconds as the rate
+            fps = 1 / seconds
         return Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, tuple(scripts_of(copy)), seconds)
 
     def close(self) -> None:

@@ -19,11 +19,13 @@ from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.worlds import WORLDS, as_env, world_class
 from tutelage.worlds.world import World
 
+DM_CONTROL = "dm_control/"
 # Ids that exist once a package is imported: the start of the id, the module, and what to install.
 PROVIDERS = (
     ("MiniGrid-", "minigrid", "minigrid"),
     ("BabyAI-", "minigrid", "minigrid"),
     ("ALE/", "ale_py", "ale-py"),
+    (DM_CONTROL, "shimmy", "shimmy dm_control"),
     ("mpe/", "mpe2", "mpe2"),
 )
 VARIABLE = "env:"

@@ -52,6 +52,9 @@ class ActionSpace(Space):
         if self.choices:
             instead = "dqn or ppo" if self.is_one_choice else "ppo"
             raise UsageError(f"{agent} needs continuous actions, but these are {self}. Use {instead}.")
+        self.require_bounds(agent)
+
+    def require_bounds(self, agent: str) -> None:
         if not self.bounded:
             raise UsageError(f"{agent} needs bounds on the actions {self}. Give the Box finite ones, or use ppo.")
 

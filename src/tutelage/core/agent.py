@@ -1,6 +1,6 @@
 """What the loop asks of an agent. Every method is a pure function of its arguments."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jax import Array
 
@@ -26,6 +26,14 @@ class Policy(Protocol):
     def initial_memory(self, streams: int) -> Tree: ...
 
     def predict(self, memory: Tree, step: Step) -> Prediction: ...
+
+
+@runtime_checkable
+class Foreseeing(Protocol):
+    """A policy with a model of the world, which `tutelage imagine` can show."""
+
+    def foresee(self, steps: Step, actions: Array, context: int) -> dict[str, Array]:
+        """An observation for each of some episodes' first steps, of which it looks at only `context`."""
 
 
 class State(Protocol):

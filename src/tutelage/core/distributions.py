@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tutelage.core.actions import ActionSpace
+from tutelage.core.rollout import Step
+
 # Finite, so that a forbidden option's probability times its logarithm is 0 and not NaN.
 FORBIDDEN = -1e9
 
@@ -28,6 +31,14 @@ def value_of(values: Array, options: Array) -> Array:
     return jnp.where(options[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)
 
 
+def random_actions(space: ActionSpace, step: Step, key: Array) -> Array:
+    """For each stream, one drawn evenly from those allowed."""
+    streams, (choice_key, entry_key) = len(step.first), jax.random.split(key)
+    lots = choice_table(jax.random.uniform(choice_key, (streams, sum(space.choices))), space.choices, step.mask)
+    entries = jax.random.uniform(entry_key, (streams, space.continuous), minval=-1.0)
+    return jnp.concatenate([lots.argmax(-1), entries], -1)
+
+
 class Distribution(NamedTuple):
     """Independent categorical choices and Gaussian entries. Either group may be empty."""
 
@@ -44,6 +55,12 @@ class Distribution(NamedTuple):
         return cls(jnp.where(is_best, 0.0, FORBIDDEN)[..., None, :], nothing, nothing)
 
     @classmethod
+    def certain_of(cls, action: Array, choices: tuple[int, ...]) -> "Distribution":
+        chosen = action[..., : len(choices), None] == np.arange(max(choices, default=1))
+        mean = action[..., len(choices) :]
+        return cls(jnp.where(chosen, 0.0, FORBIDDEN), mean, jnp.full_like(mean, -math.inf))
+
+    @classmethod
     def continuous(cls, mean: Array, log_std: Array | float = -math.inf) -> "Distribution":
         return cls(jnp.zeros((*mean.shape[:-1], 0, 1)), mean, jnp.broadcast_to(log_std, mean.shape))
 
@@ -53,9 +70,15 @@ class Distribution(NamedTuple):
     def sample(self, key: Array) -> Array:
         # Each use of a key costs about as much as a small network does, so split only for mixed actions.
         choice_key, entry_key = jax.random.split(key) if self.logits.size and self.mean.size else (key, key)
-        logits = self.logits + jax.random.gumbel(choice_key, self.logits.shape)
-        mean = self.mean + jnp.exp(self.log_std) * jax.random.normal(entry_key, self.mean.shape)
-        return Distribution(logits, mean, self.log_std).mode()
+        gumbel = jax.random.gumbel(choice_key, self.logits.shape)
+        return self.perturbed(gumbel, jax.random.normal(entry_key, self.mean.shape))
+
+    def perturbed(self, gumbel: Array, normal: Array) -> Array:
+        """The sample that this noise gives."""
+        return Distribution(self.logits + gumbel, self.mean + jnp.exp(self.log_std) * normal, self.log_std).mode()
+
+    def only_choices(self) -> "Distribution":
+        return Distribution(self.logits, self.mean[..., :0], self.log_std[..., :0])
 
     def log_prob(self, action: Array) -> Array:
         choices, options = self.logits.shape[-2:]

@@ -15,13 +15,19 @@ Term = tuple[Array, dict[str, Array]]
 
 PolicyLoss = Callable[[Distribution, Step, Array, Array], Term]
 
+Augment = Callable[[Step, Array], Step]
+"""Changes a batch's steps at random, given a key, in compiled code and before the agent sees them."""
+
+Encode = Callable[[dict[str, Array]], Array]
+"""From observations to features by a target network's encoder, with no gradient."""
+
 
 class FeatureLoss(Protocol):
     """It has weights of its own, which the agent optimises with its network's."""
 
     def init(self, features: int, key: Array) -> Tree: ...
 
-    def __call__(self, weights: Any, features: Array, steps: Step) -> Term: ...
+    def __call__(self, weights: Any, features: Array, steps: Step, encode_slowly: Encode | None) -> Term: ...
 
 
 class Guidance:
@@ -33,7 +39,7 @@ class Guidance:
         self._on_policy, self._on_features = dict(on_policy or {}), dict(on_features or {})
         self.ignored = dict.fromkeys(self._on_policy, "with a policy head, such as ppo or sac")
         """The losses that the agent has not yet asked for, and the kind of agent that each needs."""
-        self.ignored |= dict.fromkeys(self._on_features, "that shares its features, such as ppo, a2c or dqn")
+        self.ignored |= dict.fromkeys(self._on_features, "that shares its features, such as dqn or sac")
 
     def init(self, features: int, key: Array) -> dict[str, Tree]:
         """The guides' weights, for a torso with this many features."""
@@ -44,9 +50,12 @@ class Guidance:
         """For what the policy would do at these steps, where `valid` marks those at which it acted."""
         return self._sum({name: loss(distribution, steps, valid, progress) for name, loss in self._on_policy.items()})
 
-    def on_features(self, weights: dict[str, Tree], features: Array, steps: Step) -> Term:
+    def on_features(
+        self, weights: dict[str, Tree], features: Array, steps: Step, encode_slowly: Encode | None = None
+    ) -> Term:
         """For the torso's features of consecutive steps."""
-        return self._sum({name: loss(weights[name], features, steps) for name, loss in self._on_features.items()})
+        losses = self._on_features.items()
+        return self._sum({name: loss(weights[name], features, steps, encode_slowly) for name, loss in losses})
 
     def _sum(self, terms: dict[str, Term]) -> Term:
         total, metrics = jnp.zeros(()), dict[str, Array]()

@@ -23,6 +23,16 @@ def generalized_advantages(moves: Transitions, values: Array, gamma: float, lamb
     return jax.lax.scan(accumulate, jnp.zeros_like(values[0]), (errors, moves.valid), reverse=True)[1]
 
 
+def lambda_returns(rewards: Array, discounts: Array, later_values: Array, lambda_: float) -> Array:
+    """Sutton's (1988), for steps that each have their own discount. The last ends in its value alone."""
+
+    def accumulate(later: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        reward, discount, value = row
+        return (reward + discount * ((1 - lambda_) * value + lambda_ * later),) * 2
+
+    return jax.lax.scan(accumulate, later_values[-1], (rewards, discounts, later_values), reverse=True)[1]
+
+
 def n_step_returns(moves: Transitions, n: int, gamma: float) -> tuple[Array, Array, Array]:
     """For all but the last n - 1 transitions: the discounted sum of up to n rewards, the discount of the
     value that follows them, and how many there were. A sum stops early where its episode does.

@@ -8,6 +8,9 @@ Array = Any
 Tree = Any
 """Arrays nested in tuples, dicts and modules."""
 
+ARRIVED_BY = "arrived_by"
+"""The note that tells a policy which action led to a step, where somebody else chose it."""
+
 
 class Step(NamedTuple):
     """One row of a player's stream. An episode's final observation is a row of its own."""

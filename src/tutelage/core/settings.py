@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import pydantic
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
@@ -45,6 +45,7 @@ def _lower_case(value: Any) -> Any:
 Whole = Annotated[int, BeforeValidator(parse_count), Field(ge=0, lt=2**62)]
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, lt=2**62)]
 Lookahead = Annotated[Count, Field(le=100)]
+Horizon = Annotated[Count, Field(le=1000)]
 Number = Annotated[float, BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
@@ -118,6 +119,8 @@ class AgentSettings(Settings):
     """The agent sees this many of the latest observations."""
     network: OptionalName = None
     """Another encoder of observations: map (for the door worlds), or your own as module:Name."""
+    channels: Annotated[Count, Field(ge=3, le=4096)] = 48
+    """Width of the picture encoder's layers."""
 
 
 class PolicyGradientSettings(AgentSettings):
@@ -190,6 +193,76 @@ class ContinuousSettings(TargetSettings):
     n_step: Lookahead = 1
     noise_steps: NonNegative = 0.0
     """Exploration noise stays much the same for this many steps; 0 draws it afresh at each."""
+
+
+class ModelSettings(ReplaySettings):
+    """For an agent with a world model."""
+
+    SIZES: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """What each size but the smallest changes."""
+
+    size: Annotated[Literal["small", "medium", "large"], AnyCase] = "small"
+    """Sets the sizes that you do not: small suits a CPU, and large is the paper's."""
+    envs: Count = 2
+    hidden: Annotated[Widths, Field(min_length=1)] = (64, 64)
+    memory: Annotated[Literal["gru"], AnyCase] = "gru"
+    """The model's recurrent layer."""
+    memory_size: Count = 64
+    memory_blocks: Count = 1
+    """The recurrent weights are cut into this many blocks, which makes a large memory cheaper."""
+    code_size: Count = 16
+    """Random variables in the latent state."""
+    code_classes: Whole = 0
+    """Values that each of those can take; 0 makes them Gaussian."""
+    bins: Annotated[Count, Field(ge=3)] = 63
+    """Rewards and values are predicted as a spread over this many numbers, an odd count."""
+    free_nats: NonNegative = 1.0
+    """What the model may learn from each observation at no cost."""
+    bit_depth: Annotated[Count, Field(le=8)] = 8
+    """Bits kept of each byte of a picture."""
+    batch_size: Count = 256
+    updates_per_step: Positive = 0.25
+    learning_rate: Positive = 2e-3
+    learning_rate_end: Fraction = 0.1
+    max_grad_norm: NonNegative = 100.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sized(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {**cls.SIZES.get(str(given.get("size")).lower(), {}), **given}
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> "ModelSettings":
+        if self.memory_size % self.memory_blocks:
+            raise ValueError(f"--memory-size {self.memory_size} must be a multiple of --memory-blocks.")
+        if self.bins % 2 == 0:
+            raise ValueError("--bins must be odd, so that one of them is 0.")
+        return self
+
+    @staticmethod
+    def for_spaces(has_images: bool) -> dict[str, Any]:
+        return {"steps": 100_000} | ({"replay_size": 200_000, "updates_per_step": 0.125} if has_images else {})
+
+    @property
+    def window(self) -> tuple[int, int, int]:
+        return 0, self.sequence_length, 1
+
+
+class PlanningSettings(Settings):
+    horizon: Horizon = 15
+    """Decisions that a plan looks ahead."""
+    candidates: Annotated[Count, Field(le=100_000)] = 48
+    """Plans tried in each round of the search."""
+    elites: Count = 6
+    """The best of those, which the next round is drawn around."""
+    iterations: Annotated[Count, Field(le=1000)] = 3
+    """Rounds of the search at each decision."""
+
+    @model_validator(mode="after")
+    def _elites_are_candidates(self) -> "PlanningSettings":
+        if self.elites > self.candidates:
+            raise ValueError(f"--elites {self.elites} cannot be more than --candidates {self.candidates}.")
+        return self
 
 
 Model = TypeVar("Model", bound=Settings)

@@ -51,8 +51,15 @@ class Moments(NamedTuple):
         return Moments(self.seen + added, self.mean + share * shift, pooled)
 
     def standardize(self, values: Array) -> Array:
+        return (values - self.mean) / self._deviation
+
+    def restored(self, standardized: Array) -> Array:
+        return self.mean + standardized * self._deviation
+
+    @property
+    def _deviation(self) -> Array:
         rounding = (1e-6 * self.mean) ** 2  # or float32's own noise would pass for a signal
-        return (values - self.mean) / jnp.sqrt(self.variance + rounding + 1e-10)
+        return jnp.sqrt(self.variance + rounding + 1e-10)
 
     @property
     def magnitude(self) -> Array:

@@ -12,6 +12,8 @@ GUIDES = {
     "clip_rewards": "clipping:Clipping",
     "svo": "social:Social",
     "cpc": "contrastive:Contrastive",
+    "curl": "views:Curl",
+    "drq": "views:Shifts",
 }
 """By the setting that switches each on."""
 

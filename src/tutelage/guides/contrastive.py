@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tutelage.core.errors import UsageError
-from tutelage.core.guidance import Term
+from tutelage.core.guidance import Encode, Term
 from tutelage.core.rollout import Step
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Context, Guide
@@ -44,7 +44,7 @@ class PredictionLoss(NamedTuple):
         guesses = Dense(self.memory_size, self.ahead * WIDTH, guess_key, gain=0.1)
         return Heads(guesses, Dense(features - self.memory_size, WIDTH, code_key, gain=1.0))
 
-    def __call__(self, weights: Heads, features: Array, steps: Step) -> Term:
+    def __call__(self, weights: Heads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
         """InfoNCE from every step to each of the next few in its episode, against rows spread over the batch."""
         encoded, remembered = jnp.split(features, [features.shape[-1] - self.memory_size], -1)
         codes = jax.nn.standardize(weights.codes(encoded))

@@ -12,7 +12,7 @@ import numpy as np
 from tutelage.collect.environment import Environment
 from tutelage.collect.replay import Draw
 from tutelage.core.acting import Actor, Weights
-from tutelage.core.guidance import FeatureLoss, PolicyLoss
+from tutelage.core.guidance import Augment, FeatureLoss, PolicyLoss
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import AgentSettings
@@ -53,6 +53,7 @@ class Guide:
     """What `annotate` adds to each step for the agent's batches to carry."""
     policy_loss: PolicyLoss | None = None
     feature_loss: FeatureLoss | None = None
+    augment: Augment | None = None
 
     def __init__(self, context: Context) -> None:
         """Raises UsageError if the guide cannot work here. It writes nothing."""

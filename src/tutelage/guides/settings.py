@@ -91,6 +91,12 @@ class GuideSettings(TeacherChoice):
     """How many steps ahead memory has to predict."""
     cpc_weight: Positive = 0.1
     """Weight of its loss."""
+    curl: bool = False
+    """CURL, for pictures: a contrastive loss on random crops."""
+    curl_weight: Positive = 0.01
+    """Weight of its loss."""
+    drq: bool = False
+    """DrQ, for pictures: each is shifted at random whenever it is replayed."""
     her: bool = False
     """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
     her_share: Fraction = 0.8

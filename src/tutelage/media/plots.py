@@ -50,7 +50,7 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
     axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _tidy(axes)
+    tidy(axes)
     return figure
 
 
@@ -81,7 +81,7 @@ def returns_figure(rewards: Mapping[str, np.ndarray], title: str) -> Figure:
     axes.set(xlabel="step", ylabel="return so far")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_title(title, parse_math=False)
-    _tidy(axes)
+    tidy(axes)
     return figure
 
 
@@ -91,7 +91,7 @@ def state_chart(grids: Mapping[str, np.ndarray], panels: Mapping[str, np.ndarray
     for axes, (name, values) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         if len(grids) == 1:
             axes.plot(*grids.values(), values)
-            _tidy(axes)
+            tidy(axes)
         else:
             colours = "viridis" if name == "value" else "coolwarm"
             figure.colorbar(axes.pcolormesh(*grids.values(), values, cmap=colours, shading="nearest"))
@@ -142,7 +142,7 @@ def _draw_entries(axes: Axes, parts: Mapping[str, np.ndarray], label: str, style
         for text in legend.get_texts():
             text.set_parse_math(False)
     axes.set_ylabel(label)
-    _tidy(axes)
+    tidy(axes)
 
 
 def _unit_range(columns: np.ndarray) -> np.ndarray:
@@ -150,6 +150,6 @@ def _unit_range(columns: np.ndarray) -> np.ndarray:
     return (columns - columns.min(0)) / np.where(spans > 0, spans, 1)
 
 
-def _tidy(axes: Axes) -> None:
+def tidy(axes: Axes) -> None:
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

@@ -23,9 +23,11 @@ REMARK_LINES, LINE_HEIGHT = 4, 16
 DARK, LIGHT, GOLD = (36, 39, 46), (235, 235, 235), (244, 208, 120)
 
 
-def tiled(frames: Sequence[np.ndarray], captions: Sequence[str], remarks: Sequence[str] = ()) -> np.ndarray:
+def tiled(
+    frames: Sequence[np.ndarray], captions: Sequence[str], remarks: Sequence[str] = (), columns: int = 0
+) -> np.ndarray:
     """Frames in a grid, each over its caption and any remark. Tiny ones are enlarged without blur."""
-    columns = math.ceil(math.sqrt(len(frames)))
+    columns = columns or math.ceil(math.sqrt(len(frames)))
     rows = math.ceil(len(frames) / columns)
     height, width = frames[0].shape[:2]
     scale = min(math.ceil(NARROWEST_TILE / width), WIDEST_SHEET / columns / width)

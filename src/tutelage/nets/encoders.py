@@ -9,7 +9,10 @@ from jax import Array
 
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import UsageError
-from tutelage.nets.normalizer import Inputs
+from tutelage.core.settings import AgentSettings
+from tutelage.core.spaces import Space
+from tutelage.nets.maps import MapEncoder
+from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelEncoder
 
 Shapes = dict[str, tuple[int, ...]]
@@ -20,9 +23,9 @@ class Encoder(eqx.Module):
 
     pixels: dict[str, PixelEncoder]
 
-    def __init__(self, shapes: Shapes, key: Array) -> None:
+    def __init__(self, shapes: Shapes, key: Array, channels: int) -> None:
         self.pixels = {
-            name: PixelEncoder(shape, jax.random.fold_in(key, index))
+            name: PixelEncoder(shape, jax.random.fold_in(key, index), channels)
             for index, (name, shape) in enumerate(sorted(shapes.items()))
             if len(shape) > 1
         }
@@ -64,6 +67,31 @@ class UserEncoder(eqx.Module):
             for name, x in inputs.normalized.items()
         }
         return jax.vmap(eqx.combine(self.weights, self.rest))(rows).reshape(*batch, -1)
+
+
+AnyEncoder = Encoder | MapEncoder | UserEncoder
+
+
+def encoder_for(space: Space, settings: AgentSettings, key: Array) -> tuple[AnyEncoder, int]:
+    """Returns also the number of its features."""
+    shapes = input_shapes(space, settings.frame_stack)
+    encoder: AnyEncoder
+    if settings.network is None:
+        encoder = Encoder(shapes, key, settings.channels)
+    elif settings.network.name == "map":
+        encoder = MapEncoder(space)
+    else:
+        encoder = UserEncoder(settings.network, shapes, key)
+    return encoder, jax.eval_shape(lambda x: encoder(x), _one_input(space, settings.frame_stack)).shape[0]
+
+
+def input_shapes(space: Space, frames: int) -> Shapes:
+    return {name: x.shape for name, x in _one_input(space, frames).normalized.items()}
+
+
+def _one_input(space: Space, frames: int) -> Inputs:
+    observation = {part.name: jax.ShapeDtypeStruct((frames, *part.shape), part.stored_dtype) for part in space.parts}
+    return jax.eval_shape(lambda raw: Normalizer(space)(raw), observation)
 
 
 def _as_users_see_it(part: Array) -> Array:

@@ -50,3 +50,26 @@ class MLP(eqx.Module):
         for layer in self.layers[:-1]:
             x = self.activation(layer(x))
         return self.layers[-1](x)
+
+
+def with_offsets(layer: Dense, key: Array) -> Dense:
+    """For a layer that is normalised, which would hide an input's size if the biases started at zero."""
+    bias = jax.random.normal(key, layer.bias.shape) * jnp.sqrt((layer.weight**2).sum(0).mean())
+    return eqx.tree_at(lambda layer: layer.bias, layer, bias)
+
+
+def normalized_mlp(
+    inputs: int, hidden: Sequence[int], outputs: int, key: Array, output_gain: float, activation: Callable
+) -> MLP:
+    """For an activation that normalises (Ba et al., 2016)."""
+    weights_key, bias_key = jax.random.split(key)
+    mlp = MLP(inputs, hidden, outputs, weights_key, output_gain, activation)
+    return eqx.tree_at(lambda mlp: mlp.layers[0], mlp, with_offsets(mlp.layers[0], bias_key))
+
+
+def silu_mlp(inputs: int, hidden: Sequence[int], outputs: int, key: Array, output_gain: float = 1.0) -> MLP:
+    return normalized_mlp(inputs, hidden, outputs, key, output_gain, rms_silu)
+
+
+def rms_silu(x: Array) -> Array:
+    return jax.nn.silu(x * jax.lax.rsqrt((x**2).mean(-1, keepdims=True) + 1e-4))

@@ -48,6 +48,22 @@ class Normalizer(eqx.Module):
             inputs[part.name] = values if part.image_layout else values.reshape(*batch, -1)
         return Inputs(observation, inputs)
 
+    def restored(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        """The nearest observations to inputs of one frame, which have no axis for it."""
+        observation = {}
+        for part in self.space.parts:
+            values = inputs[part.name]
+            batch = values.shape[: -3 if part.image_layout else -1]
+            if not part.discrete:
+                values = self.moments[part.name].restored(values)
+                values = jnp.moveaxis(values, -1, -3) if part.image_layout == "CHW" else values
+            elif part.kind != "MultiBinary":
+                codes = jnp.split(values, np.cumsum(part.levels)[:-1], -1)
+                values = jnp.stack([code.argmax(-1) for code in codes], -1) + part.low.ravel()
+            values = jnp.clip(values.reshape(*batch, *part.shape), part.low, part.high)
+            observation[part.name] = (values if part.dtype.kind == "f" else jnp.rint(values)).astype(part.stored_dtype)
+        return observation
+
     def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
         """Adds the newest frame of each valid row."""
         moments = {}

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tutelage.core.guidance import Encode, Guidance
 from tutelage.core.replayed import Replayed
-from tutelage.core.rollout import Step, transitions
+from tutelage.core.rollout import Step, Tree, transitions
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
 from tutelage.core.statistics import Moments
-from tutelage.nets.layers import MLP
+from tutelage.nets.layers import MLP, normalized_mlp
 from tutelage.nets.normalizer import Normalizer
 from tutelage.nets.torso import Torso
 
@@ -54,6 +55,9 @@ class Scales(eqx.Module):
     def acting_features(self, torso: Torso, memory: Array | None, step: Step) -> tuple[Array | None, Array]:
         return torso.step(memory, self.normalizer(step.observation), step.first)
 
+    def encoding(self, torso: Torso) -> Encode:
+        return lambda observation: torso.encoder(self.normalizer(observation))
+
     def features(self, torso: Torso, batch: Replayed) -> tuple[Array, Array]:
         """The features at each transition's start and at its `later` row. One that goes unused costs nothing."""
         observation = batch.steps.observation
@@ -81,24 +85,30 @@ class TwinCritic(eqx.Module):
         inputs = jnp.concatenate([features, actions], -1)
         return self.heads[0](inputs)[..., 0], self.heads[1](inputs)[..., 0]
 
-    def loss(self, scales: Scales, batch: Replayed, targets: Array) -> tuple[Array, tuple[Array, Array]]:
-        """Returns also the features, and the first estimate's errors."""
-        features = scales.features(self.torso, batch)[0]
-        first, second = (values - targets for values in self(features, batch.actions))
-        return batch.mean(first**2 + second**2) / 2, (features, first)
+
+def critic_loss(
+    weights: tuple[TwinCritic, Tree],
+    slow: TwinCritic,
+    guidance: Guidance,
+    scales: Scales,
+    batch: Replayed,
+    targets: Array,
+) -> tuple[Array, tuple[Array, Array, dict[str, Array]]]:
+    """Of a critic and its guides' weights. Returns also the features, the first estimate's errors and metrics."""
+    critic, guides = weights
+    features = scales.features(critic.torso, batch)[0]
+    first, second = (values - targets for values in critic(features, batch.actions))
+    loss = batch.mean(first**2 + second**2) / 2
+    guided_loss, guided = guidance.on_features(guides, features, batch.now(batch.steps), scales.encoding(slow.torso))
+    return loss + guided_loss, (features, first, guided | {"loss/value": loss})
 
 
 def relu_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
     return MLP(inputs, settings.hidden, outputs, key, output_gain, jax.nn.relu)
 
 
-def normalized_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
-    """With layer normalisation (Ba et al., 2016), which would hide an input's size if the biases started at zero."""
-    weights_key, bias_key = jax.random.split(key)
-    mlp = MLP(inputs, settings.hidden, outputs, weights_key, output_gain, _normalized_relu)
-    first = mlp.layers[0]
-    bias = jax.random.normal(bias_key, first.bias.shape) * jnp.sqrt((first.weight**2).sum(0).mean())
-    return eqx.tree_at(lambda mlp: mlp.layers[0].bias, mlp, bias)
+def layer_norm_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
+    return normalized_mlp(inputs, settings.hidden, outputs, key, output_gain, _normalized_relu)
 
 
 def tracking(target: Network, online: Network, rate: float) -> Network:

@@ -7,34 +7,21 @@ from jax import Array
 
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
-from tutelage.nets.encoders import Encoder, UserEncoder
-from tutelage.nets.maps import MapEncoder
+from tutelage.nets.encoders import AnyEncoder, encoder_for
 from tutelage.nets.memory import CELLS, GRU, LSTM
-from tutelage.nets.normalizer import Inputs, Normalizer
+from tutelage.nets.normalizer import Inputs
 
 
 class Torso(eqx.Module):
     """Memory is an array shaped (stream, size), or None. The heads see the features beside it."""
 
-    encoder: Encoder | MapEncoder | UserEncoder
+    encoder: AnyEncoder
     cell: GRU | LSTM | None
     size: int = eqx.field(static=True)
 
     def __init__(self, space: Space, settings: AgentSettings, key: Array) -> None:
         encoder_key, cell_key = jax.random.split(key)
-        observation = {
-            part.name: jax.ShapeDtypeStruct((settings.frame_stack, *part.shape), part.stored_dtype)
-            for part in space.parts
-        }
-        inputs = jax.eval_shape(lambda raw: Normalizer(space)(raw), observation)
-        shapes = {name: x.shape for name, x in inputs.normalized.items()}
-        if settings.network is None:
-            self.encoder = Encoder(shapes, encoder_key)
-        elif settings.network.name == "map":
-            self.encoder = MapEncoder(space)
-        else:
-            self.encoder = UserEncoder(settings.network, shapes, encoder_key)
-        (features,) = jax.eval_shape(lambda x: self.encoder(x), inputs).shape
+        self.encoder, features = encoder_for(space, settings, encoder_key)
         remembers = settings.memory != "none"
         self.cell = CELLS[settings.memory](features, settings.memory_size, cell_key) if remembers else None
         self.size = features + settings.memory_size * remembers

@@ -11,6 +11,7 @@ from tutelage.runs import policy_file, storage
 from tutelage.runs.config import Config
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
 from tutelage.runs.folder import RunFolder, numbered_path
+from tutelage.runs.imagining import Seer
 from tutelage.runs.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Examiner:
         if config.run.eval_sample:
             self._groups["eval_sampled"] = snapshot.cast(greedy=False)
         self._collectors: dict[str, Collector] = {}
+        self._seers = [Seer(name, trained) for name, trained in snapshot.groups.items() if Seer.suits(trained)][:1]
         self._warned = False
         self._failures = 0
         self._camera = None
@@ -67,6 +69,8 @@ class Examiner:
             copies = min(episodes, self._config.learning.envs)
             self._collectors[group] = self._environment.collector(self._groups[group], copies, name, self._cap)
         harvests = play(self._collectors[group], snapshot.weights(), SEED, episodes)
+        for seer in self._seers if group == "eval" else ():
+            harvests = seer.through(harvests)
         result = evaluation_of(harvests, snapshot.step, self._environment.dt)
         if result.capped and not self._warned:
             self._warned = True
@@ -83,6 +87,16 @@ class Examiner:
             out = numbered_path(folder.videos, snapshot.step, self._camera.suffix)
             copies = self._config.run.video_copies
             self._camera.shoot(snapshot.weights(), out, f"Step {snapshot.step:,}", SEED, copies, copies)
+
+    def foresee(self, snapshot: Snapshot, folder: RunFolder) -> dict[str, float]:
+        """Draws what a world model predicts for the episodes just evaluated, and returns its errors."""
+        metrics: dict[str, float] = {}
+        for seer in self._seers:
+            forecast = seer.forecast(snapshot.groups[seer.group])
+            if len(forecast.errors):
+                forecast.draw(numbered_path(folder.imagined, snapshot.step, ".png"), f"Step {snapshot.step:,}")
+            metrics |= forecast.metrics()
+        return metrics
 
     def close(self) -> None:
         while self._collectors:

@@ -32,6 +32,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.checkpoints / "replay"
         self.videos = self.path / "videos"
+        self.imagined = self.path / "imagined"
         self.guides = self.path / "guides"
         self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
 

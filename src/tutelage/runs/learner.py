@@ -47,7 +47,7 @@ class Learner:
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
         self._calls = 0
         self._guided = any(guide.policy_loss or guide.feature_loss for guide in guides.values())
-        self._program = Program.of(agent, self._guided)
+        self._program = Program.of(agent, self._guided, [guide.augment for guide in guides.values() if guide.augment])
         self._blueprint, self._structure = self._program.blueprint, self._program.structure
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)

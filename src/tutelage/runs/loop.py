@@ -128,6 +128,7 @@ class Loop:
         if results:
             with self.folder.writing():
                 examiner.keep(results["eval"], snapshot, self.folder)
+                self.tally.average_in(examiner.foresee(snapshot, self.folder))
         for group, result in results.items():
             self.tally.average_in({f"{group}/{name}": value for name, value in result.metrics().items()})
             self.tally.restarts += result.restarts

@@ -1,6 +1,7 @@
 """An agent's `init` and `learn`, compiled. The state is a flat list, because taking modules apart is slow."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from tutelage.core.acting import as_seen
 from tutelage.core.agent import Agent
+from tutelage.core.guidance import Augment
 from tutelage.core.keys import KEY_KIND
 from tutelage.core.replayed import ERRORS
 from tutelage.core.rollout import Array, Rollout
@@ -20,8 +22,8 @@ _kept: dict[tuple, "Program"] = {}
 
 
 class Program:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, augments: Sequence[Augment] = ()) -> None:
+        self._agent, self._augments = agent, augments
         self.metric_names: list[str] = []
         self.twins: list[list[int]] = []
         """For each array of the state, those that start as the very same one, as a target network's do."""
@@ -31,11 +33,11 @@ class Program:
         self.structure = jax.tree.structure(self.blueprint)
 
     @classmethod
-    def of(cls, agent: Agent, guided: bool) -> "Program":
+    def of(cls, agent: Agent, guided: bool, augments: Sequence[Augment]) -> "Program":
         """Players with separate weights, and later runs in this process, reuse one that cannot have changed."""
         network = agent.settings.network
-        if guided or not type(agent).__module__.startswith("tutelage.") or (network and network.imports):
-            return cls(agent)
+        if guided or augments or not type(agent).__module__.startswith("tutelage.") or (network and network.imports):
+            return cls(agent, augments)
         key = (type(agent), agent.settings.model_dump_json(), json.dumps(agent.spaces.description))
         _kept[key] = _kept.pop(key) if key in _kept else cls(agent)
         if len(_kept) > MOST_KEPT:
@@ -54,7 +56,11 @@ class Program:
         """The next state; the metrics, followed by whether all is sound; and any errors for priorities."""
 
         def one_batch(state: Any, inputs: tuple[Rollout, Array]) -> tuple[Any, tuple[Array, Array]]:
-            state, metrics = self._agent.learn(state, as_seen(inputs[0]), inputs[1], progress)
+            batch, key = as_seen(inputs[0]), inputs[1]
+            for augment in self._augments:
+                key, own = jax.random.split(key)
+                batch = batch._replace(steps=augment(batch.steps, own))
+            state, metrics = self._agent.learn(state, batch, key, progress)
             errors = metrics.pop(ERRORS, None)
             self.metric_names = list(metrics)
             return state, (jnp.array(list(metrics.values()), jnp.float32), errors)

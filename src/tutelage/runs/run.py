@@ -5,7 +5,7 @@ import re
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tutelage.core.errors import UsageError
 from tutelage.runs import policy_file
@@ -16,10 +16,20 @@ from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.policy import Policy
 from tutelage.runs.recording import Recording
-from tutelage.runs.settings import ChartSettings, EvalSettings, PlaySettings, WatchSettings
+from tutelage.runs.settings import ChartSettings, EvalSettings, ImagineSettings, PlaySettings, WatchSettings
 from tutelage.runs.stage import Stage
 
 logger = logging.getLogger(__name__)
+
+
+class Imagined(NamedTuple):
+    sheet: Path
+    video: Path | None
+    """If the observation has a picture."""
+    errors: list[float]
+    """Mean squared, at 1, 2, ... steps ahead."""
+    baseline: list[float]
+    """The same for repeating the last observation that the model saw."""
 
 
 class Run:
@@ -91,13 +101,17 @@ class Run:
         """Takes the options of `tutelage chart`."""
         return chart(self, **options)
 
+    def imagine(self, **options: Any) -> Imagined:
+        """Takes the options of `tutelage imagine`."""
+        return imagine(self, **options)
+
     def _latest(self, name: str) -> float:
         rows = self.metrics
         return rows[-1][name] if rows else 0
 
 
 def evaluate(policy: Any, **options: Any) -> Evaluation:
-    """Plays fresh episodes with a run, a policy file, "random", "scripted", "teacher" or a function of an observation.
+    """Plays fresh episodes with a run, a policy file, "random", "scripted", "teacher", "cem" or a function.
 
     Takes the options of `tutelage eval`, such as `episodes`, `seed`, `env` and `env_args`.
     """
@@ -164,6 +178,36 @@ def chart(run: Any, **options: Any) -> Path:
         _require_output(out, "--out", (".png",))
         chart_policy(Policy(stage.snapshot), stage.environment, out.expanduser(), stage.title)
     return out
+
+
+def imagine(run: Any, **options: Any) -> Imagined:
+    """Shows what a world model predicts from the actions alone. Takes the options of `tutelage imagine`."""
+    from tutelage.runs.imagining import Seer
+
+    with running_on("cpu"):
+        stage = _stage(run, ImagineSettings, options)
+        settings, environment = stage.settings, stage.environment
+        models = {name: trained for name, trained in stage.snapshot.groups.items() if Seer.suits(trained)}
+        if not models:
+            raise UsageError(f"{stage.name} has no world model to imagine with. Train dreamer or planet.")
+        sheet = settings.out or Path(stage.folder.name if stage.folder else "", "imagine.png")
+        _require_output(sheet, "--out", (".png",))
+        group = min(models)
+        seer, copies = (
+            Seer(group, models[group], settings.context, settings.horizon),
+            min(stage.copies, settings.episodes),
+        )
+        cap = (settings.context + settings.horizon) * environment.recipe.action_repeat
+        with closing(environment.collector(stage.cast, copies, environment.recipe.env.name, cap)) as collector:
+            evaluation_of(seer.through(play(collector, stage.weights, settings.seed, settings.episodes, rows=8)))
+        forecast = seer.forecast(models[group])
+    if not len(forecast.errors):
+        raise UsageError(f"No episode went on past the {settings.context} steps of --context, so none was predicted.")
+    forecast.draw(sheet.expanduser(), stage.title)
+    film = sheet.with_suffix(".mp4") if models[group].agent.spaces.has_images else None
+    if film:
+        forecast.film(film.expanduser(), environment.traits.fps / environment.recipe.action_repeat)
+    return Imagined(sheet, film, forecast.errors.tolist(), forecast.baseline.tolist())
 
 
 def _stage(policy: Any, model: type[PlaySettings], options: dict[str, Any]) -> Stage:

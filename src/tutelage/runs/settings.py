@@ -14,11 +14,13 @@ from tutelage.core.errors import UsageError
 from tutelage.core.settings import (
     AnyCase,
     Count,
+    Horizon,
     Names,
     NonNegative,
     OptionalName,
     OrAuto,
     PathText,
+    PlanningSettings,
     Positive,
     Settings,
     Whole,
@@ -208,7 +210,7 @@ class PlaySettings(EnvSettings):
     """Import the code that the run names, even if you did not train it here."""
 
 
-class EvalSettings(TeacherChoice, PlaySettings):
+class EvalSettings(TeacherChoice, PlanningSettings, PlaySettings):
     episodes: Annotated[Count, Field(le=10_000_000)] = 20
     """Episodes to play."""
     record: Path | None = None
@@ -220,7 +222,18 @@ class ChartSettings(PlaySettings):
     """A .png file; by default chart.png in the run's folder."""
 
 
-class WatchSettings(TeacherChoice, PlaySettings):
+class ImagineSettings(PlaySettings):
+    out: Path | None = None
+    """A .png file for the sheet; by default imagine.png in the run's folder. The video goes beside it."""
+    context: Annotated[Count, Field(le=1000)] = 5
+    """Real steps that the model sees."""
+    horizon: Horizon = 30
+    """Steps that it then predicts."""
+    episodes: Annotated[Count, Field(le=1000)] = 20
+    """Episodes that the errors are averaged over. The video shows six."""
+
+
+class WatchSettings(TeacherChoice, PlanningSettings, PlaySettings):
     out: Path | None = None
     """An .mp4 or .gif file, or a .png for plots of the episode; by default in the run's videos folder."""
     copies: Annotated[Count, Field(le=64)] = 1

@@ -1,7 +1,7 @@
 """Policies and an environment brought together for `eval` and `watch`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from tutelage.core.acting import Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import SOLO
-from tutelage.core.settings import flag, reject_unknown, ungrouped, validated
+from tutelage.core.settings import PlanningSettings, Settings, flag, reject_unknown, ungrouped, validated
 from tutelage.guides.settings import TeacherChoice
 from tutelage.guides.teacher.hiring import hire
 from tutelage.guides.teacher.solo import Solo
@@ -25,9 +25,11 @@ from tutelage.runs.config import Config, recalled
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.settings import EnvSettings, PlaySettings, RunSettings
 from tutelage.runs.snapshot import Snapshot
+from tutelage.worlds.foresight import Foresight
 
 MOST_COPIES = 16
-TEACHER = "teacher"
+TEACHER, CEM = "teacher", "cem"
+OWN_SETTINGS: dict[str, type[Settings]] = {TEACHER: TeacherChoice, CEM: PlanningSettings}
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,17 @@ class Stage:
         options, policy = ungrouped(options), policy_code(source)
         reject_unknown(options, model)
         asked, is_stored = validated(model, options), policy_file.is_stored(policy)
-        is_teacher = policy.name == TEACHER and not is_stored and isinstance(asked, TeacherChoice)
-        if not is_teacher and (unused := asked.model_fields_set & TeacherChoice.model_fields.keys()):
-            raise UsageError(f"{flag(min(unused))} is for the policy called teacher, as in: tutelage eval teacher.")
-        names = (RANDOM, SCRIPTED, TEACHER)
+        own = {name: its for name, its in OWN_SETTINGS.items() if isinstance(asked, its)}
+        special = policy.name if policy.name in own and not is_stored else ""
+        for name, its in own.items():
+            if name != special and (unused := asked.model_fields_set & its.model_fields.keys()):
+                raise UsageError(f"{flag(min(unused))} is for the policy called {name}, as in: tutelage eval {name}.")
+        names = (RANDOM, SCRIPTED, *OWN_SETTINGS)
         if not is_stored and (policy.imports or policy.name in names or (asked.env and "/" not in policy.name)):
             if asked.best or asked.at is not None:
                 raise UsageError(f"--best and --at choose among a run's policies, but {policy} is not a run.")
-            return cls._for_teacher(asked) if is_teacher else cls._for_script(policy, asked)
+            builders = {TEACHER: cls._for_teacher, CEM: cls._for_planner}
+            return builders.get(special, partial(cls._for_script, policy))(asked)
         if not is_stored and (hint := suggestion(policy.name, names)):
             raise UsageError(f"There is no run or policy {source}.{hint}")
 
@@ -94,6 +99,26 @@ class Stage:
         teachers.append(hire(settings, spaces, environment, borrow, teachers))
         solo = Solo(teachers[0], spaces.action)
         return cls(settings, environment, TEACHER, Snapshot(), solo=solo)
+
+    @classmethod
+    def _for_planner(cls, settings: Any) -> "Stage":
+        environment = _open(settings, CEM)
+        space = environment.lineup.only(CEM).action
+        _opponents(settings, environment)
+        if environment.world is None:
+            raise UsageError(
+                "cem plans with a compiled world's own rules, so it needs one (see tutelage list) with no --wrapper or "
+                "--pixels. For any other environment, train planet."
+            )
+        space.require_bounds(CEM)
+        given = {name: getattr(settings, name) for name in settings.model_fields_set}
+        search = validated(PlanningSettings, environment.preset(CEM, SOLO) | given)
+        wrapper = Code(
+            CEM, target=partial(Foresight, space=space, settings=search, action_repeat=settings.action_repeat)
+        )
+        environment = replace(environment, recipe=replace(environment.recipe, wrappers=(wrapper,)))
+        snapshot = Snapshot(scripts={SOLO: Code(SCRIPTED)}, action_repeat=settings.action_repeat)
+        return cls(settings, environment, CEM, snapshot, copies=1)
 
     @property
     def title(self) -> str:

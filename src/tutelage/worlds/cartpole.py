@@ -1,6 +1,7 @@
 """The cart and pole of Barto, Sutton and Anderson (1983), with the constants of Gymnasium's CartPole-v1."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from tutelage.core.rollout import Tree
+from tutelage.core.settings import world_arguments
 from tutelage.worlds.drawing import BLUE, GREY, INK, ORANGE, Canvas
+from tutelage.worlds.sight import Sight
 from tutelage.worlds.world import Outcome, World
 
 GRAVITY = 9.8
@@ -24,10 +28,12 @@ FALLEN = math.radians(12)
 class CartPole(World):
     """The state is the cart's position and speed, and the pole's angle and spin. It pays 1 for every 0.02 s."""
 
-    def __init__(self, dt: float = USUAL_DT) -> None:
+    def __init__(self, dt: float = USUAL_DT, **sight: Any) -> None:
+        self._sight = world_arguments(Sight, sight)
+        self.preset = self._sight.preset
         self.keep_time(dt, episode_seconds=10, training_seconds=4000)
         high = np.array([2 * TRACK_END, np.inf, 2 * FALLEN, np.inf], np.float32)
-        self.observation_space = spaces.Box(-high, high)
+        self.observation_space = self._sight.space(spaces.Box(-high, high))
         self.action_space = spaces.Discrete(2)
 
     def reset(self, key: Array) -> Array:
@@ -42,8 +48,13 @@ class CartPole(World):
         state = state + self.dt * jnp.stack([speed, speed_rate, spin, spin_rate])
         return state, Outcome(self.dt / USUAL_DT, (abs(state[0]) > TRACK_END) | (abs(state[2]) > FALLEN))
 
-    def observe(self, state: Array) -> Array:
-        return state
+    def observe(self, state: Array) -> Tree:
+        """In the picture the pole is three times its length, or its lean would be less than a pixel."""
+        position, _, angle, _ = state
+        tip = (position + 6 * HALF_LENGTH * jnp.sin(angle), 6 * HALF_LENGTH * jnp.cos(angle))
+        canvas = Canvas.blank(self._sight.size, self._sight.size, span=5.6, centre=(0, 1.4))
+        canvas = canvas.box((position, 0), 0.9, 0.5, BLUE).capsule((position, 0), tip, 0.12, ORANGE)
+        return self._sight.of(state, canvas.picture())
 
     def scripted(self, state: Array) -> Array:
         """Pushes towards the side that the pole is falling to, leaning a little towards the middle."""

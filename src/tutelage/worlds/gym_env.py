@@ -66,6 +66,10 @@ class WorldEnv(gymnasium.Env):
     def state(self) -> Tree:
         return self._episode.state
 
+    @property
+    def steps(self) -> int:
+        return self._episode.steps
+
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         observation = self._episode.reset(int(self.np_random.integers(2**32)) if seed is None else seed)

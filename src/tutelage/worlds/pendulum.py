@@ -1,6 +1,7 @@
 """Swinging a pendulum up, with the constants of Gymnasium's Pendulum-v1 and any time step."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from tutelage.core.rollout import Tree
+from tutelage.core.settings import world_arguments
 from tutelage.worlds.drawing import BLUE, GREY, INK, ORANGE, Canvas
+from tutelage.worlds.sight import Sight
 from tutelage.worlds.world import Axis, Outcome, World
 
 USUAL_DT = 0.05
@@ -22,11 +26,13 @@ class Pendulum(World):
 
     axes = (Axis("angle from upright", -math.pi, math.pi), Axis("spin", -FASTEST_SPIN, FASTEST_SPIN))
 
-    def __init__(self, dt: float = USUAL_DT, g: float = 10.0) -> None:
+    def __init__(self, dt: float = USUAL_DT, g: float = 10.0, **sight: Any) -> None:
+        self._sight = world_arguments(Sight, sight)
+        self.preset = self._sight.preset
         self.keep_time(dt, EPISODE_SECONDS, training_seconds=5000)
         self.gravity = float(g)
         high = np.array([1, 1, FASTEST_SPIN], np.float32)
-        self.observation_space = spaces.Box(-high, high)
+        self.observation_space = self._sight.space(spaces.Box(-high, high))
         self.action_space = spaces.Box(-STRONGEST_TORQUE, STRONGEST_TORQUE, (1,))
 
     def reset(self, key: Array) -> Array:
@@ -45,8 +51,12 @@ class Pendulum(World):
             -cost * self.dt / USUAL_DT, False, {"is_success": abs(angle) < 0.3}
         )
 
-    def observe(self, state: Array) -> Array:
-        return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
+    def observe(self, state: Array) -> Tree:
+        angle, spin, _ = state
+        tip = (-jnp.sin(angle), jnp.cos(angle))
+        canvas = Canvas.blank(self._sight.size, self._sight.size, span=2.9).capsule((0, 0), tip, 0.1, ORANGE)
+        pixels = canvas.disc(tip, 0.18, ORANGE).disc((0, 0), 0.08, INK).picture()
+        return self._sight.of(jnp.stack([jnp.cos(angle), jnp.sin(angle), spin]), pixels)
 
     def state_at(self, point: Array) -> Array:
         return jnp.append(point, 0.0)

@@ -9,7 +9,7 @@ from jax import Array
 
 from tutelage.core.distributions import Distribution, choice_table
 from tutelage.core.guidance import Term
-from tutelage.core.rollout import Rollout, Step, Tree, transitions
+from tutelage.core.rollout import ARRIVED_BY, Rollout, Step, Tree, transitions
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Context, Guide, Turn
 from tutelage.guides.teacher import labels
@@ -34,7 +34,7 @@ class Kickstart(Guide):
         self.policy_loss = self._loss
 
     def initial_state(self) -> Tree:
-        return self._teacher.initial_memory(self._streams)
+        return self._teacher.initial_memory(self._streams), np.zeros((self._streams, self._space.size), np.float32)
 
     def start(self, folder: Path) -> None:
         self._teacher.start(folder)
@@ -47,7 +47,12 @@ class Kickstart(Guide):
         if turn.steps < self._settings.teacher_steps:
             steps = jax.device_get(rollout.steps)
             acted, steps = transitions(steps).valid, jax.tree.map(lambda values: values[:-1], steps)
-            state, said, _ = self._teacher.advise(state, steps, acted, turn.steps)
+            # A rollout's first row was reached by the last action of the one before.
+            memory, before = state
+            actions = np.concatenate([before[None], rollout.actions])
+            steps = steps._replace(notes=(steps.notes or {}) | {ARRIVED_BY: actions[:-1]})
+            memory, said, _ = self._teacher.advise(memory, steps, acted, turn.steps)
+            state = memory, actions[-1]
             advice[:-1] = labels.within_mask(self._space, said, steps.mask)
             if self._settings.teacher_labels == "hard":
                 advice = labels.hardened(self._space, advice, np.random.default_rng(turn.key))

@@ -10,13 +10,13 @@ from jax import Array
 from pydantic import BeforeValidator, Field
 
 from tutelage.core.settings import AnyCase, Count, NonNegative, Number, Settings, Whole, listed, world_arguments
+from tutelage.worlds.sight import Side
 from tutelage.worlds.snake import pilots, senses
 from tutelage.worlds.snake.arena import START_LENGTH, STEP_SECONDS, Arena, Rules, started, stepped
 from tutelage.worlds.snake.picture import picture
 from tutelage.worlds.world import Outcome, World
 
 HEADINGS = 12
-Side = Annotated[Count, Field(ge=16, le=512)]
 
 COMMON = {"gamma": 0.95, "best_by": "score"}
 WHOLE_EPISODES = {"envs": 16, "batch_size": 500, "learning_rate": 1e-3, "gamma": 0.9}

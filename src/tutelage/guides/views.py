@@ -1,0 +1,112 @@
+"""Learning from pictures in few steps, by seeing each of them in other ways: DrQ and CURL."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Encode, Term
+from tutelage.core.rollout import Step
+from tutelage.core.settings import ReplaySettings
+from tutelage.core.spaces import Part
+from tutelage.core.statistics import masked_mean
+from tutelage.guides.guide import Context, Guide
+from tutelage.nets.layers import Dense
+
+# The papers' reach, as a share of the picture's side.
+SHIFT, CROP = 4 / 84, 8 / 84
+CODE_WIDTH = 50
+OTHER_VIEW = "other view of "
+
+
+class Shifts(Guide):
+    """DrQ (Kostrikov et al., 2021), with the single shift of DrQ-v2 (Yarats et al., 2022)."""
+
+    def __init__(self, context: Context) -> None:
+        self.augment = Cropper.of(context, "--drq", SHIFT)
+
+
+class Curl(Guide):
+    """CURL (Srinivas et al., 2020): the encoder must match two crops of one observation among the batch's."""
+
+    def __init__(self, context: Context) -> None:
+        if context.settings.drq:
+            raise UsageError("--curl already shifts every picture as --drq does. Give one of them.")
+        self._crop = Cropper.of(context, "--curl", CROP)
+        remembered = context.agent.memory_size * (context.agent.memory != "none")
+        self.augment, self.feature_loss = self._two_views, MatchingLoss(remembered, context.settings.curl_weight)
+
+    def _two_views(self, steps: Step, key: Array) -> Step:
+        one, other = (self._crop(steps, key) for key in jax.random.split(key))
+        views = {OTHER_VIEW + name: values for name, values in other.observation.items()}
+        return one._replace(notes=(steps.notes or {}) | views)
+
+
+@dataclass(frozen=True)
+class Cropper:
+    """Cuts from a picture whose edge is drawn out, so a crop has the picture's size and the policy needs none."""
+
+    pictures: list[Part]
+    reach: float
+    steady: bool
+    """For an agent with memory, which would take a change of crop between rows for motion."""
+
+    @classmethod
+    def of(cls, context: Context, switch: str, reach: float) -> "Cropper":
+        if not isinstance(context.agent, ReplaySettings):
+            raise UsageError(f"{switch} changes replayed pictures, so it needs an agent with replay, such as sac.")
+        if not context.spaces.has_images:
+            raise UsageError(f"{switch} needs a picture in the observation. To learn from frames, add --pixels.")
+        pictures = [part for part in context.spaces.observation.parts if part.image_layout]
+        return cls(pictures, reach, steady=context.agent.memory != "none")
+
+    def __call__(self, steps: Step, key: Array) -> Step:
+        rows, windows = steps.valid.shape
+        observation = dict(steps.observation)
+        for number, part in enumerate(self.pictures):
+            axes = [1 + (part.image_layout or "").index(axis) for axis in "HW"]  # after the stack of frames
+            frames = observation[part.name].reshape(rows * windows, -1, *part.shape)
+            reach = max(round(self.reach * min(frames.shape[1 + axis] for axis in axes)), 1)
+            shape = (1 if self.steady else rows, windows, 2)
+            corners = jax.random.randint(jax.random.fold_in(key, number), shape, 0, 2 * reach + 1)
+            corners = jnp.broadcast_to(corners, (rows, windows, 2)).reshape(-1, 2)
+            cropped = jax.vmap(shifted, (0, 0, None, None))(frames, corners, axes, reach)
+            observation[part.name] = cropped.reshape(observation[part.name].shape)
+        return steps._replace(observation=observation)
+
+
+def shifted(frames: Array, corner: Array, axes: list[int], reach: int) -> Array:
+    """`corner` runs from 0 to 2 x `reach` along each of two axes, and is `reach` for no shift."""
+    padded = jnp.pad(frames, [(reach, reach) if axis in axes else (0, 0) for axis in range(frames.ndim)], "edge")
+    starts = [corner[axes.index(axis)] if axis in axes else 0 for axis in range(frames.ndim)]
+    return jax.lax.dynamic_slice(padded, starts, frames.shape)
+
+
+class Heads(NamedTuple):
+    """Their product is the paper's bilinear form."""
+
+    queries: Dense
+    keys: Dense
+
+
+class MatchingLoss(NamedTuple):
+    remembered: int
+    weight: float
+
+    def init(self, features: int, key: Array) -> Heads:
+        return Heads(*[Dense(features - self.remembered, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
+
+    def __call__(self, weights: Heads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
+        assert steps.notes is not None and encode_slowly is not None
+        others = encode_slowly({name: steps.notes[OTHER_VIEW + name] for name in steps.observation})
+        seen, valid = features[..., : others.shape[-1]], steps.valid.ravel()
+        queries, keys = (
+            head(jax.nn.standardize(x)).reshape(-1, CODE_WIDTH) for head, x in zip(weights, (seen, others), strict=True)
+        )
+        scores = jnp.where(valid, queries @ keys.T, -1e9)
+        loss = masked_mean(-jnp.diagonal(jax.nn.log_softmax(scores)), valid)
+        accuracy = masked_mean(scores.argmax(-1) == jnp.arange(len(valid)), valid)
+        return self.weight * loss, {"curl/loss": loss, "curl/accuracy": accuracy}

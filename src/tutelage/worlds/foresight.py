@@ -1,0 +1,59 @@
+"""The policy `cem`: PlaNet's planner on a compiled world's true dynamics."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core.actions import ActionSpace
+from tutelage.core.planning import improved, moved_on, nearest_allowed, no_plan
+from tutelage.core.rollout import Tree
+from tutelage.core.settings import PlanningSettings
+from tutelage.worlds.gym_env import WorldEnv, on_host
+
+
+class Foresight(gymnasium.Wrapper):
+    """Replaces a world's scripted policy. It knows the state and the rules, but not the episode's luck to come."""
+
+    env: WorldEnv
+
+    def __init__(self, env: WorldEnv, space: ActionSpace, settings: PlanningSettings, action_repeat: int) -> None:
+        super().__init__(env)
+        self._space, self._settings, self._repeat = space, settings, action_repeat
+        self._search = jax.jit(self._planned)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        self._plan, self._keys = no_plan(self._space, self._settings.horizon), np.random.default_rng(seed)
+        return self.env.reset(seed=seed, options=options)
+
+    def scripted_action(self) -> Any:
+        left = self.env.world.max_steps - self.env.steps
+        self._plan, action = self._search(self._plan, self.env.state, left, self._keys.integers(2**31))
+        return on_host(self._space, action)
+
+    def _planned(self, plan: Array, state: Tree, left: Array, seed: Array) -> tuple[Array, Tree]:
+        search_key, luck_key = jax.random.split(jax.random.key(seed))
+        keys = jax.random.split(luck_key, len(plan) * self._repeat)
+
+        def advance(now: tuple[Tree, Array], row: tuple[Array, Array, Array]) -> tuple[Any, Array]:
+            (state, going), (action, key, ahead) = now, row
+            later, outcome = self.env.world.step(state, self._decoded(state, action), key)
+            reward = jnp.where(going & (ahead < left), outcome.reward, 0.0)
+            return (later, going & ~jnp.asarray(outcome.terminated, bool)), reward
+
+        def judge(candidate: Array) -> Array:
+            rows = (jnp.repeat(candidate, self._repeat, 0), keys, jnp.arange(len(keys)))
+            return jax.lax.scan(advance, (state, jnp.bool(True)), rows)[1].sum()
+
+        plan = improved(plan, jax.vmap(judge, 1), self._space, self._settings, search_key)
+        return moved_on(plan), self._decoded(state, plan[0])
+
+    def _decoded(self, state: Tree, action: Array) -> Tree:
+        space, world = self._space, self.env.world
+        if space.choices and "action_mask" in getattr(world.observation_space, "spaces", {}):
+            flags = jax.tree.leaves(world.observe(state)["action_mask"])
+            action = nearest_allowed(action, space, jnp.concatenate([flag.ravel() != 0 for flag in flags]))
+        return space.assemble({name: values[0] for name, values in space.decode_parts(action[None], jnp).items()})

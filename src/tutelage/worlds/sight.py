@@ -1,0 +1,33 @@
+"""A choice of observation for worlds that can be seen either by their state or in a picture."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from tutelage.core.rollout import Array, Tree
+from tutelage.core.settings import AnyCase, Count, Settings
+from tutelage.core.spaces import SMALLEST_IMAGE_SIDE
+
+Side = Annotated[Count, Field(ge=SMALLEST_IMAGE_SIDE, le=512)]
+WITHOUT_MEMORY = ("ppo", "a2c", "ac", "reinforce", "dqn", "sac", "td3", "dau")
+
+
+class Sight(Settings):
+    observation: Annotated[Literal["state", "pixels", "both"], AnyCase] = "state"
+    size: Side = 48
+
+    @property
+    def preset(self) -> dict[str, Any]:
+        """One picture shows no motion."""
+        return {agent: {"frame_stack": 2} for agent in WITHOUT_MEMORY if self.observation == "pixels"}
+
+    def space(self, state: spaces.Box) -> spaces.Space:
+        chosen = self.of(state, spaces.Box(0, 255, (self.size, self.size, 3), np.uint8))
+        return spaces.Dict(chosen) if self.observation == "both" else chosen
+
+    def of(self, state: Array, pixels: Array) -> Tree:
+        """Compiled code does not compute the one that goes unused."""
+        both = {"state": state, "pixels": pixels}
+        return both.get(self.observation, both)
