@@ -48,9 +48,9 @@ def plot(runs, baselines):
         axes.fill_between(steps, curves.min(0), curves.max(0), alpha=0.15)
     for (name, result), style in zip(baselines.items(), (":", "--"), strict=True):
         axes.axhline(result["score"], color="grey", linestyle=style, label=name)
-    axes.set(xlabel="steps", ylabel="score in training (mean and range of the seeds)")
+    axes.set(xscale="log", xlabel="steps", ylabel="score in training (mean and range of the seeds)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.legend(frameon=False, ncols=2)
+    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 0.06))
     figure.savefig(HERE.parent / "docs" / "snake-scores.png")
 
 
