@@ -11,7 +11,7 @@ import tutelage
 
 PONG = "ALE/Pong-v5"
 ENVS, ROLLOUT, BATCH, EPOCHS = 8, 128, 256, 4
-STEPS = 1_500_000
+SETTINGS = {"steps": 3_500_000, "epochs": 3, "clip": 0.1, "learning_rate": 4e-4, "gamma": 0.98, "gae_lambda": 0.9}
 
 
 def our_speed():
@@ -53,7 +53,7 @@ def scored(policy, **options):
 
 
 def trained():
-    run = tutelage.train("ppo", PONG, steps=STEPS, out=RUNS / "pong", eval_every=0)
+    run = tutelage.train("ppo", PONG, out=RUNS / "pong", eval_every=0, **SETTINGS)
     result = {"score": scored(run), "steps": run.steps, "minutes": round(run.seconds / 60, 1)}
     shutil.rmtree(run.path)
     return result

@@ -17,6 +17,7 @@ DEFAULTS = {"workers": 0, "eval_every": 0, "device": os.environ.get("TUTELAGE_TE
 # Tests share these sizes wherever they can, and so share compiled code.
 _TINY = {"envs": 4, "rollout_steps": 32, "hidden": [32], "learning_rate": 0.01}
 _REPLAY = _TINY | {"batch_size": 32, "warmup_steps": 100, "updates_per_step": 0.5, "replay_size": 10_000}
+_MODEL = _REPLAY | {"memory_size": 16, "code_size": 4, "sequence_length": 4, "horizon": 4, "updates_per_step": 0.25}
 SMALL = {
     "ppo": _TINY | {"batch_size": 64, "epochs": 4},
     "a2c": _TINY | {"rollout_steps": 8},
@@ -25,6 +26,8 @@ SMALL = {
     "dqn": _REPLAY | {"target_rate": 0.05},
     "sac": _REPLAY | {"target_rate": 0.05},
     "td3": _REPLAY | {"target_rate": 0.05},
+    "dreamer": _MODEL | {"dreams": 32},
+    "planet": _MODEL | {"candidates": 16, "elites": 3, "iterations": 2},
     "dau": _REPLAY | {"dt": 1, "learning_rate": 0.003, "eval_sample": False},
 }
 AGENTS = list(SMALL)

@@ -7,11 +7,12 @@ from helpers import DEFAULTS, train
 
 import tutelage
 
-DISCRETE = ["ppo", "a2c", "ac", "reinforce", "dqn", "dau"]
-CONTINUOUS = ["ppo", "a2c", "sac", "td3", "dau"]
+DISCRETE = ["ppo", "a2c", "ac", "reinforce", "dqn", "dau", "dreamer", "planet"]
+CONTINUOUS = ["ppo", "a2c", "sac", "td3", "dau", "dreamer", "planet"]
 KINDS = [(agent, False) for agent in DISCRETE] + [(agent, True) for agent in CONTINUOUS]
 ONE_KIND = list(dict(reversed(KINDS)).items())
-WITH_VALUES = [kind for kind in ONE_KIND if kind[0] != "reinforce"]
+WITHOUT_VALUES = ("reinforce", "planet")
+WITH_VALUES = [kind for kind in ONE_KIND if kind[0] not in WITHOUT_VALUES]
 
 
 def score(run):
@@ -22,7 +23,7 @@ def score(run):
 def test_action_follows_the_observation(agent, continuous):
     policy = train(agent, probes.Match, steps=1500, env_args={"continuous": continuous}).policy()
     assert [np.ravel(policy.act([cue]))[0] > 0 for cue in (-1, 1)] == [False, True]
-    assert policy.value([1]) == pytest.approx(np.nan if agent == "reinforce" else 1, abs=0.15, nan_ok=True)
+    assert policy.value([1]) == pytest.approx(np.nan if agent in WITHOUT_VALUES else 1, abs=0.15, nan_ok=True)
 
 
 @pytest.mark.parametrize(("agent", "continuous"), WITH_VALUES)
@@ -94,7 +95,9 @@ def test_memory_with_masks_and_rollouts_shorter_than_the_delay(memory, mask):
     assert score(tutelage.train("ppo", probes.Recall, steps=16_000, progress=False, **DEFAULTS | settings)) == 1
 
 
-@pytest.mark.parametrize(("agent", "continuous"), [("a2c", False), ("ac", False), ("dqn", False), ("sac", True)])
+@pytest.mark.parametrize(
+    ("agent", "continuous"), [("a2c", False), ("ac", False), ("dqn", False), ("sac", True), ("dreamer", False)]
+)
 def test_memory_over_episodes_and_replayed_sequences(agent, continuous):
     settings = {"memory": "gru", "memory_size": 16, "sequence_length": 4, "learning_rate": 3e-3, "gamma": 0.9}
     assert score(train(agent, probes.Flash, steps=3000, env_args={"continuous": continuous}, **settings)) == 1
@@ -116,7 +119,7 @@ def test_the_first_update_sees_the_policy_that_acted():
     assert max(abs(row["train/kl"]) + row["train/clip_fraction"] for row in run.metrics) < 1e-6
 
 
-@pytest.mark.parametrize("agent", ["ppo", "dqn", "dau"])
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "dau", "dreamer", "planet"])
 def test_one_allowed_action_among_many(agent):
     run = train(agent, probes.Needle, steps=400, action_repeat=2)
     assert run.restarts == 0

@@ -32,7 +32,7 @@ LEAST_STD = 0.1
 SPREAD_RATE = 0.01
 DREAMER_V3 = {
     **{"code_size": 32, "memory_blocks": 8, "bins": 255, "batch_size": 1024, "sequence_length": 64, "dreams": 1024},
-    **{"learning_rate": 4e-5, "behaviour_speed": 1.0, "gamma": 0.997, "target_rate": 0.02},
+    **{"learning_rate": 4e-5, "behaviour_speed": 1.0, "gamma": 0.997, "target_rate": 0.02, "kl_balance": 0.1},
 }
 
 

@@ -28,7 +28,14 @@ class Settings(PlanningSettings, ModelSettings):
     SIZES: ClassVar = {
         "medium": PAPER_MODEL | {"batch_size": 1024, "sequence_length": 32, "candidates": 256, "elites": 25},
         "large": PAPER_MODEL
-        | {"batch_size": 2500, "sequence_length": 50, "channels": 256, "learning_rate": 1e-3, "gamma": 1.0}
+        | {
+            "batch_size": 2500,
+            "sequence_length": 50,
+            "channels": 256,
+            "learning_rate": 1e-3,
+            "gamma": 1.0,
+            "kl_balance": 1.0,
+        }
         | {"horizon": 12, "candidates": 1000, "elites": 100, "iterations": 10},
     }
 

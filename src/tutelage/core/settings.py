@@ -218,6 +218,8 @@ class ModelSettings(ReplaySettings):
     """Rewards and values are predicted as a spread over this many numbers, an odd count."""
     free_nats: NonNegative = 1.0
     """What the model may learn from each observation at no cost."""
+    kl_balance: NonNegative = 0.5
+    """How hard the posterior is pulled towards the prior, beside the prior towards the posterior."""
     bit_depth: Annotated[Count, Field(le=8)] = 8
     """Bits kept of each byte of a picture."""
     batch_size: Count = 256

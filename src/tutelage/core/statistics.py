@@ -51,13 +51,13 @@ class Moments(NamedTuple):
         return Moments(self.seen + added, self.mean + share * shift, pooled)
 
     def standardize(self, values: Array) -> Array:
-        return (values - self.mean) / self._deviation
+        return (values - self.mean) / self.deviation
 
     def restored(self, standardized: Array) -> Array:
-        return self.mean + standardized * self._deviation
+        return self.mean + standardized * self.deviation
 
     @property
-    def _deviation(self) -> Array:
+    def deviation(self) -> Array:
         rounding = (1e-6 * self.mean) ** 2  # or float32's own noise would pass for a signal
         return jnp.sqrt(self.variance + rounding + 1e-10)
 

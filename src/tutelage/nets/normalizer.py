@@ -36,7 +36,7 @@ class Normalizer(eqx.Module):
         self.space = space
         self.moments = {part.name: Moments.start(_entries(part)) for part in space.parts if not part.discrete}
 
-    def __call__(self, observation: dict[str, Array]) -> Inputs:
+    def __call__(self, observation: dict[str, Array], clip: float | None = CLIP) -> Inputs:
         inputs = {}
         for part in self.space.parts:
             values = observation[part.name]
@@ -44,7 +44,8 @@ class Normalizer(eqx.Module):
             if part.discrete:
                 values = _coded(part, values)
             else:
-                values = jnp.clip(self.moments[part.name].standardize(_entries_last(part, values)), -CLIP, CLIP)
+                values = self.moments[part.name].standardize(_entries_last(part, values))
+                values = values if clip is None else jnp.clip(values, -clip, clip)
             inputs[part.name] = values if part.image_layout else values.reshape(*batch, -1)
         return Inputs(observation, inputs)
 

@@ -16,6 +16,8 @@ from tutelage.nets.layers import Dense
 
 TILE, BLOCK = 4, 3
 LARGEST_FINAL_SIDE = 8
+LEAK = 0.2
+"""The decoder's last layers are narrow, and could not spare units that die."""
 
 
 class PixelEncoder(eqx.Module):
@@ -59,12 +61,14 @@ class PixelDecoder(eqx.Module):
     def squared_error(self, features: Array, pictures: Array) -> Array:
         """Summed over each picture. Only the pictures are reordered, as they need no gradient."""
         tiles = self._tiles(features)
-        return ((tiles - _in_tiles(pictures).reshape(tiles.shape)) ** 2).sum(-1)
+        # Fused with the reordering, the subtraction would not be vectorised.
+        truth = jax.lax.optimization_barrier(_in_tiles(pictures).reshape(-1, len(self.layers[-1].bias)))
+        return ((tiles - truth.reshape(tiles.shape)) ** 2).sum(-1)
 
     def _tiles(self, features: Array) -> Array:
         x = features
         for layer in self.layers[:-1]:
-            x = jax.nn.relu(layer(x.reshape(-1, len(layer.weight))))
+            x = jax.nn.leaky_relu(layer(x.reshape(-1, len(layer.weight))), LEAK)
         return self.layers[-1](x.reshape(-1, len(self.layers[-1].weight))).reshape(*features.shape[:-1], -1)
 
 

@@ -19,10 +19,9 @@ from tutelage.nets.layers import MLP, silu_mlp
 from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelDecoder
 
-REPRESENTATION_WEIGHT = 0.1
-"""KL balance: the posterior gives way to the prior a tenth as much as the prior to the posterior."""
-PICTURE_WEIGHT, VECTOR_WEIGHT = 0.04, 5.0
-"""Of the squared error of one standardised number. The first is that of a photograph scaled from 0 to 1."""
+VECTOR_WEIGHT = 5.0
+"""Of the squared error of one standardised number, where that of a pixel from 0 to 1 has the weight 1."""
+PHOTOGRAPH_SPREAD = 0.25
 
 
 class Belief(NamedTuple):
@@ -124,7 +123,10 @@ class WorldModel(eqx.Module):
         latent, watched = jax.lax.scan(watch, self.networks.dynamics.blank(actions.shape[1]), seen)
         dreamt = jax.lax.scan(dream, latent, actions[context - 1 :])[1]
         decoded = self._decoded(jnp.concatenate([watched.features, dreamt.features]))
-        return self.normalizer.restored({name: x if x.ndim > 3 else symexp(x) for name, x in decoded.items()})
+        gains = self._picture_gains()
+        return self.normalizer.restored(
+            {name: x / gains[name] if name in gains else symexp(x) for name, x in decoded.items()}
+        )
 
     def loss(self, windows: Rollout, key: Array) -> tuple[Array, tuple[dict[str, Array], Latent, Array]]:
         """Returns also some numbers to log, each row's latent state, and each window's loss."""
@@ -144,10 +146,8 @@ class WorldModel(eqx.Module):
 
         priors = dynamics.prior(latents.memory)
         surprise = codes.divergence(held(posteriors), priors)
-        balanced = jnp.maximum(surprise, self.settings.free_nats)
-        balanced += REPRESENTATION_WEIGHT * jnp.maximum(
-            codes.divergence(posteriors, held(priors)), self.settings.free_nats
-        )
+        free, balance = self.settings.free_nats, self.settings.kl_balance
+        balanced = jnp.maximum(surprise, free) + balance * jnp.maximum(codes.divergence(posteriors, held(priors)), free)
         reward, goes_on, allowed = self._outlook_logits(latents.features)
         terms = {
             "loss/observation": self._decoding_error(latents.features, steps.observation, pixel_key),
@@ -170,9 +170,10 @@ class WorldModel(eqx.Module):
             if level > 1 and part.image_layout and part.dtype == np.uint8:
                 within = 0.5 if key is None else jax.random.uniform(key, part.shape)
                 coarse[part.name] = (observation[part.name] & np.uint8(256 - level)) + (level - 1) * within
-        normalized = self.normalizer(coarse).normalized
-        pictures = self.networks.pictures
-        return Inputs(observation, {name: x if name in pictures else symlog(x) for name, x in normalized.items()})
+        normalized, gains = self.normalizer(coarse, clip=None).normalized, self._picture_gains()
+        return Inputs(
+            observation, {name: x * gains[name] if name in gains else symlog(x) for name, x in normalized.items()}
+        )
 
     def _embedded(self, observation: dict[str, Array], key: Array | None) -> Array:
         return self.networks.embed(self.networks.encoder(self._inputs(observation, key)))
@@ -191,10 +192,19 @@ class WorldModel(eqx.Module):
         error, pictures = jnp.zeros(features.shape[:-1]), self.networks.pictures
         for name, decoded in self._decoded(features).items():
             if name in pictures:
-                error += PICTURE_WEIGHT * pictures[name].squared_error(features, newest[name])
+                error += pictures[name].squared_error(features, newest[name]) * PHOTOGRAPH_SPREAD**2
             else:
                 error += VECTOR_WEIGHT * ((decoded - newest[name]) ** 2).sum(-1)
         return error
+
+    def _picture_gains(self) -> dict[str, Array | float]:
+        """Bytes keep their contrast, or a nearly blank picture's few marks would outweigh the dynamics."""
+        moments = self.normalizer.moments
+        return {
+            part.name: moments[part.name].deviation / (255 * PHOTOGRAPH_SPREAD) if part.dtype == np.uint8 else 1.0
+            for part in self.spaces.observation.parts
+            if part.image_layout
+        }
 
     def _outlook_logits(self, features: Array) -> tuple[Array, Array, Array]:
         logits, bins = self.networks.outlook(features), self.settings.bins

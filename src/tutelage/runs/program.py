@@ -27,7 +27,9 @@ class Program:
         self.metric_names: list[str] = []
         self.twins: list[list[int]] = []
         """For each array of the state, those that start as the very same one, as a target network's do."""
-        self.init, self.update = jax.jit(self._init), jax.jit(self._learn)
+        # It runs once, so optimising it would take longer than it saves.
+        self.init = jax.jit(self._init, compiler_options={"xla_backend_optimization_level": 0})
+        self.update = jax.jit(self._learn)
         with jax.disable_jit(False):
             self.blueprint = self.init.eval_shape(np.zeros(2, np.uint32))
         self.structure = jax.tree.structure(self.blueprint)
