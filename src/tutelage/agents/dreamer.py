@@ -42,6 +42,7 @@ class Settings(ModelSettings):
         "large": DREAMER_V3 | {"memory_size": 8192, "hidden": (1024,) * 3, "code_classes": 64, "channels": 256},
     }
 
+    memory_size: Count = 128
     horizon: Horizon = 15
     """Steps that each dream lasts."""
     dreams: Count = 64
@@ -50,7 +51,7 @@ class Settings(ModelSettings):
     """0 trusts the critic's estimates, 1 only the dreamt rewards."""
     entropy_weight: NonNegative = 3e-4
     """Weight of the bonus for keeping the policy random."""
-    behaviour_speed: Positive = 0.5
+    behaviour_speed: Positive = 0.3
     """The actor's and the critic's learning rate over the model's."""
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     """How far the target critic moves towards the online one at each gradient step."""

@@ -69,6 +69,10 @@ class Recipe:
             return None
         return self._call(maker, self._keywords(maker))
 
+    def for_evaluation(self) -> "Recipe":
+        world = self._world_class()
+        return dataclasses.replace(self, arguments={**world.evaluation_arguments, **self.arguments}) if world else self
+
     def make(self) -> Any:
         maker = self._world_class() or self._maker()
         env = self._call(maker, self._keywords(maker))

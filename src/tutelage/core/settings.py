@@ -224,7 +224,7 @@ class ModelSettings(ReplaySettings):
     """Bits kept of each byte of a picture."""
     batch_size: Count = 256
     updates_per_step: Positive = 0.25
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 3e-3
     learning_rate_end: Fraction = 0.1
     max_grad_norm: NonNegative = 100.0
 

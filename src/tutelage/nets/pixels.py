@@ -61,9 +61,7 @@ class PixelDecoder(eqx.Module):
     def squared_error(self, features: Array, pictures: Array) -> Array:
         """Summed over each picture. Only the pictures are reordered, as they need no gradient."""
         tiles = self._tiles(features)
-        # Fused with the reordering, the subtraction would not be vectorised.
-        truth = jax.lax.optimization_barrier(_in_tiles(pictures).reshape(-1, len(self.layers[-1].bias)))
-        return ((tiles - truth.reshape(tiles.shape)) ** 2).sum(-1)
+        return ((tiles - _in_tiles(pictures).reshape(tiles.shape)) ** 2).sum(-1)
 
     def _tiles(self, features: Array) -> Array:
         x = features

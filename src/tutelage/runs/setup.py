@@ -58,12 +58,15 @@ class Setup:
 
 
 def _eval_environment(settings: RunSettings, training: Environment) -> Environment:
-    if not (settings.eval_env or settings.eval_env_args):
-        return training
     recipe = training.recipe
     if settings.eval_env and settings.eval_env != recipe.env:
         recipe = replace(recipe, env=settings.eval_env, arguments={}, spec=None)
-    recipe = replace(recipe, arguments={**recipe.arguments, **settings.eval_env_args})
+    recipe = replace(recipe, arguments={**recipe.arguments, **settings.eval_env_args}).for_evaluation()
+    if (
+        not (settings.eval_env or settings.eval_env_args)
+        and recipe.arguments.keys() == training.recipe.arguments.keys()
+    ):
+        return training
     environment = Environment.open(recipe, settings.workers, settings.patience())
     if difference := training.lineup.mismatch(environment.lineup):
         raise UsageError(f"The evaluation environment does not match the training one: {difference}.")

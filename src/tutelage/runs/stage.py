@@ -163,4 +163,4 @@ def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> d
 def _open(settings: PlaySettings, player: str) -> Environment:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add --env.")
-    return Environment.open(settings.recipe(settings.env), settings.workers, settings.patience())
+    return Environment.open(settings.recipe(settings.env).for_evaluation(), settings.workers, settings.patience())

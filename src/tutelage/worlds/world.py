@@ -39,6 +39,8 @@ class World(ABC):
     """The seconds that a step takes; 0 if the world keeps no time."""
     preset: Mapping[str, Any] = MappingProxyType({})
     """Settings that suit this world. Each agent takes those that it has, and any table under its name or role's."""
+    evaluation_arguments: Mapping[str, Any] = MappingProxyType({})
+    """Keywords that evaluation gives the constructor unless the user does, such as one for held-out starts."""
     axes: tuple[Axis, ...] = ()
     """For `tutelage chart`: the one or two coordinates that `state_at` takes."""
 

@@ -1,0 +1,95 @@
+"""Boxes and open cups that are moved from outside, and that particles cannot enter."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.worlds.soft.solver import rubbed
+
+WALL = 0.03
+
+
+class Box(NamedTuple):
+    """As a cup, this is its hollow, and the walls lie outside it."""
+
+    pose: Array
+    """x and y of the middle of its bottom, and its tilt towards +x."""
+    size: Array
+    """Half its length, its height, and half its width."""
+
+    def local(self, points: Array) -> Array:
+        x, y, cos, sin = (
+            points[0] - self.pose[0],
+            points[1] - self.pose[1],
+            jnp.cos(self.pose[2]),
+            jnp.sin(self.pose[2]),
+        )
+        return jnp.stack([cos * x - sin * y, sin * x + cos * y, points[2]])
+
+    def placed(self, local: Array) -> Array:
+        x, y, cos, sin = local[0], local[1], jnp.cos(self.pose[2]), jnp.sin(self.pose[2])
+        return jnp.stack([self.pose[0] + cos * x + sin * y, self.pose[1] - sin * x + cos * y, local[2]])
+
+    def holds(self, points: Array) -> Array:
+        x, y, z = self.local(points)
+        return (abs(x) < self.size[0]) & (y > 0) & (y < self.size[1]) & (abs(z) < self.size[2])
+
+    def part(self, x: Array | float, y: Array | float, size: list) -> "Box":
+        """Another, whose bottom's middle is at a point of this one's frame."""
+        return Box(self.placed(jnp.array([x, y, 0.0])).at[2].set(self.pose[2]), jnp.array(size))
+
+    @property
+    def with_walls(self) -> "Box":
+        return self.part(0, -WALL, list(self.size + WALL))
+
+    @property
+    def corners(self) -> Array:
+        """Seen from the side."""
+        return self.placed(np.float32([[-1, 1, 1, -1], [0, 0, 1, 1], [0, 0, 0, 0]]) * self.size[:, None])
+
+    def overlaps(self, other: "Box") -> Array:
+        """Seen from the side: whether none of their edges has all of the other's corners beyond it."""
+
+        def clear(box: Box, corners: Array) -> Array:
+            x, y, _ = box.local(corners)
+            return (x > box.size[0]).all() | (x < -box.size[0]).all() | (y < 0).all() | (y > box.size[1]).all()
+
+        return ~(clear(self, other.corners) | clear(other, self.corners))
+
+
+def outside(local: Array, size: Array, radius: Array | float) -> Array:
+    """Points in a box's frame, each moved out of it by the shortest way."""
+    middle = jnp.stack([0, size[1] / 2, 0])[:, None]
+    offsets = local - middle
+    depths = (size * np.float32([1, 0.5, 1]))[:, None] + radius - abs(offsets)
+    least = jnp.minimum(jnp.minimum(depths[0], depths[1]), depths[2])
+    return local + jnp.where((depths == least) & (least > 0), jnp.sign(offsets) * least, 0)
+
+
+def against_box(places: Array, before: Array, box: Box, was: Box, radius: float, friction: float) -> Array:
+    local = box.local(places)
+    push = outside(local, box.size, radius) - local
+    slip = jnp.where(push == 0, local - was.local(before), 0)
+    return box.placed(local + push - rubbed(slip, friction * abs(push).sum(0)))
+
+
+def against_cup(places: Array, before: Array, cup: Box, was: Box, radius: Array) -> tuple[Array, Array]:
+    """Whatever was in or over the hollow stays within the walls, however fast it goes.
+
+    Returns also each particle's distances from the sides along x and z and from the bottom; infinite outside.
+    """
+    local, (x, y, z), lowered = cup.local(places), was.local(before), np.float32([[0], [WALL], [0]])
+    within = (abs(x) < cup.size[0]) & (y > 0) & (abs(z) < cup.size[2]) & (local[1] < cup.size[1])
+    over = (abs(local[0]) < cup.size[0]) & (abs(local[2]) < cup.size[2]) & (local[1] >= cup.size[1])
+    half = cup.size[:, None] - radius
+    # Near the rim the walls close in gently, or a particle that falls in beside one would be shot across.
+    half += radius * jnp.clip(1 - (cup.size[1] - local[1]) / (2 * radius), 0, 0.99)
+    kept = jnp.stack(
+        [jnp.clip(local[0], -half[0], half[0]), jnp.maximum(local[1], radius), jnp.clip(local[2], -half[2], half[2])]
+    )
+    expelled = outside(local + lowered, cup.size + WALL, 0.0) - lowered
+    local = jnp.where(within, kept, jnp.where(over, local, expelled))
+    gaps = jnp.stack([cup.size[0] - abs(local[0]), local[1], cup.size[2] - abs(local[2])])
+    return cup.placed(local), jnp.where(within, gaps, jnp.inf)

@@ -1,0 +1,41 @@
+"""Start states that take simulating to make, kept in the user's cache."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import platformdirs
+from jax import Array
+from rich.console import Console
+from rich.progress import track
+
+from tutelage.core.files import replacing
+from tutelage.core.rollout import Tree
+
+AT_A_TIME = 10
+
+
+def cached_starts(start: Callable[[Array], Tree], count: int, settings: dict[str, Any]) -> Tree:
+    """Stacked along a first axis. The file's name is a hash of the settings, the count and the code that makes them."""
+    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    digest = hashlib.sha256(json.dumps([settings, count, jax.__version__], sort_keys=True).encode() + code).hexdigest()
+    path = platformdirs.user_cache_path("tutelage") / "starts" / f"{digest[:32]}.npz"
+    make = jax.jit(jax.vmap(lambda number: start(jax.random.key(number))))
+    batches = np.arange(-(-count // AT_A_TIME) * AT_A_TIME).reshape(-1, AT_A_TIME)
+    with jax.disable_jit(False):
+        structure = jax.tree.structure(make.eval_shape(batches[0]))
+        try:
+            with np.load(path) as stored:
+                return jax.tree.unflatten(structure, list(stored.values()))
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+            title = f"Making {count} starts ({settings['kind']}), once"
+            made = [jax.device_get(make(batch)) for batch in track(batches, title, console=Console(stderr=True))]
+    starts = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *made)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, *jax.tree.leaves(starts))
+    return starts

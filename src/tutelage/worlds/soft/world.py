@@ -1,0 +1,127 @@
+"""What all tasks with particles share: starts, observations and the normalised performance."""
+
+from abc import abstractmethod
+from functools import cached_property
+from types import MappingProxyType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+from pydantic import Field
+
+from tutelage.core.rollout import Tree
+from tutelage.core.settings import AnyCase, Count, Settings, world_arguments
+from tutelage.worlds.sight import WITHOUT_MEMORY, Side
+from tutelage.worlds.soft.camera import Camera, Things
+from tutelage.worlds.soft.solver import TICK, Particles
+from tutelage.worlds.soft.starts import cached_starts
+from tutelage.worlds.world import Outcome, World
+
+HELD_OUT_SHARE = 0.2
+FILM_SIZE = 400
+LEAST_ROOM = 1e-3
+PRESET = {"steps": 100_000, "gamma": 0.95, "sac": {"envs": 8, "rollout_steps": 8, "n_step": 3}}
+
+
+class Arguments(Settings):
+    observation: Annotated[Literal["key_points", "point_cloud", "pixels"], AnyCase] = "key_points"
+    size: Side = 48
+    variations: Annotated[Count, Field(ge=5, le=100_000)] = 500
+    held_out: bool = False
+
+
+class Scene(NamedTuple):
+    particles: Particles
+    tool: Tree
+    """What the agent moves."""
+    setup: dict[str, Array]
+    """What differs between episodes but not within one."""
+    time: Array = np.int32(0)  # type: ignore[assignment]
+    first_reward: Array = np.float32(0)  # type: ignore[assignment]
+
+
+class SoftWorld(World):
+    """A task gives its `start`, its `reward` and its `key_points`; its material, how it moves and looks."""
+
+    takes: ClassVar[type[Arguments]]
+    camera: ClassVar[Camera]
+    ticks = 8
+    max_steps = 100
+    evaluation_arguments = MappingProxyType({"held_out": True})
+    arguments: Any
+
+    def __init__(self, **given: Any) -> None:
+        arguments = self.arguments = world_arguments(self.takes, given)
+        self.dt = self.ticks * TICK
+        self.fps = 1 / self.dt
+        self.build()
+        stacked = {agent: {"frame_stack": 2} for agent in WITHOUT_MEMORY if arguments.observation != "key_points"}
+        self.preset = PRESET | {agent: PRESET.get(agent, {}) | table for agent, table in stacked.items()}  # type: ignore[operator]
+        # Tasks that start alike share a file.
+        made_by = {"kind": type(self).start.__qualname__.partition(".")[0], "material": self.material}
+        starts = cached_starts(self.start, arguments.variations, made_by)
+        split = round(arguments.variations * (1 - HELD_OUT_SHARE))
+        self.starts = jax.tree.map(lambda x: x[split:] if arguments.held_out else x[:split], starts)
+
+    @cached_property
+    def observation_space(self) -> spaces.Box:  # type: ignore[override]
+        shape = jax.eval_shape(self.observe, jax.tree.map(lambda x: x[0], self.starts)).shape
+        return spaces.Box(0, 255, shape, np.uint8) if len(shape) > 1 else spaces.Box(-np.inf, np.inf, shape)
+
+    def reset(self, key: Array) -> Scene:
+        number = jax.random.randint(key, (), 0, len(self.starts.time))
+        scene = self.with_goal(jax.tree.map(lambda x: jnp.asarray(x)[number], self.starts), jax.random.fold_in(key, 1))
+        return scene._replace(first_reward=self.reward(scene))
+
+    def step(self, state: Scene, action: Array, key: Array) -> tuple[Scene, Outcome]:
+        scene = self.moved(state, jnp.clip(action, -1, 1))._replace(time=state.time + 1)
+        reward = self.reward(scene)
+        gain = (reward - scene.first_reward) / jnp.maximum(self.best_reward(scene) - scene.first_reward, LEAST_ROOM)
+        return scene, Outcome(reward, False, {"performance": reward, "normalized_performance": gain})
+
+    def observe(self, state: Scene) -> Array:
+        if self.arguments.observation == "pixels":
+            return self.camera.photograph(self.things(state), self.arguments.size)
+        cloud = [state.particles.places.T] if self.arguments.observation == "point_cloud" else []
+        return jnp.concatenate([jnp.ravel(x) for x in (*cloud, *self.key_points(state))], dtype=jnp.float32)
+
+    def draw(self, state: Scene) -> Array:
+        return self.camera.photograph(self.things(state), FILM_SIZE)
+
+    def with_goal(self, scene: Scene, key: Array) -> Scene:
+        """Adds what is drawn afresh for each episode."""
+        return scene
+
+    def best_reward(self, scene: Scene) -> Array | float:
+        return 0.0
+
+    material: str
+    """All that decides how its starts settle."""
+
+    @abstractmethod
+    def build(self) -> None:
+        """Sets the material and the action space."""
+
+    @abstractmethod
+    def start(self, key: Array) -> Scene:
+        """One variation, settled."""
+
+    @abstractmethod
+    def moved(self, scene: Scene, action: Array) -> Scene: ...
+
+    @abstractmethod
+    def reward(self, scene: Scene) -> Array: ...
+
+    @abstractmethod
+    def key_points(self, scene: Scene) -> list[Array]: ...
+
+    @abstractmethod
+    def things(self, scene: Scene) -> Things: ...
+
+
+def uniform(key: Array, **ranges: tuple[float, float]) -> dict[str, Array]:
+    low, high = np.float32(list(ranges.values())).T
+    return dict(zip(ranges, jax.random.uniform(key, low.shape, minval=low, maxval=high), strict=True))
