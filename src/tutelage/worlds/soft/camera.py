@@ -57,7 +57,7 @@ class Things(NamedTuple):
     balls: Sequence[Balls] = ()
     surface: Surface | None = None
     blocks: Sequence[Block] = ()
-    marked: Callable[[Array, Array], Array] | None = None
+    marked: Callable[[Array, Array], Array | bool] = lambda x, z: False
     """Whether the floor is painted at some x and z."""
 
 
@@ -90,18 +90,24 @@ class Camera:
         across = (
             jax.lax.optimization_barrier(jnp.linspace(1 / side - 1, 1 - 1 / side, side)) * self.span / self.distance / 2
         )
-        rays = jnp.stack([ahead + right * across - up * across[:, None] for right, up, ahead in self._axes.T])
+        rays = [ahead + right * across - up * across[:, None] for right, up, ahead in self._axes.T]
         depth = (nearest >> (PAINT_BITS + LIGHT_BITS)) * (FARTHEST / 2**DEPTH_BITS)
         paint, light = (nearest >> LIGHT_BITS) % 2**PAINT_BITS, nearest % 2**LIGHT_BITS / (2**LIGHT_BITS - 1)
-        colours = self._floor(rays, things)
-        for number, colour in enumerate(palette):
-            colours = jnp.where(paint == number, _channels(colour) * light, colours)
+        floor, casts = self._floor(rays, things), []
         for block in sorted(things.blocks, key=lambda block: -block.opacity):
             hit, lit = self._cast(rays, block)
-            colours += (hit < depth) * block.opacity * (_channels(block.colour) * lit - colours)
+            casts.append((block.colour, lit, (hit < depth) * block.opacity))
             depth = jnp.minimum(depth, hit) if block.opacity == 1 else depth
-        averaged = sum(colours[:, row::FINE, column::FINE] for row in range(FINE) for column in range(FINE)) / FINE**2
-        return jnp.moveaxis(jnp.round(averaged).astype(jnp.uint8), 0, -1)
+
+        # XLA vectorises neither a channel axis nor strided sums, hence the loop and the matrix.
+        pooling, channels = np.tile(np.repeat(np.eye(size, dtype=np.float32), FINE, 0), (FINE, 1)) / FINE**2, []
+        for channel, values in enumerate(floor):
+            for number, colour in enumerate(palette):
+                values = jnp.where(paint == number, colour[channel] * light, values)
+            for colour, lit, cover in casts:
+                values += cover * (colour[channel] * lit - values)
+            channels.append(values.reshape(size, -1) @ pooling)
+        return jnp.round(jnp.stack(channels, -1)).astype(jnp.uint8)
 
     @cached_property
     def _axes(self) -> np.ndarray:
@@ -152,12 +158,11 @@ class Camera:
             jnp.floor(rows), jnp.floor(columns), depths, paint + (seen_from > 0), facing * jnp.sign(seen_from), side
         )
 
-    def _floor(self, rays: Array, things: Things) -> Array:
+    def _floor(self, rays: list[Array], things: Things) -> list[Array]:
         """Tiles of 20 cm, and soft shadows from straight above."""
         reach = self._eye[1] / jnp.maximum(-rays[1], 1e-3)
         x, z = self._eye[0] + reach * rays[0], self._eye[2] + reach * rays[2]
-        colours = jnp.where((jnp.floor(5 * x) + jnp.floor(5 * z)) % 2 == 0, _channels(FLOOR), _channels(TILE))
-        colours = jnp.where(things.marked(x, z), _channels(MARK), colours) if things.marked else colours
+        is_tile, is_marked = (jnp.floor(5 * x) + jnp.floor(5 * z)).astype(int) & 1, things.marked(x, z)
         points = [balls.centres for balls in things.balls] + (
             [things.surface.grid.reshape(3, -1)] if things.surface else []
         )
@@ -170,15 +175,16 @@ class Camera:
             jnp.maximum(1 - abs(in_cells(casters[axis], axis) - np.arange(SHADOW_CELLS)[:, None]), 0) for axis in (0, 2)
         )
         shade = jnp.minimum(2 * rows @ columns.T, 1)
-        return colours * (1 - SHADOW * jax.scipy.ndimage.map_coordinates(shade, [in_cells(x, 0), in_cells(z, 2)], 1))
+        light = 1 - SHADOW * jax.scipy.ndimage.map_coordinates(shade, [in_cells(x, 0), in_cells(z, 2)], 1)
+        paints = zip(MARK, TILE, FLOOR, strict=True)
+        return [light * jnp.where(is_marked, mark, jnp.where(is_tile, tile, floor)) for mark, tile, floor in paints]
 
-    def _cast(self, rays: Array, block: Block) -> tuple[Array, Array]:
+    def _cast(self, rays: list[Array], block: Block) -> tuple[Array, Array]:
         """The depth at which each ray enters a block, and the light there."""
         box, half = block.box, block.box.size * np.float32([1, 0.5, 1])
-        turned = box._replace(pose=box.pose * np.float32([0, 0, 1]))
         origin = box.local(jnp.asarray(self._eye)) - jnp.stack([0, half[1], block.z])
         enter, leave, facing = -jnp.inf, jnp.inf, 0.0
-        for start, size, ray, light in zip(origin, half, turned.local(rays), turned.local(LIGHT), strict=True):
+        for start, size, ray, light in zip(origin, half, box.turned(rays), box.turned(LIGHT), strict=True):
             middle, reach = -start / (ray + 1e-9), size / abs(ray + 1e-9)
             facing = jnp.where(middle - reach > enter, -jnp.sign(ray) * light, facing)
             enter, leave = jnp.maximum(enter, middle - reach), jnp.minimum(leave, middle + reach)
@@ -197,7 +203,3 @@ def _fragments(
 def _brightness(facing: Array) -> Array:
     """`facing` is the cosine between the surface's normal and the light."""
     return AMBIENT + (1 - AMBIENT) * jnp.clip(0.75 * facing + 0.25, 0, 1)
-
-
-def _channels(colour: Colour) -> np.ndarray:
-    return np.float32(colour)[:, None, None]

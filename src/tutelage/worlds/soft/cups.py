@@ -1,6 +1,6 @@
 """Boxes and open cups that are moved from outside, and that particles cannot enter."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,14 +19,13 @@ class Box(NamedTuple):
     size: Array
     """Half its length, its height, and half its width."""
 
+    def turned(self, directions: Any) -> list[Array]:
+        """In its own frame."""
+        (x, y, z), cos, sin = directions, jnp.cos(self.pose[2]), jnp.sin(self.pose[2])
+        return [cos * x - sin * y, sin * x + cos * y, z]
+
     def local(self, points: Array) -> Array:
-        x, y, cos, sin = (
-            points[0] - self.pose[0],
-            points[1] - self.pose[1],
-            jnp.cos(self.pose[2]),
-            jnp.sin(self.pose[2]),
-        )
-        return jnp.stack([cos * x - sin * y, sin * x + cos * y, points[2]])
+        return jnp.stack(self.turned([points[0] - self.pose[0], points[1] - self.pose[1], points[2]]))
 
     def placed(self, local: Array) -> Array:
         x, y, cos, sin = local[0], local[1], jnp.cos(self.pose[2]), jnp.sin(self.pose[2])

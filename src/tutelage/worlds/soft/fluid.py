@@ -16,8 +16,7 @@ from tutelage.worlds.soft.solver import SUBSTEPS, Particles
 # Lengths are in units of the particles' spacing at rest.
 REACH, CLOSEST = 1.8, 0.4
 STIFFNESS, VISCOSITY, FLOOR_FRICTION = 0.15, 6.0, 0.3
-ALL_PAIRS_UP_TO, LARGEST_GROUP, NEAR_GROUPS = 512, 20, 24
-
+ALL_PAIRS_UP_TO, GROUP, NEAR_GROUPS = 512, 16, 24
 
 # A cubic lattice has 6, 12 and 8 neighbours at squared distances 1, 2 and 3, and a wall hides 1, 4 and 4 of them.
 _SHELLS = REACH / np.sqrt([1, 2, 3]) - 1
@@ -27,38 +26,34 @@ OWN_DENSITY = REACH / CLOSEST - 1
 
 @dataclass(frozen=True)
 class Fluid:
-    """A few particles are all tested against each other. More are halved into groups, which see only the nearest."""
+    """A few particles are all tested against each other. More are split into groups, which see only the nearest."""
 
-    halvings: int
+    splits: tuple[int, ...]
     members: int
     round_seconds: float
 
     @classmethod
     def of(cls, particles: int, round_seconds: float) -> "Fluid":
         """The count is rounded up to fill the groups."""
-        halvings = math.ceil(math.log2(particles / LARGEST_GROUP)) if particles > ALL_PAIRS_UP_TO else 0
-        return cls(halvings, math.ceil(particles / 2**halvings), round_seconds)
+        if particles <= ALL_PAIRS_UP_TO:
+            return cls((), particles, round_seconds)
+        halvings = math.floor(math.log2(particles / GROUP / 4))
+        return cls((math.ceil(particles / GROUP / 2**halvings), *[2] * halvings), GROUP, round_seconds)
 
     @property
     def count(self) -> int:
-        return self.members * 2**self.halvings
+        return self.members * math.prod(self.splits)
 
     def one_round(
         self, particles: Particles, spacing: Array, cups_at: Callable[[Array], Sequence[Box]], drag: float = 0.0
     ) -> Particles:
         """`cups_at` gives the cups after a share of the round."""
-        order = self._in_groups(particles.places)
+        order, near = self._in_groups(particles.places), None
         if order is not None:
             particles = Particles(*(values[:, order] for values in particles))
-        grouped = (-1, 2**self.halvings, self.members)
-        near = solver.nearest_groups(particles.places.reshape(grouped), NEAR_GROUPS) if self.halvings else None
+            near = solver.nearest_groups(particles.places.reshape(3, -1, self.members), NEAR_GROUPS)
         # Particles that a corner pressed into the very same place would never part.
         radii = spacing * np.linspace(0.48, 0.52, self.count, dtype=np.float32)
-
-        def of_others(values: Array) -> Array:
-            """Shaped (value, group, other)."""
-            values = values.reshape(grouped)
-            return values if near is None else values[:, near].reshape(len(values), len(near), -1)
 
         def contained(places: Array, before: Array, substep: Array) -> tuple[Array, Array]:
             """Returns also the density that the walls stand in for."""
@@ -71,33 +66,43 @@ class Fluid:
 
         def project(places: Array, before: Array, substep: Array) -> Array:
             places, hidden = contained(places, before, substep)
-            scaled = (places - before[:, :1]) / spacing
-            offsets = [
-                own[..., None] - others[:, None]
-                for own, others in zip(scaled.reshape(grouped), of_others(scaled), strict=True)
-            ]
-            squares = jnp.maximum(offsets[0] ** 2 + offsets[1] ** 2 + offsets[2] ** 2, CLOSEST**2)
-            weights = jnp.maximum(REACH * jax.lax.rsqrt(squares) - 1, 0)  # both in the density and in the push
-            density = weights.sum(-1).ravel()
-            pressure = STIFFNESS * jnp.clip((density - OWN_DENSITY + hidden) / REST_DENSITY - 1, 0, 0.5)
-            # Every sum over neighbours that the push and the viscosity need, as one matrix product.
-            damping = VISCOSITY * self.round_seconds / SUBSTEPS / REST_DENSITY
-            carried = pressure * scaled - damping * (places - before) / spacing
-            values = of_others(jnp.concatenate([scaled, carried, pressure[None]]))
-            sums = jnp.matmul(weights, jnp.moveaxis(values, 0, -1), precision="highest").reshape(-1, 7).T
-            push = density * carried + scaled * sums[6] - pressure * sums[:3] - sums[3:6]
+            push = self._push((places - before[:, :1]) / spacing, (places - before) / spacing, hidden, near)
             places = contained(places + spacing * push, before, substep)[0]
             return solver.above_floor(places, before, radii, FLOOR_FRICTION)
 
         particles = solver.one_round(particles, self.round_seconds, drag, project)
         return particles if order is None else Particles(*(values.at[:, order].set(values) for values in particles))
 
+    def _push(self, places: Array, moves: Array, hidden: Array, near: Array | None) -> Array:
+        """Of pressure and viscosity. Sums over neighbours are matrix products, in the layout that XLA does not copy."""
+
+        def of_others(values: Array) -> Array:
+            """From (value, particle) to (group, other, value)."""
+            if near is None:
+                return values.T[None]
+            # The product makes XLA store the values, which it would otherwise work out anew for each copy.
+            stored = jnp.matmul(values.T, np.eye(4, dtype=np.float32), precision="highest")
+            return stored.reshape(len(near), -1).at[near].get(mode="promise_in_bounds").reshape(len(near), -1, 4)
+
+        def summed(others: Array) -> Array:
+            return jnp.einsum("gov,gom->gvm", others, weights, precision="highest").swapaxes(0, 1).reshape(4, -1)
+
+        others = of_others(jnp.concatenate([places, jnp.ones_like(places[:1])]))
+        offsets = [own.reshape(-1, 1, self.members) - others[..., axis, None] for axis, own in enumerate(places)]
+        squares = jnp.maximum(offsets[0] ** 2 + offsets[1] ** 2 + offsets[2] ** 2, CLOSEST**2)
+        weights = jnp.maximum(REACH * jax.lax.rsqrt(squares) - 1, 0)  # both in the density and in the push
+        centre, density = jnp.split(summed(others), [3])
+        pressure = STIFFNESS * jnp.clip((density - OWN_DENSITY + hidden) / REST_DENSITY - 1, 0, 0.5)
+        carried = pressure * places - VISCOSITY * self.round_seconds / SUBSTEPS / REST_DENSITY * moves
+        carried_in, pressure_in = jnp.split(summed(of_others(jnp.concatenate([carried, pressure]))), [3])
+        return density * carried - pressure * centre + places * pressure_in - carried_in
+
     def _in_groups(self, places: Array) -> Array | None:
         """An order in which each run of `members` lies close together: that of a k-d tree."""
         order = jnp.arange(self.count)[None]
-        for _ in range(self.halvings):
+        for pieces in self.splits:
             groups = places[:, order]
             longest = jnp.ptp(groups, -1).argmax(0)
             keys = jnp.take_along_axis(groups, longest[None, :, None], 0)[0]
-            order = jax.lax.sort_key_val(keys, order)[1].reshape(2 * len(order), -1)
-        return order.ravel() if self.halvings else None
+            order = jax.lax.sort_key_val(keys, order)[1].reshape(pieces * len(order), -1)
+        return order.ravel() if self.splits else None

@@ -21,7 +21,7 @@ from tutelage.worlds.soft.world import Arguments, Scene, SoftWorld, uniform
 
 RESOLUTION = 256
 LITRES = (3.5, 10.0)
-SETTLING_SECONDS, SETTLING_DRAG = 0.5, 40.0
+SETTLING_SECONDS, SETTLING_DRAG = 0.4, 40.0
 GOAL_X, TRACK, CARRYING_SPEED, SPILL_WEIGHT = 1.2, (-0.25, 1.4), 1.1, 10.0
 WATER, GLASS, GREEN = (70, 140, 230), (150, 165, 180), (60, 160, 80)
 CARRYING_CAMERA = Camera((0.6, 0.15, 0), pitch_degrees=25, distance=3.0, span=1.9)
