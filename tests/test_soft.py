@@ -2,12 +2,14 @@
 
 import functools
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import platformdirs
 import pytest
 from crossings import crossings
+from gymnasium.utils.env_checker import check_env
 from helpers import assert_resumes_exactly
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
@@ -25,6 +27,7 @@ from tutelage.worlds.soft.solver import GRAVITY, Particles
 from tutelage.worlds.soft.starts import cached_starts
 
 TASKS = [name[9:-3] for name, listing in WORLDS.items() if listing.entry_point.startswith("soft.")]
+TORUS = "tutelage/TransportTorus-v0"
 KEY = jax.random.key(0)
 
 
@@ -130,6 +133,7 @@ def test_a_shaken_cup_spills_over_its_rim_and_not_through_its_walls():
 @pytest.mark.parametrize("name", TASKS)
 def test_random_actions_blow_nothing_up_and_the_script_does_better(name):
     world = task(name)[0]
+    assert len(world.observation_space.shape) == 1
     scenes, aimless = played(name, "random", world.max_steps)
     assert all(
         (abs(scene.particles.speeds) < 15).all() and (scene.particles.places[:, 1] > -0.03).all() for scene in scenes
@@ -192,12 +196,29 @@ def test_starts_are_made_once_for_each_set_of_settings(capfd, monkeypatch, tmp_p
 
 
 def test_evaluation_has_starts_that_training_never_sees():
-    arguments = {"variations": 10, "observation": "point_cloud"}
-    recipe = Recipe(Code("tutelage/TransportTorus-v0"), arguments)
-    trained, held_out = (set(its.world().starts.setup["radius"]) for its in (recipe, recipe.for_evaluation()))
-    assert (len(trained), len(held_out), trained & held_out) == (8, 2, set())
-    tutelage.evaluate("random", env="tutelage/TransportTorus-v0", env_args=arguments, episodes=6, record="seen.npz")
-    assert set(np.load("seen.npz")["observation"][:, 48 * 3 + 4]) == held_out
+    def radii(count, test):
+        recipe = Recipe(Code(TORUS), {"variations": count})
+        return set((recipe.for_evaluation() if test else recipe).world().starts.setup["radius"])
+
+    trained, held_out, seen = radii(10, False), radii(10, True), set()
+    assert (len(trained), len(held_out), trained & held_out) == (8, 2, set()) and radii(5, True) < held_out
+
+    def noting(observation):
+        seen.add(observation[48 * 3 + 4])
+        return [0.0]
+
+    options = {"env": TORUS, "env_args": {"variations": 10, "observation": "point_cloud"}, "episodes": 6}
+    tutelage.evaluate(noting, **options)
+    tutelage.evaluate("random", record="demos.npz", **options)
+    assert seen == held_out and set(np.load("demos.npz")["observation"][:, 48 * 3 + 4]) <= trained
+
+
+@pytest.mark.parametrize("name", ["PourWaterAmount", "RopeConfiguration", "ClothDrop"])
+@pytest.mark.filterwarnings("ignore:.*infinity")
+def test_a_task_is_a_gymnasium_environment(name):
+    env = gymnasium.make(f"tutelage/{name}-v0", variations=5, observation="pixels", size=32).unwrapped
+    check_env(env, skip_render_check=True, skip_close_check=True)
+    assert len(np.unique(env.reset()[0])) > 30
 
 
 def test_a_rope_from_pixels_resumes_exactly():

@@ -11,7 +11,8 @@ from helpers import cli, train
 from scipy import stats
 
 import tutelage
-from tutelage.agents import dreamer, planet
+from tutelage.agents import dreamer
+from tutelage.core.code import Code
 from tutelage.core.planning import improved, nearest_allowed, no_plan
 from tutelage.core.returns import lambda_returns
 from tutelage.core.roles import Spaces
@@ -24,6 +25,7 @@ from tutelage.nets.normalizer import Normalizer
 from tutelage.nets.pixels import PixelDecoder
 from tutelage.nets.world_model import WorldModel
 from tutelage.runs.imagining import Forecast
+from tutelage.runs.setup import Setup
 
 KEY = jax.random.key(0)
 BOX = spaces.Box(-1, 1, (1,))
@@ -142,13 +144,16 @@ def test_a_crop_is_a_shift_that_a_stack_of_frames_shares(shape, steady):
 def test_errors_are_of_the_steps_ahead_that_episodes_reached():
     truth = np.float32([[0, 0], [1, 1], [2, 2], [3, 9]])[..., None]
     valid = np.array([[1, 1], [1, 1], [1, 1], [1, 0]], bool)
-    forecast = Forecast(Spaces.of(BOX, BOX).observation, {"observation": truth}, {"observation": truth + 0.5}, valid, 2)
-    assert forecast.errors * truth[valid].var() == pytest.approx([0.25, 0.25])
-    assert forecast.baseline * truth[valid].var() == pytest.approx([1, 4])
+    truth, predicted, spreads = ({"observation": values} for values in (truth, truth + 1, 2.0))
+    forecast = Forecast(Spaces.of(BOX, BOX).observation, truth, predicted, valid, 2, spreads)
+    assert (forecast.errors.tolist(), forecast.baseline.tolist()) == ([0.25, 0.25], [0.25, 1])
 
 
 def test_sizes_fill_in_what_is_not_given():
-    large = planet.Settings(size="Large", horizon=5)
+    def resolved(agent, **given):
+        return Setup.resolve(Code(agent), Code("tutelage/DoorKey-v0"), given).config.learning
+
+    large = resolved("planet", size="Large", horizon=5)
     assert (large.memory_size, large.code_size, large.candidates, large.elites, large.horizon) == (
         200,
         30,
@@ -156,8 +161,15 @@ def test_sizes_fill_in_what_is_not_given():
         100,
         5,
     )
-    large = dreamer.Settings(size="large")
-    assert (large.memory_size, large.hidden[0], large.code_size, large.code_classes) == (8192, 1024, 32, 64)
+    large = resolved("dreamer", size="large")
+    assert (large.memory_size, large.hidden, large.code_size, large.code_classes) == (8192, (1024,) * 3, 32, 64)
+
+
+def test_a_size_beats_the_sizes_in_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tutelage.runs.training._run", lambda setup, *_: setup.config.learning)
+    (tmp_path / "old.toml").write_text("memory_size = 24\nnoise = 0.1")
+    settings = tutelage.train("planet", "tutelage/CartPole-v0", config="old.toml", size="medium")
+    assert (settings.memory_size, settings.noise) == (200, 0.1)
 
 
 def test_cem_swings_the_pendulum_up(capfd):

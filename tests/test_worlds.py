@@ -12,7 +12,9 @@ from tutelage.worlds.cartpole import CartPole
 from tutelage.worlds.line import Hill
 
 
-@pytest.mark.parametrize("env_id", [env_id for env_id, listing in WORLDS.items() if not listing.is_game])
+@pytest.mark.parametrize(
+    "env_id", [env_id for env_id, its in WORLDS.items() if not its.is_game and "soft." not in its.entry_point]
+)
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric)")
 def test_each_world_is_a_gymnasium_environment(env_id):
     env = gymnasium.make(env_id, render_mode="rgb_array").unwrapped

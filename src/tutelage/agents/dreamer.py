@@ -13,7 +13,7 @@ import optax
 from jax import Array
 from pydantic import Field
 
-from tutelage.core.agent import Prediction
+from tutelage.core.agent import Foresight, Prediction
 from tutelage.core.distributions import Distribution, choice_table, random_actions
 from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
@@ -26,7 +26,7 @@ from tutelage.core.two_hot import two_hot_loss, two_hot_mean
 from tutelage.nets.dynamics import Latent
 from tutelage.nets.layers import MLP, silu_mlp
 from tutelage.nets.off_policy import saturation, tracking
-from tutelage.nets.world_model import Belief, Networks, WorldModel
+from tutelage.nets.world_model import Belief, Networks, WorldModel, require_modelling
 
 LEAST_STD = 0.1
 SPREAD_RATE = 0.01
@@ -65,7 +65,7 @@ class Policy(eqx.Module):
     def initial_memory(self, streams: int) -> Belief:
         return self.model.no_belief(streams)
 
-    def foresee(self, steps: Step, actions: Array, context: int) -> dict[str, Array]:
+    def foresee(self, steps: Step, actions: Array, context: int) -> Foresight:
         return self.model.foresee(steps, actions, context)
 
     def predict(self, memory: Belief, step: Step) -> Prediction:
@@ -104,7 +104,7 @@ class Dream(NamedTuple):
 
 class Agent:
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
-        spaces.action.require_bounds("dreamer")
+        require_modelling(spaces, "dreamer")
         self.settings = settings
         self.spaces = spaces
         self.guidance = guidance

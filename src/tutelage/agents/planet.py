@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from pydantic import Field
 
-from tutelage.core.agent import Prediction
+from tutelage.core.agent import Foresight, Prediction
 from tutelage.core.distributions import Distribution, random_actions
 from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
@@ -19,7 +19,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step
 from tutelage.core.settings import Count, Fraction, ModelSettings, PlanningSettings
 from tutelage.nets.dynamics import Latent
-from tutelage.nets.world_model import Belief, Networks, WorldModel
+from tutelage.nets.world_model import Belief, Networks, WorldModel, require_modelling
 
 PAPER_MODEL = {"memory_size": 200, "code_size": 30, "hidden": (200, 200), "bins": 255, "free_nats": 3.0}
 
@@ -58,7 +58,7 @@ class Policy(eqx.Module):
         plan = no_plan(self.model.spaces.action, self.settings.horizon)
         return Memory(self.model.no_belief(streams), jnp.broadcast_to(plan, (streams, *plan.shape)))
 
-    def foresee(self, steps: Step, actions: Array, context: int) -> dict[str, Array]:
+    def foresee(self, steps: Step, actions: Array, context: int) -> Foresight:
         return self.model.foresee(steps, actions, context)
 
     def predict(self, memory: Memory, step: Step) -> Prediction:
@@ -100,7 +100,7 @@ class State(NamedTuple):
 
 class Agent:
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
-        spaces.action.require_bounds("planet")
+        require_modelling(spaces, "planet")
         self.settings = settings
         self.spaces = spaces
         self.optimizer = Optimizer(settings)

@@ -28,12 +28,18 @@ class Policy(Protocol):
     def predict(self, memory: Tree, step: Step) -> Prediction: ...
 
 
+class Foresight(NamedTuple):
+    observation: dict[str, Array]
+    spreads: dict[str, Array]
+    """The usual deviation of each part's entries, which errors are measured in."""
+
+
 @runtime_checkable
 class Foreseeing(Protocol):
     """A policy with a model of the world, which `tutelage imagine` can show."""
 
-    def foresee(self, steps: Step, actions: Array, context: int) -> dict[str, Array]:
-        """An observation for each of some episodes' first steps, of which it looks at only `context`."""
+    def foresee(self, steps: Step, actions: Array, context: int) -> Foresight:
+        """For some episodes' first steps, of which it looks at only `context`."""
 
 
 class State(Protocol):

@@ -122,6 +122,16 @@ class AgentSettings(Settings):
     channels: Annotated[Count, Field(ge=3, le=4096)] = 48
     """Width of the picture encoder's layers."""
 
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What some settings stand for. It ranks just below them, and so above a preset or a file."""
+        return {}
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is quicker on a GPU whatever the environment."""
+        return False
+
 
 class PolicyGradientSettings(AgentSettings):
     entropy_weight: NonNegative = 0.0
@@ -228,10 +238,14 @@ class ModelSettings(ReplaySettings):
     learning_rate_end: Fraction = 0.1
     max_grad_norm: NonNegative = 100.0
 
-    @model_validator(mode="before")
     @classmethod
-    def _sized(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {**cls.SIZES.get(str(given.get("size")).lower(), {}), **given}
+    def implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        small = {name: cls.model_fields[name].default for table in cls.SIZES.values() for name in table}
+        return {**small, **cls.SIZES.get(str(given["size"]).lower(), {})} if "size" in given else {}
+
+    @property
+    def is_large(self) -> bool:
+        return self.size != "small"
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> "ModelSettings":

@@ -65,6 +65,16 @@ class Normalizer(eqx.Module):
             observation[part.name] = (values if part.dtype.kind == "f" else jnp.rint(values)).astype(part.stored_dtype)
         return observation
 
+    def spreads(self) -> dict[str, Array]:
+        """Of each Box: of its entries, or a picture's mean one. An entry that has never moved has 1."""
+        spreads = {}
+        for part in self.space.parts:
+            if not part.discrete:
+                moments = self.moments[part.name]
+                spread = jnp.where(moments.variance > 1e-10 * (1 + moments.mean**2), moments.deviation, 1.0)
+                spreads[part.name] = spread.mean() if part.image_layout else spread.reshape(part.shape)
+        return spreads
+
     def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
         """Adds the newest frame of each valid row."""
         moments = {}

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tutelage.core.agent import Foresight
+from tutelage.core.errors import UsageError
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import ARRIVED_BY, Rollout, Step, transitions
 from tutelage.core.settings import ModelSettings
@@ -110,7 +112,7 @@ class WorldModel(eqx.Module):
         reward, goes_on, allowed = self._outlook_logits(features)
         return Outlook(two_hot_mean(reward), jax.nn.sigmoid(goes_on), self._mask(allowed) if self.spaces.mask else None)
 
-    def foresee(self, steps: Step, actions: Array, context: int) -> dict[str, Array]:
+    def foresee(self, steps: Step, actions: Array, context: int) -> Foresight:
         """The steps after the first `context` come from the actions alone."""
 
         def watch(latent: Latent, row: tuple[Step, Array]) -> tuple[Latent, Latent]:
@@ -124,9 +126,8 @@ class WorldModel(eqx.Module):
         dreamt = jax.lax.scan(dream, latent, actions[context - 1 :])[1]
         decoded = self._decoded(jnp.concatenate([watched.features, dreamt.features]))
         gains = self._picture_gains()
-        return self.normalizer.restored(
-            {name: x / gains[name] if name in gains else symexp(x) for name, x in decoded.items()}
-        )
+        inputs = {name: x / gains[name] if name in gains else symexp(x) for name, x in decoded.items()}
+        return Foresight(self.normalizer.restored(inputs), self.normalizer.spreads())
 
     def loss(self, windows: Rollout, key: Array) -> tuple[Array, tuple[dict[str, Array], Latent, Array]]:
         """Returns also some numbers to log, each row's latent state, and each window's loss."""
@@ -221,6 +222,12 @@ class WorldModel(eqx.Module):
         entries = action[..., len(choices) :]
         options = [action[..., index, None] == np.arange(count) for index, count in enumerate(choices)]
         return jnp.concatenate([*options, entries / jax.lax.stop_gradient(jnp.maximum(abs(entries), 1))], -1)
+
+
+def require_modelling(spaces: Spaces, agent: str) -> None:
+    spaces.action.require_bounds(agent)
+    if spaces.kind == "turns":
+        raise UsageError(f"{agent} replays sequences of steps, which a turn-based game breaks up. Use ppo.")
 
 
 def _binary_loss(logits: Array, truth: Array) -> Array:

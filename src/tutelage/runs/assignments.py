@@ -30,8 +30,9 @@ class Learning:
         """Stacks the agent's defaults, those for these spaces, the world's preset and what was given."""
         agent_class = load_agent(agent)
         preset = environment.preset(agent.name, environment.lineup.players[player])
-        values = {**agent_class.defaults(environment.spaces_of(player)), **preset, **given}
-        return cls(agent, validated(settings_class(agent_class), values), validated(RunSettings, values).with_lengths())
+        model = settings_class(agent_class)
+        values = {**agent_class.defaults(environment.spaces_of(player)), **preset, **model.implied(given), **given}
+        return cls(agent, validated(model, values), validated(RunSettings, values).with_lengths())
 
     def values(self) -> dict[str, Any]:
         return {

@@ -23,7 +23,7 @@ def chart_policy(policy: Policy, environment: Environment, out: Path, title: str
     grids = [np.linspace(axis.low, axis.high, POINTS[len(axes)], dtype=np.float32) for axis in axes]
     points = np.stack(np.meshgrid(*grids), -1).reshape(-1, len(axes))
     if world and world.axes:
-        observations = jax.device_get(jax.vmap(lambda point: world.observe(world.state_at(point)))(points))
+        observations = jax.device_get(jax.jit(jax.vmap(lambda point: world.observe(world.state_at(point))))(points))
     else:
         part = policy.spaces.observation.parts[0]
         observations = policy.spaces.observation.assemble({part.name: points.reshape(-1, *part.shape)})

@@ -8,6 +8,7 @@ from tutelage.collect.environment import Environment
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import DamagedFileError
 from tutelage.runs import policy_file, storage
+from tutelage.runs.assignments import learning_groups
 from tutelage.runs.config import Config
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
 from tutelage.runs.folder import RunFolder, numbered_path
@@ -31,7 +32,8 @@ class Examiner:
         if config.run.eval_sample:
             self._groups["eval_sampled"] = snapshot.cast(greedy=False)
         self._collectors: dict[str, Collector] = {}
-        self._seers = [Seer(name, trained) for name, trained in snapshot.groups.items() if Seer.suits(trained)][:1]
+        learnt = {name: snapshot.groups[name] for name in learning_groups(config.roles)}
+        self._seers = [Seer(name, trained) for name, trained in learnt.items() if Seer.suits(trained)][:1]
         self._warned = False
         self._failures = 0
         self._camera = None

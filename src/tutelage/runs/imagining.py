@@ -28,6 +28,7 @@ class Forecast:
     predicted: dict[str, np.ndarray]
     valid: np.ndarray
     context: int
+    spreads: dict[str, np.ndarray]
 
     @property
     def errors(self) -> np.ndarray:
@@ -76,8 +77,8 @@ class Forecast:
         total = np.zeros(self.valid.shape)
         for part in self.space.parts:
             truth = self.truth[part.name].astype(np.float32)
-            spread = truth[self.valid].std(None if part.image_layout else 0)
-            scale = 255 if part.image_layout and part.dtype == np.uint8 else np.where(spread > 0, spread, 1)
+            # The spread over all training, since an entry may stand still in these few episodes.
+            scale = 255 if part.image_layout and part.dtype == np.uint8 else self.spreads.get(part.name, 1.0)
             total += (((guess[part.name] - truth) / scale) ** 2).reshape(*total.shape, -1).mean(-1)
         counts = self.valid[self.context :].sum(1)
         return (total * self.valid)[self.context :].sum(1)[counts > 0] / counts[counts > 0] / len(self.space.parts)
@@ -114,7 +115,8 @@ class Seer:
         rows = [episode[min(row, len(episode) - 1)] for row in range(self._length) for episode in self._episodes]
         truth, arrived_by = jax.tree.map(lambda *x: np.reshape(x, (*valid.shape, *x[0].shape)), *rows)
         predicted = self._foresee(trained.weights().leaves, truth, arrived_by[1:])
-        return Forecast(trained.agent.spaces.observation, truth, jax.device_get(predicted), valid, self._context)
+        predicted, spreads = jax.device_get(predicted)
+        return Forecast(trained.agent.spaces.observation, truth, predicted, valid, self._context, spreads)
 
     def _predicted(self, leaves: list, observation: Tree, actions: np.ndarray) -> Tree:
         policy = jax.tree.unflatten(jax.tree.structure(self._actor.blueprint), leaves)

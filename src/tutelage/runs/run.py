@@ -16,7 +16,14 @@ from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.policy import Policy
 from tutelage.runs.recording import Recording
-from tutelage.runs.settings import ChartSettings, EvalSettings, ImagineSettings, PlaySettings, WatchSettings
+from tutelage.runs.settings import (
+    ChartSettings,
+    EvalSettings,
+    ImagineSettings,
+    OwnEnvSettings,
+    PlaySettings,
+    WatchSettings,
+)
 from tutelage.runs.stage import Stage
 
 logger = logging.getLogger(__name__)
@@ -87,7 +94,7 @@ class Run:
     def make_env(self, **options: Any) -> Any:
         """A new copy of the environment as the policy knows it, with its wrappers and preprocessing."""
         with running_on("cpu"):
-            return _stage(self, PlaySettings, options).environment.recipe.make()
+            return _stage(self, OwnEnvSettings, options).environment.recipe.make()
 
     def evaluate(self, **options: Any) -> Evaluation:
         """Takes the options of `tutelage eval`."""
@@ -188,6 +195,8 @@ def imagine(run: Any, **options: Any) -> Imagined:
         stage = _stage(run, ImagineSettings, options)
         settings, environment = stage.settings, stage.environment
         models = {name: trained for name, trained in stage.snapshot.groups.items() if Seer.suits(trained)}
+        if environment.lineup.kind == "turns":
+            raise UsageError("A world model cannot be shown in a turn-based game.")
         if not models:
             raise UsageError(f"{stage.name} has no world model to imagine with. Train dreamer or planet.")
         sheet = settings.out or Path(stage.folder.name if stage.folder else "", "imagine.png")

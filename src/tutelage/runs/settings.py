@@ -132,7 +132,7 @@ class RunSettings(RoleSettings, EnvSettings):
     callback: Names = ()
     """A function that sees each row of metrics and may add to it or stop the run, as module:name."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    """auto takes a GPU, if there is one, for pictures and compiled worlds."""
+    """auto takes a GPU, if there is one, for pictures, compiled worlds and a larger --size."""
     compile: bool = True
     """--no-compile runs the agent line by line, slowly, for a debugger."""
 
@@ -209,12 +209,28 @@ class PlaySettings(EnvSettings):
     trust: bool = False
     """Import the code that the run names, even if you did not train it here."""
 
+    @property
+    def is_a_test(self) -> bool:
+        """Whether a world may use what it holds out from training."""
+        return True
+
+
+class OwnEnvSettings(PlaySettings):
+    @property
+    def is_a_test(self) -> bool:
+        return False
+
 
 class EvalSettings(TeacherChoice, PlanningSettings, PlaySettings):
     episodes: Annotated[Count, Field(le=10_000_000)] = 20
     """Episodes to play."""
     record: Path | None = None
     """Store the episodes in this .npz file."""
+
+    @property
+    def is_a_test(self) -> bool:
+        """Recorded episodes are for learning from."""
+        return self.record is None
 
 
 class ChartSettings(PlaySettings):

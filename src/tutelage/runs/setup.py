@@ -22,7 +22,7 @@ def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSe
     if clash := model.model_fields.keys() & RunSettings.model_fields.keys():
         raise UsageError(f"{agent} defines {min(clash)}, which is a setting of every run. Give it another name.")
     reject_unknown(given, RunSettings, model, where=where)
-    validated(model, given)
+    validated(model, model.implied(given) | given)
     settings = validated(RunSettings, given)
     for code in (*settings.callback, *settings.wrapper):
         if not callable(code.load()):
@@ -54,6 +54,7 @@ class Setup:
         gains = self.environment.world is not None or any(
             its.has_images for its in self.environment.lineup.spaces.values()
         )
+        gains |= self.config.learning.is_large
         return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
 
 

@@ -25,7 +25,7 @@ from tutelage.runs.config import Config, recalled
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.settings import EnvSettings, PlaySettings, RunSettings
 from tutelage.runs.snapshot import Snapshot
-from tutelage.worlds.foresight import Foresight
+from tutelage.worlds.searching import Searching
 
 MOST_COPIES = 16
 TEACHER, CEM = "teacher", "cem"
@@ -114,7 +114,7 @@ class Stage:
         given = {name: getattr(settings, name) for name in settings.model_fields_set}
         search = validated(PlanningSettings, environment.preset(CEM, SOLO) | given)
         wrapper = Code(
-            CEM, target=partial(Foresight, space=space, settings=search, action_repeat=settings.action_repeat)
+            CEM, target=partial(Searching, space=space, settings=search, action_repeat=settings.action_repeat)
         )
         environment = replace(environment, recipe=replace(environment.recipe, wrappers=(wrapper,)))
         snapshot = Snapshot(scripts={SOLO: Code(SCRIPTED)}, action_repeat=settings.action_repeat)
@@ -163,4 +163,7 @@ def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> d
 def _open(settings: PlaySettings, player: str) -> Environment:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add --env.")
-    return Environment.open(settings.recipe(settings.env).for_evaluation(), settings.workers, settings.patience())
+    recipe = settings.recipe(settings.env)
+    return Environment.open(
+        recipe.for_evaluation() if settings.is_a_test else recipe, settings.workers, settings.patience()
+    )

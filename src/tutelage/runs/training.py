@@ -54,7 +54,9 @@ def train(
     """
     configure()
     agent, env, settings = Code.given(agent), Code.given(env), ungrouped(settings)
-    given = _stacked(_from_file(Path(config), agent, trust, settings) if config else {}, settings)
+    from_file = _from_file(Path(config), agent, trust, settings) if config else {}
+    implied = settings_class(load_agent(agent)).implied(settings)
+    given = _stacked({name: value for name, value in from_file.items() if name not in implied}, settings)
     check_settings(agent, given)
     with ExitStack() as stack:
         folder = RunFolder(out) if out else None

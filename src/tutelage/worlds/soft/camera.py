@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from tutelage.worlds.soft.cups import Box
-from tutelage.worlds.soft.solver import dot
+from tutelage.worlds.soft.solver import dot, floats
 
 Colour = tuple[int, int, int]
 
@@ -119,9 +119,9 @@ class Camera:
 
     @cached_property
     def _eye(self) -> np.ndarray:
-        return np.float32(self.target) - self.distance * self._axes[2]
+        return floats(self.target) - self.distance * self._axes[2]
 
-    def _projected(self, points: Array, side: int) -> tuple[Array, Array, Array, Array]:
+    def _projected(self, points: Array | list[Array], side: int) -> tuple[Array, Array, Array, Array]:
         """Rows, columns, depths, and the pixels to a metre there."""
         offsets = [values - origin for values, origin in zip(points, self._eye, strict=True)]
         right, up, depth = (dot(axis, offsets) for axis in self._axes)
@@ -149,7 +149,8 @@ class Camera:
             np.maximum(1 - abs(np.linspace(0, count - 1, samples)[:, None] - np.arange(count)), 0).astype(np.float32)
             for count in surface.grid.shape[1:]
         )
-        normals = jnp.cross(*jnp.gradient(surface.grid, axis=(1, 2)), axis=0)
+        lengthways, sideways = jnp.gradient(surface.grid, axis=(1, 2))
+        normals = jnp.cross(lengthways, sideways, axis=0)
         normals *= jax.lax.rsqrt(dot(normals, normals) + 1e-24)
         corners = jnp.stack([*surface.grid, dot(normals, LIGHT), dot(normals, self._eye[:, None, None] - surface.grid)])
         *points, facing, seen_from = jnp.einsum("dr,vrc,ac->vda", down, corners, across, precision="highest")
@@ -181,9 +182,9 @@ class Camera:
 
     def _cast(self, rays: list[Array], block: Block) -> tuple[Array, Array]:
         """The depth at which each ray enters a block, and the light there."""
-        box, half = block.box, block.box.size * np.float32([1, 0.5, 1])
+        box, half = block.box, block.box.size * floats([1, 0.5, 1])
         origin = box.local(jnp.asarray(self._eye)) - jnp.stack([0, half[1], block.z])
-        enter, leave, facing = -jnp.inf, jnp.inf, 0.0
+        enter, leave, facing = jnp.array([-jnp.inf, jnp.inf, 0.0])
         for start, size, ray, light in zip(origin, half, box.turned(rays), box.turned(LIGHT), strict=True):
             middle, reach = -start / (ray + 1e-9), size / abs(ray + 1e-9)
             facing = jnp.where(middle - reach > enter, -jnp.sign(ray) * light, facing)

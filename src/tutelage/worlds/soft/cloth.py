@@ -14,7 +14,7 @@ from tutelage.core.settings import Count
 from tutelage.worlds.soft.camera import Camera, Surface, Things
 from tutelage.worlds.soft.pickers import Handling, PickerArguments, Pickers, Waypoint
 from tutelage.worlds.soft.sheet import Sheet, rounds_for
-from tutelage.worlds.soft.solver import TICK, UP, Particles, length
+from tutelage.worlds.soft.solver import TICK, UP, Particles, floats, length
 from tutelage.worlds.soft.world import Scene, uniform
 
 RESOLUTION = 16
@@ -34,7 +34,7 @@ class Cloth(Handling):
 
     takes = ClothArguments
     camera = Camera((0, 0.12, 0), pitch_degrees=45, distance=2.0, span=1.3, yaw_degrees=-30)
-    workspace = np.float32([[-0.7, 0, -0.7], [0.7, 0.5, 0.7]])[..., None]
+    workspace = floats([[-0.7, 0, -0.7], [0.7, 0.5, 0.7]])[..., None]
     reach = 0.061
     plates: ClassVar[int] = 0
 
@@ -70,15 +70,16 @@ class Cloth(Handling):
 
     def edge(self, scene: Scene, x: Array | float, y: Array | float) -> Array:
         """Where the pickers hold the first row stretched."""
-        return jnp.array([[x, x], [y, y], list(scene.setup["size"][1] * np.float32([-0.5, 0.5]))])
+        return jnp.array([[x, x], [y, y], list(scene.setup["size"][1] * floats([-0.5, 0.5]))])
 
     def taking(self, scene: Scene) -> Waypoint:
         return Waypoint(scene.particles.places[:, self.corners[:2]], False, 10)
 
     def spreading(self, scene: Scene) -> list[Waypoint]:
         """Lets it hang from two corners, and trails it across the floor."""
-        stops = [(0.65, 0.5, 12), (0.65, 0.5, 6), (0.2, 0.4, 8), (-scene.setup["size"][0] / 2, 0.02, 16)]
-        return [self.taking(scene), *(Waypoint(self.edge(scene, x, y), True, steps) for x, y, steps in stops)]
+        stops = [(0.65, 0.5, 12), (0.65, 0.5, 6), (0.2, 0.4, 8)]
+        down = Waypoint(self.edge(scene, -scene.setup["size"][0] / 2, 0.02), True, 16)
+        return [self.taking(scene), *(Waypoint(self.edge(scene, x, y), True, steps) for x, y, steps in stops), down]
 
     def swinging(self, scene: Scene) -> list[Waypoint]:
         """Lets go while the top runs ahead of the hem."""
@@ -98,7 +99,7 @@ class Crumpled(Cloth):
 
 class Hung(Cloth):
     camera = Camera((0, 0.3, 0), pitch_degrees=25, distance=2.2, span=1.4, yaw_degrees=40)
-    workspace = np.float32([[-0.7, LOWEST_DROP, -0.7], [0.7, 1.05, 0.7]])[..., None]
+    workspace = floats([[-0.7, LOWEST_DROP, -0.7], [0.7, 1.05, 0.7]])[..., None]
 
     def start(self, key: Array) -> Scene:
         size_key, place_key = jax.random.split(key)

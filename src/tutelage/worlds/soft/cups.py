@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from tutelage.worlds.soft.solver import rubbed
+from tutelage.worlds.soft.solver import floats, rubbed
 
 WALL = 0.03
 
@@ -46,7 +45,7 @@ class Box(NamedTuple):
     @property
     def corners(self) -> Array:
         """Seen from the side."""
-        return self.placed(np.float32([[-1, 1, 1, -1], [0, 0, 1, 1], [0, 0, 0, 0]]) * self.size[:, None])
+        return self.placed(floats([[-1, 1, 1, -1], [0, 0, 1, 1], [0, 0, 0, 0]]) * self.size[:, None])
 
     def overlaps(self, other: "Box") -> Array:
         """Seen from the side: whether none of their edges has all of the other's corners beyond it."""
@@ -62,7 +61,7 @@ def outside(local: Array, size: Array, radius: Array | float) -> Array:
     """Points in a box's frame, each moved out of it by the shortest way."""
     middle = jnp.stack([0, size[1] / 2, 0])[:, None]
     offsets = local - middle
-    depths = (size * np.float32([1, 0.5, 1]))[:, None] + radius - abs(offsets)
+    depths = (size * floats([1, 0.5, 1]))[:, None] + radius - abs(offsets)
     least = jnp.minimum(jnp.minimum(depths[0], depths[1]), depths[2])
     return local + jnp.where((depths == least) & (least > 0), jnp.sign(offsets) * least, 0)
 
@@ -79,7 +78,7 @@ def against_cup(places: Array, before: Array, cup: Box, was: Box, radius: Array)
 
     Returns also each particle's distances from the sides along x and z and from the bottom; infinite outside.
     """
-    local, (x, y, z), lowered = cup.local(places), was.local(before), np.float32([[0], [WALL], [0]])
+    local, (x, y, z), lowered = cup.local(places), was.local(before), floats([[0], [WALL], [0]])
     within = (abs(x) < cup.size[0]) & (y > 0) & (abs(z) < cup.size[2]) & (local[1] < cup.size[1])
     over = (abs(local[0]) < cup.size[0]) & (abs(local[2]) < cup.size[2]) & (local[1] >= cup.size[1])
     half = cup.size[:, None] - radius

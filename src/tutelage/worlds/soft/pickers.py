@@ -14,7 +14,7 @@ from jax import Array
 from tutelage.core.settings import AnyCase
 from tutelage.worlds.soft.camera import Balls
 from tutelage.worlds.soft.sheet import Pins, Sheet
-from tutelage.worlds.soft.solver import TICK, Particles, length
+from tutelage.worlds.soft.solver import TICK, Particles, floats, length
 from tutelage.worlds.soft.world import Arguments, Scene, SoftWorld
 
 SPEED = 1.0
@@ -101,7 +101,7 @@ class Handling(SoftWorld):
             return self.sheet.one_round(particles, scene.setup["size"], pins)
 
         places = jax.lax.fori_loop(0, lets_go + self.rounds_in(settles), one_round, scene.particles).places
-        places -= places.mean(1, keepdims=True) * np.float32([[1], [0], [1]])
+        places -= places.mean(1, keepdims=True) * floats([[1], [0], [1]])
         return scene._replace(particles=Particles.at_rest(places))
 
     def rounds_in(self, seconds: float) -> int:
@@ -127,7 +127,7 @@ class Handling(SoftWorld):
     def picker_balls(self, scene: Scene, radius: float) -> list[Balls]:
         """One that grips is darker."""
         out_of_sight = 1e3 * (scene.tool.held >= 0)
-        places = scene.tool.places + np.float32([[0], [radius], [0]])
+        places = scene.tool.places + floats([[0], [radius], [0]])
         return [
             Balls(places + out_of_sight, radius, radius, OPEN),
             Balls(places + 1e3 - out_of_sight, radius, radius, CLOSED),
@@ -148,4 +148,4 @@ class Handling(SoftWorld):
         limit = jnp.maximum(MOST_STRETCH * jnp.linalg.norm(plan[:, held[1]] - plan[:, held[0]]), length(gap))
         wider = gap + moves[:, 1] - moves[:, 0]
         excess = wider * jnp.maximum(1 - limit / (length(wider) + 1e-9), 0) * (held >= 0).all()
-        return moves + excess[:, None] * np.float32([0.5, -0.5])
+        return moves + excess[:, None] * floats([0.5, -0.5])

@@ -14,7 +14,7 @@ from tutelage.core.settings import Count
 from tutelage.worlds.soft.camera import Balls, Camera, Things
 from tutelage.worlds.soft.pickers import Handling, PickerArguments, Pickers, Waypoint
 from tutelage.worlds.soft.sheet import FLOOR_HEIGHT, Sheet, rounds_for
-from tutelage.worlds.soft.solver import TICK, UP, Particles, length
+from tutelage.worlds.soft.solver import TICK, UP, Particles, floats, length
 from tutelage.worlds.soft.world import Scene, uniform
 
 RESOLUTION, LENGTH, THICKNESS = 41, 0.5, 0.025
@@ -29,7 +29,7 @@ class RopeArguments(PickerArguments):
 class Rope(Handling):
     takes = RopeArguments
     camera = Camera((0, 0, 0), pitch_degrees=70, distance=1.4, span=0.8)
-    workspace = np.float32([[-0.35, 0, -0.35], [0.35, 0.3, 0.35]])[..., None]
+    workspace = floats([[-0.35, 0, -0.35], [0.35, 0.3, 0.35]])[..., None]
     reach = 0.05
 
     def woven(self) -> Sheet:
@@ -70,7 +70,7 @@ class RopeFlatten(Rope):
     def route(self, scene: Scene) -> Sequence[Waypoint]:
         ends = scene.particles.places[:, np.array([0, -1])]
         gap = (ends[:, 1] - ends[:, 0]) * (1 - UP[:, 0])
-        apart = (gap / (length(gap) + 1e-9))[:, None] * np.float32([-LENGTH, LENGTH]) / 2
+        apart = (gap / (length(gap) + 1e-9))[:, None] * floats([-LENGTH, LENGTH]) / 2
         return [Waypoint(ends, False, 5), Waypoint(apart + 0.1 * UP, True, 10), Waypoint(apart, True, 5)]
 
 
@@ -84,7 +84,7 @@ def _letter(*strokes: np.ndarray) -> np.ndarray:
     line = np.concatenate(strokes)
     run = np.append(0, np.linalg.norm(np.diff(line, axis=0), axis=1).cumsum())
     x, y = (np.interp(np.linspace(0, run[-1], KEY_POINTS), run, values) * LENGTH / run[-1] for values in line.T)
-    return np.float32([x - x.mean(), np.full(KEY_POINTS, FLOOR_HEIGHT), y.mean() - y])
+    return floats([x - x.mean(), np.full(KEY_POINTS, FLOOR_HEIGHT), y.mean() - y])
 
 
 LETTERS = {

@@ -4,7 +4,7 @@ Units are metres and seconds, and y is up. Points are arrays shaped (3, ...), wh
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ GRAVITY = 9.8
 TICK = 0.01
 SUBSTEPS = 6
 """In a round, at whose start the neighbours are found."""
-UP = np.float32([[0], [1], [0]])
+UP = np.array([[0], [1], [0]], np.float32)
 
 Projection = Callable[[Array, Array, Array], Array]
 """From where particles would fly to, where they were, and the substep's number from 0, to where they may be."""
@@ -41,7 +41,11 @@ def one_round(particles: Particles, seconds: float, drag: float, project: Projec
     return jax.lax.fori_loop(0, SUBSTEPS, substep, particles)
 
 
-def dot(one: Array, other: Array) -> Array:
+def floats(values: Any) -> np.ndarray:
+    return np.array(values, np.float32)
+
+
+def dot(one: Any, other: Any) -> Array:
     """Written out, since XLA does not fuse a sum over so short an axis."""
     return one[0] * other[0] + one[1] * other[1] + one[2] * other[2]
 

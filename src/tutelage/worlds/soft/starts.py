@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,8 @@ from rich.progress import track
 
 from tutelage.core.files import replacing
 from tutelage.core.rollout import Tree
+
+logger = logging.getLogger(__name__)
 
 AT_A_TIME = 10
 
@@ -32,10 +35,13 @@ def cached_starts(start: Callable[[Array], Tree], count: int, settings: dict[str
         try:
             with np.load(path) as stored:
                 return jax.tree.unflatten(structure, list(stored.values()))
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
             title = f"Making {count} starts ({settings['kind']}), once"
             made = [jax.device_get(make(batch)) for batch in track(batches, title, console=Console(stderr=True))]
     starts = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *made)
-    with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, *jax.tree.leaves(starts))
+    try:
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.savez(file, *jax.tree.leaves(starts))
+    except OSError as error:
+        logger.warning("The starts cannot be kept in %s (%s), so they will be made again.", path.parent, error.strerror)
     return starts

@@ -9,7 +9,7 @@ from jax import Array
 from tutelage.worlds.soft import solver
 from tutelage.worlds.soft.camera import Balls, Block, Things
 from tutelage.worlds.soft.cups import Box, against_box
-from tutelage.worlds.soft.solver import SUBSTEPS, Particles
+from tutelage.worlds.soft.solver import SUBSTEPS, Particles, floats
 from tutelage.worlds.soft.water import (
     CARRYING_CAMERA,
     CARRYING_SPEED,
@@ -23,7 +23,7 @@ from tutelage.worlds.soft.water import (
 from tutelage.worlds.soft.world import Arguments, Scene, SoftWorld, uniform
 
 ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-RING = np.float32([np.cos(ANGLES), np.sin(ANGLES)])
+RING = floats([np.cos(ANGLES), np.sin(ANGLES)])
 TUBE, FRICTION, ROUNDS = 0.02, 0.3, 4
 COLOUR = (222, 130, 58)
 

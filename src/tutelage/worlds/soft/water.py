@@ -16,7 +16,7 @@ from tutelage.core.settings import Count
 from tutelage.worlds.soft.camera import Balls, Block, Camera, Things
 from tutelage.worlds.soft.cups import WALL, Box
 from tutelage.worlds.soft.fluid import Fluid
-from tutelage.worlds.soft.solver import TICK, Particles
+from tutelage.worlds.soft.solver import TICK, Particles, floats
 from tutelage.worlds.soft.world import Arguments, Scene, SoftWorld, uniform
 
 RESOLUTION = 256
@@ -101,7 +101,7 @@ class Water(SoftWorld):
 
 
 class PassWater(Water):
-    camera, max_steps, speeds = CARRYING_CAMERA, 75, np.float32([CARRYING_SPEED])
+    camera, max_steps, speeds = CARRYING_CAMERA, 75, floats([CARRYING_SPEED])
 
     def allowed(self, scene: Scene, pose: Array) -> Array:
         return pose.at[0].set(jnp.clip(pose[0], *TRACK))
@@ -125,8 +125,8 @@ class PassWater(Water):
 
 class PourWater(Water):
     camera = Camera((0.25, 0.42, 0), pitch_degrees=20, distance=2.4, span=1.15)
-    speeds = np.float32([1.0, 1.0, 1.5])
-    poses = np.float32([[-0.3, 0, -math.pi], [1.0, 1.2, math.pi]])
+    speeds = floats([1.0, 1.0, 1.5])
+    poses = floats([[-0.3, 0, -math.pi], [1.0, 1.2, math.pi]])
 
     def cups(self, scene: Scene) -> list[Box]:
         return [*super().cups(scene), Box(jnp.array([scene.setup["other_x"], WALL, 0]), scene.setup["other"])]

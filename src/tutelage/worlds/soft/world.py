@@ -1,7 +1,10 @@
 """What all tasks with particles share: starts, observations and the normalised performance."""
 
+import secrets
+import sys
 from abc import abstractmethod
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -16,11 +19,11 @@ from tutelage.core.rollout import Tree
 from tutelage.core.settings import AnyCase, Count, Settings, world_arguments
 from tutelage.worlds.sight import WITHOUT_MEMORY, Side
 from tutelage.worlds.soft.camera import Camera, Things
-from tutelage.worlds.soft.solver import TICK, Particles
+from tutelage.worlds.soft.solver import TICK, Particles, floats
 from tutelage.worlds.soft.starts import cached_starts
 from tutelage.worlds.world import Outcome, World
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_EVERY = 5
 FILM_SIZE = 400
 LEAST_ROOM = 1e-3
 PRESET = {"steps": 100_000, "gamma": 0.95, "sac": {"envs": 8, "rollout_steps": 8, "n_step": 3}}
@@ -60,15 +63,25 @@ class SoftWorld(World):
         self.build()
         stacked = {agent: {"frame_stack": 2} for agent in WITHOUT_MEMORY if arguments.observation != "key_points"}
         self.preset = PRESET | {agent: PRESET.get(agent, {}) | table for agent, table in stacked.items()}  # type: ignore[operator]
-        # Tasks that start alike share a file.
-        made_by = {"kind": type(self).start.__qualname__.partition(".")[0], "material": self.material}
-        starts = cached_starts(self.start, arguments.variations, made_by)
-        split = round(arguments.variations * (1 - HELD_OUT_SHARE))
-        self.starts = jax.tree.map(lambda x: x[split:] if arguments.held_out else x[:split], starts)
+        starts = cached_starts(self.start, arguments.variations, self._made_by())
+        chosen = (np.arange(1, arguments.variations + 1) % HELD_OUT_EVERY == 0) == arguments.held_out
+        self.starts = jax.tree.map(lambda x: x[chosen], starts)
+
+    def _made_by(self) -> dict[str, Any]:
+        """What decides the starts, besides this package's code. Tasks that start alike share them."""
+        kind = type(self).start.__qualname__.partition(".")[0]
+        own = self.arguments.model_dump(mode="json", exclude={"observation", "size", "held_out", "actions"})
+        foreign = [
+            sys.modules[its.__module__] for its in type(self).__mro__ if not its.__module__.startswith("tutelage.")
+        ]
+        files = [getattr(module, "__file__", None) for module in foreign if module.__name__ not in ("abc", "builtins")]
+        # A class with no file, as in a notebook, may have been edited.
+        code = [Path(file).read_bytes().hex() if file else secrets.token_hex() for file in files]
+        return {"kind": type(self).__name__ if code else kind, "material": self.material, "code": code, **own}
 
     @cached_property
     def observation_space(self) -> spaces.Box:  # type: ignore[override]
-        shape = jax.eval_shape(self.observe, jax.tree.map(lambda x: x[0], self.starts)).shape
+        shape = jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0)))).shape
         return spaces.Box(0, 255, shape, np.uint8) if len(shape) > 1 else spaces.Box(-np.inf, np.inf, shape)
 
     def reset(self, key: Array) -> Scene:
@@ -123,5 +136,5 @@ class SoftWorld(World):
 
 
 def uniform(key: Array, **ranges: tuple[float, float]) -> dict[str, Array]:
-    low, high = np.float32(list(ranges.values())).T
+    low, high = floats(list(ranges.values())).T
     return dict(zip(ranges, jax.random.uniform(key, low.shape, minval=low, maxval=high), strict=True))

@@ -15,7 +15,7 @@ from tutelage.core.settings import PlanningSettings
 from tutelage.worlds.gym_env import WorldEnv, on_host
 
 
-class Foresight(gymnasium.Wrapper):
+class Searching(gymnasium.Wrapper):
     """Replaces a world's scripted policy. It knows the state and the rules, but not the episode's luck to come."""
 
     env: WorldEnv
