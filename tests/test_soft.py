@@ -175,9 +175,10 @@ def test_the_camera_shows_what_is_nearest_at_its_size():
             (0, 1)
         )
 
+    # An outline may be a pixel out, which for the square is 0.016 of the picture.
     disc = np.pi * (0.1 * 2 / 1.6) ** 2
-    assert shares(0.4).tolist() == pytest.approx([disc, 0.25 - disc, 0.75], abs=0.015)
-    assert shares(-0.4).tolist() == pytest.approx([0, 0.25, 0.75], abs=0.015)
+    assert shares(0.4).tolist() == pytest.approx([disc, 0.25 - disc, 0.75], abs=0.02)
+    assert shares(-0.4).tolist() == pytest.approx([0, 0.25, 0.75], abs=0.02)
 
 
 def test_starts_are_made_once_for_each_set_of_settings(capfd, monkeypatch, tmp_path):

@@ -67,7 +67,7 @@ def test_codes_agree_with_scipy():
 def test_the_planner_finds_choices_and_entries():
     space = Spaces.of(BOX, spaces.Tuple([spaces.MultiDiscrete([2, 5]), BOX])).action
     wanted = np.float32([[1, 4, 0.6], [0, 2, -0.3], [1, 0, 1.0]])
-    settings = PlanningSettings(candidates=300, elites=20, iterations=10)
+    settings = PlanningSettings(candidates=300, elites=20, iterations=30)
 
     def judge(candidates):
         return -((candidates - wanted[:, None]) ** 2).sum((0, 2))
@@ -124,7 +124,7 @@ def test_the_decoders_loss_is_of_the_picture_that_it_shows():
         ), decoder(features)
 
     picture = noise(17, 26, 2)
-    gain, shown = errors(30 * noise(4), picture)
+    gain, shown = jax.device_get(errors(30 * noise(4), picture))
     assert gain == pytest.approx(((shown - picture) ** 2 - shown**2).sum(), rel=1e-4)
 
 
@@ -210,7 +210,9 @@ def test_planet_foresees_pictures_and_state(capfd):
 @pytest.mark.parametrize(("agent", "guide"), [("sac", "curl"), ("dqn", "curl"), ("td3", "drq")])
 def test_pictures_are_learnt_from_other_views(agent, guide):
     arguments = {"continuous": agent != "dqn", "shape": (18, 21, 3)}
-    run = train(agent, probes.Picture, steps=500, learning_rate=1e-3, env_args=arguments, **{guide: True})
+    run = train(
+        agent, probes.Picture, steps=1000, learning_rate=1e-3, log_every=250, env_args=arguments, **{guide: True}
+    )
     assert run.evaluate().return_mean == 1
     # There are two pictures, so the best that can be done is to tell each from half of the batch.
     assert guide == "drq" or run.metrics[-1]["curl/loss"] == pytest.approx(np.log(16), abs=0.25)

@@ -35,14 +35,13 @@ class Water(SoftWorld):
     """The tool is the held cup's pose, above its last move."""
 
     takes = WaterArguments
+    speeds: ClassVar[np.ndarray]
+    """The most that the cup's x, y and tilt change in a second, as far as the agent moves them."""
 
     def build(self) -> None:
         self._rounds = math.ceil(self.ticks / 2 * max(self.arguments.resolution / RESOLUTION, 1) ** (1 / 6))
         self.fluid = Fluid.of(self.arguments.resolution, self.ticks * TICK / self._rounds)
         self.material, self.action_space = repr(self.fluid), spaces.Box(-1, 1, (len(self.speeds),))
-
-    speeds: ClassVar[np.ndarray]
-    """The most that the cup's x, y and tilt change in a second, as far as the agent moves them."""
 
     @abstractmethod
     def allowed(self, scene: Scene, pose: Array) -> Array:

@@ -26,7 +26,7 @@ from tutelage.worlds.world import Outcome, World
 HELD_OUT_EVERY = 5
 FILM_SIZE = 400
 LEAST_ROOM = 1e-3
-PRESET = {"steps": 100_000, "gamma": 0.95, "sac": {"envs": 8, "rollout_steps": 8, "n_step": 3}}
+PRESET: dict[str, Any] = {"steps": 100_000, "gamma": 0.95, "sac": {"envs": 8, "rollout_steps": 8, "n_step": 3}}
 
 
 class Arguments(Settings):
@@ -42,8 +42,8 @@ class Scene(NamedTuple):
     """What the agent moves."""
     setup: dict[str, Array]
     """What differs between episodes but not within one."""
-    time: Array = np.int32(0)  # type: ignore[assignment]
-    first_reward: Array = np.float32(0)  # type: ignore[assignment]
+    time: Any = np.int32(0)
+    first_reward: Any = np.float32(0)
 
 
 class SoftWorld(World):
@@ -55,14 +55,16 @@ class SoftWorld(World):
     max_steps = 100
     evaluation_arguments = MappingProxyType({"held_out": True})
     arguments: Any
+    material: str
+    """A description of all that decides how its starts settle."""
 
     def __init__(self, **given: Any) -> None:
         arguments = self.arguments = world_arguments(self.takes, given)
         self.dt = self.ticks * TICK
         self.fps = 1 / self.dt
         self.build()
-        stacked = {agent: {"frame_stack": 2} for agent in WITHOUT_MEMORY if arguments.observation != "key_points"}
-        self.preset = PRESET | {agent: PRESET.get(agent, {}) | table for agent, table in stacked.items()}  # type: ignore[operator]
+        stacked = {} if arguments.observation == "key_points" else {"frame_stack": 2}
+        self.preset = PRESET | {agent: PRESET.get(agent, {}) | stacked for agent in WITHOUT_MEMORY}
         starts = cached_starts(self.start, arguments.variations, self._made_by())
         chosen = (np.arange(1, arguments.variations + 1) % HELD_OUT_EVERY == 0) == arguments.held_out
         self.starts = jax.tree.map(lambda x: x[chosen], starts)
@@ -90,7 +92,7 @@ class SoftWorld(World):
         return scene._replace(first_reward=self.reward(scene))
 
     def step(self, state: Scene, action: Array, key: Array) -> tuple[Scene, Outcome]:
-        scene = self.moved(state, jnp.clip(action, -1, 1))._replace(time=state.time + 1)
+        scene = self.moved(state, jnp.clip(jnp.asarray(action), -1, 1))._replace(time=state.time + 1)
         reward = self.reward(scene)
         gain = (reward - scene.first_reward) / jnp.maximum(self.best_reward(scene) - scene.first_reward, LEAST_ROOM)
         return scene, Outcome(reward, False, {"performance": reward, "normalized_performance": gain})
@@ -110,9 +112,6 @@ class SoftWorld(World):
 
     def best_reward(self, scene: Scene) -> Array | float:
         return 0.0
-
-    material: str
-    """All that decides how its starts settle."""
 
     @abstractmethod
     def build(self) -> None:
