@@ -13,12 +13,12 @@ from tutelage.media.video import tiled
 from tutelage.worlds import WORLDS, make_env
 
 TASKS = [name[9:-3] for name, listing in WORLDS.items() if listing.entry_point.startswith("soft.")]
-SEEDS = range(3)
+SEEDS = {"SAC, RopeFlatten": [0]}  # it takes over ten minutes; the others have three
 PIXELS = {"env_args": {"observation": "pixels"}}
 CASES = {
     "SAC, PassWater": ("sac", {"steps": 20_000}),
-    "SAC, RopeFlatten": ("sac", {"steps": 100_000}),
-    "SAC, ClothDrop": ("sac", {"steps": 20_000}),
+    "SAC, RopeFlatten": ("sac", {"steps": 1_100_000}),
+    "SAC, ClothDrop": ("sac", {"steps": 60_000}),
     "SAC with CURL from pixels, PassWater": ("sac", {"steps": 10_000, "curl": True, **PIXELS}),
     "PlaNet from pixels, PassWater": ("planet", {"steps": 10_000, **PIXELS}),
     "Dreamer from pixels, PassWater": ("dreamer", {"steps": 10_000, **PIXELS}),
@@ -67,7 +67,10 @@ if __name__ == "__main__":
         for task in TASKS
     ]
     table(["Task", "Random", "Scripted"], baselines)
-    runs = {name: [results.measure(f"{name} seed {seed}", trained, name, seed) for seed in SEEDS] for name in CASES}
+    runs = {
+        name: [results.measure(f"{name} seed {seed}", trained, name, seed) for seed in SEEDS.get(name, range(3))]
+        for name in CASES
+    }
     rows = [
         [name, seeds[0]["steps"], f"{fmean(run['performance'] for run in seeds):.2f}"]
         + [[run[key] for run in seeds] for key in ("performance", "seconds")]

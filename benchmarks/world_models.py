@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 
 import tutelage
 
-SEEDS = range(3)
+SEEDS = {"Dreamer, swingup": [0]}  # it takes over ten minutes; the others have three
 ENVS = {
     "Pendulum-v1": {"env": "Pendulum-v1"},
     "CartPole-v1": {"env": "CartPole-v1"},
@@ -22,15 +22,15 @@ ENVS = {
     "swingup": {"env": "dm_control/cartpole-swingup-v0", "action_repeat": 2},
 }
 CASES = {
-    "Dreamer, Pendulum-v1": ("dreamer", 15_000, {}),
+    "Dreamer, Pendulum-v1": ("dreamer", 10_000, {}),
     "PlaNet, Pendulum-v1": ("planet", 15_000, {}),
-    "Dreamer, CartPole-v1": ("dreamer", 30_000, {}),
-    "Dreamer, swingup": ("dreamer", 100_000, {}),
-    "Dreamer, pixels": ("dreamer", 25_000, {}),
+    "Dreamer, CartPole-v1": ("dreamer", 20_000, {}),
+    "Dreamer, swingup": ("dreamer", 100_000, {"updates_per_step": 0.5}),
+    "Dreamer, pixels": ("dreamer", 20_000, {}),
     "PlaNet, pixels": ("planet", 25_000, {}),
     "SAC with CURL, pixels": ("sac", 50_000, {"curl": True}),
-    "SAC with DrQ, pixels": ("sac", 50_000, {"drq": True}),
-    "SAC, pixels": ("sac", 50_000, {}),
+    "SAC with DrQ, pixels": ("sac", 35_000, {"drq": True}),
+    "SAC, pixels": ("sac", 35_000, {}),
 }
 PAPERS_WINDOW = 20_000
 AHEAD = 15
@@ -104,7 +104,10 @@ if __name__ == "__main__":
     results = Results("world_models", __doc__)
     names = [(name, env) for env in ENVS for name in ("random", "scripted")] + [("cem", "pixels")]
     fixed = {f"{name}, {env}": results.measure(f"baseline {name}, {env}", baseline, name, env) for name, env in names}
-    runs = {name: [results.measure(f"{name} seed {seed}", trained, name, seed) for seed in SEEDS] for name in CASES}
+    runs = {
+        name: [results.measure(f"{name} seed {seed}", trained, name, seed) for seed in SEEDS.get(name, range(3))]
+        for name in CASES
+    }
     runs = {name: seeds for name, seeds in runs.items() if all(seeds)}
     rows = []
     for name, seeds in runs.items():

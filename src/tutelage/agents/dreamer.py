@@ -18,10 +18,11 @@ from tutelage.core.distributions import Distribution, choice_table, random_actio
 from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS
-from tutelage.core.returns import lambda_returns
+from tutelage.core.returns import generalized_advantages, lambda_returns
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
 from tutelage.core.settings import Count, Fraction, Horizon, ModelSettings, NonNegative, Positive
+from tutelage.core.statistics import masked_mean
 from tutelage.core.two_hot import two_hot_loss, two_hot_mean
 from tutelage.nets.dynamics import Latent
 from tutelage.nets.layers import MLP, silu_mlp
@@ -30,6 +31,7 @@ from tutelage.nets.world_model import Belief, Networks, WorldModel, require_mode
 
 LEAST_STD = 0.1
 SPREAD_RATE = 0.01
+REPLAY_WEIGHT = 0.3
 DREAMER_V3 = {
     **{"code_size": 32, "memory_blocks": 8, "bins": 255, "batch_size": 1024, "sequence_length": 64, "dreams": 1024},
     **{"learning_rate": 4e-5, "behaviour_speed": 1.0, "gamma": 0.997, "target_rate": 0.02, "kl_balance": 0.1},
@@ -113,7 +115,10 @@ class Agent:
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
-        return ModelSettings.for_spaces(spaces.has_images)
+        # Gradients through the model would soon leave it no spread of actions to learn from.
+        return ModelSettings.for_spaces(spaces.has_images) | (
+            {"entropy_weight": 3e-3} if spaces.action.continuous else {}
+        )
 
     def init(self, key: Array) -> State:
         model_key, actor_key, critic_key = jax.random.split(key, 3)
@@ -150,7 +155,8 @@ class Agent:
             model.networks, gradients, state.model_optimizer, progress
         )
 
-        acted = transitions(steps).valid
+        moves = transitions(steps)
+        acted = moves.valid
         starts = jax.random.choice(start_key, acted.size, (settings.dreams,), p=acted.ravel() / acted.sum())
         start, mask = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[starts], (latents, steps.mask))
 
@@ -165,8 +171,18 @@ class Agent:
         gradients, (dream, spread, numbers) = jax.grad(actor_loss, has_aux=True)(actor)
         actor, actor_optimizer = self.optimizer.step(actor, gradients, state.actor_optimizer, progress)
 
+        # Real steps keep the critic from believing dreams that never come true.
+        values, moves = (
+            two_hot_mean(state.target(latents.features)),
+            moves._replace(reward=moves.reward / model.reward_unit),
+        )
+        real_returns = values[:-1] + generalized_advantages(moves, values, settings.gamma, settings.gae_lambda)
+
         def critic_loss(critic: MLP) -> Array:
-            return (dream.weights * two_hot_loss(critic(dream.features), dream.returns)).mean()
+            dreamt = (dream.weights * two_hot_loss(critic(dream.features), dream.returns)).mean()
+            return dreamt + REPLAY_WEIGHT * masked_mean(
+                two_hot_loss(critic(latents.features[:-1]), real_returns), acted
+            )
 
         value_loss, gradients = jax.value_and_grad(critic_loss)(critic)
         critic, critic_optimizer = self.optimizer.step(critic, gradients, state.critic_optimizer, progress)
