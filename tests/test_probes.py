@@ -1,9 +1,10 @@
 """Every agent finds the known values and actions of the probe environments."""
 
+import helpers
 import numpy as np
 import probes
 import pytest
-from helpers import DEFAULTS, train
+from helpers import DEFAULTS
 
 import tutelage
 
@@ -13,6 +14,11 @@ KINDS = [(agent, False) for agent in DISCRETE] + [(agent, True) for agent in CON
 ONE_KIND = list(dict(reversed(KINDS)).items())
 WITHOUT_VALUES = ("reinforce", "planet")
 WITH_VALUES = [kind for kind in ONE_KIND if kind[0] not in WITHOUT_VALUES]
+
+
+def train(agent, env, steps, **settings):
+    """Dreamer's actor can begin only when its model has learnt, so it gets longer."""
+    return helpers.train(agent, env, steps=steps * (4 if agent == "dreamer" else 1), **settings)
 
 
 def score(run):

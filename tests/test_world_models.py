@@ -219,7 +219,7 @@ def test_pictures_are_learnt_from_other_views(agent, guide):
 
 
 def test_a_world_model_teaches_by_the_students_own_actions():
-    teacher = train("dreamer", probes.Match, "teacher", steps=1500)
+    teacher = train("dreamer", probes.Match, "teacher", steps=4000)
     student = train("ppo", probes.Match, steps=1000, teacher=teacher, teacher_steps=10**6)
     assert student.metrics[-1]["teacher/agreement"] == 1
 
