@@ -51,8 +51,8 @@ class Settings(ModelSettings):
     """Dreams in each gradient step. They start from the batch's states."""
     gae_lambda: Fraction = 0.95
     """0 trusts the critic's estimates, 1 only the dreamt rewards."""
-    entropy_weight: NonNegative = 3e-4
-    """Weight of the bonus for keeping the policy random."""
+    entropy_weight: NonNegative = 3e-3
+    """Weight of the bonus for keeping the policy random, without which the model sees too few other actions."""
     behaviour_speed: Positive = 0.3
     """The actor's and the critic's learning rate over the model's."""
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
@@ -115,10 +115,7 @@ class Agent:
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
-        # Gradients through the model would soon leave it no spread of actions to learn from.
-        return ModelSettings.for_spaces(spaces.has_images) | (
-            {"entropy_weight": 3e-3} if spaces.action.continuous else {}
-        )
+        return ModelSettings.for_spaces(spaces.has_images)
 
     def init(self, key: Array) -> State:
         model_key, actor_key, critic_key = jax.random.split(key, 3)
