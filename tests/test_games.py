@@ -188,7 +188,7 @@ def test_the_contrastive_loss_is_chance_without_information_and_stays_inside_epi
     loss, first = PredictionLoss(memory_size=2, ahead=2, weight=1), np.zeros((4, 3), bool)
     heads = jax.tree.map(lambda x: 0 * x, loss.init(5, jax.random.key(0)))
     features, steps = np.random.default_rng(0).normal(size=(4, 3, 5)), Step({}, 0, first, first, first, ~first, None)
-    assert jax.jit(loss.__call__)(heads, features, steps)[0] == pytest.approx(math.log(12))
+    assert jax.jit(loss.__call__)(heads, features, steps, None)[0] == pytest.approx(math.log(12))
     assert jax.jit(loss.__call__)(heads, features, steps._replace(first=~first))[0] == 0
 
 
