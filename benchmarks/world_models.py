@@ -27,6 +27,8 @@ CASES = {
     "PlaNet, Pendulum-v1": ("planet", 15_000, {}),
     "Dreamer, CartPole-v1": ("dreamer", 30_000, {}),
     "Dreamer with discount 0.997, CartPole-v1": ("dreamer", 30_000, {"gamma": 0.997}),
+    "Dreamer with horizon 30, CartPole-v1": ("dreamer", 30_000, {"horizon": 30}),
+    "Dreamer with horizon 30, Pendulum-v1": ("dreamer", 10_000, {"horizon": 30}),
     "Dreamer, swingup": ("dreamer", 100_000, {"updates_per_step": 0.5}),
     "Dreamer, pixels": ("dreamer", 20_000, {}),
     "PlaNet, pixels": ("planet", 25_000, {}),

@@ -189,7 +189,7 @@ def test_the_contrastive_loss_is_chance_without_information_and_stays_inside_epi
     heads = jax.tree.map(lambda x: 0 * x, loss.init(5, jax.random.key(0)))
     features, steps = np.random.default_rng(0).normal(size=(4, 3, 5)), Step({}, 0, first, first, first, ~first, None)
     assert jax.jit(loss.__call__)(heads, features, steps, None)[0] == pytest.approx(math.log(12))
-    assert jax.jit(loss.__call__)(heads, features, steps._replace(first=~first))[0] == 0
+    assert jax.jit(loss.__call__)(heads, features, steps._replace(first=~first), None)[0] == 0
 
 
 @pytest.mark.parametrize("agent", ["ppo", "a2c", "dqn"])
