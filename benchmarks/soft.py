@@ -25,7 +25,7 @@ CASES = {
 }
 # The share of the scripted episode after which the gallery shows each task.
 MOMENTS = {"PourWater": 0.62, "PourWaterAmount": 0.7, "RopeFlatten": 0.12, "RopeConfiguration": 0.9}
-MOMENTS |= {"ClothFlatten": 0.43, "ClothFoldCrumpled": 0.02, "ClothDrop": 0.5, "RigidClothDrop": 0.47}
+MOMENTS |= {"ClothFlatten": 0.5, "ClothFoldCrumpled": 0.02, "ClothDrop": 0.5, "RigidClothDrop": 0.47}
 
 
 def scored(policy, **options):

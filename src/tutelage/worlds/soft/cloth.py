@@ -76,8 +76,8 @@ class Cloth(Handling):
         return Waypoint(scene.particles.places[:, self.corners[:2]], False, 10)
 
     def spreading(self, scene: Scene) -> list[Waypoint]:
-        """Lets it hang from two corners, and trails it across the floor."""
-        stops = [(0.65, 0.5, 12), (0.65, 0.5, 6), (0.2, 0.4, 8)]
+        """Lets it hang from two corners, shakes the twists out, and trails it across the floor."""
+        stops = [(0.65, 0.5, 10), *[(0.65, 0.26, 3), (0.65, 0.5, 3)] * 2, (0.65, 0.5, 4), (0.2, 0.4, 8)]
         down = Waypoint(self.edge(scene, -scene.setup["size"][0] / 2, 0.02), True, 16)
         return [self.taking(scene), *(Waypoint(self.edge(scene, x, y), True, steps) for x, y, steps in stops), down]
 
