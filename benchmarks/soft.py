@@ -13,15 +13,16 @@ from tutelage.media.video import tiled
 from tutelage.worlds import WORLDS, make_env
 
 TASKS = [name[9:-3] for name, listing in WORLDS.items() if listing.entry_point.startswith("soft.")]
-SEEDS = {"SAC, RopeFlatten": [0]}  # it takes over ten minutes; the others have three
-PIXELS = {"env_args": {"observation": "pixels"}}
+SEEDS = {"SAC, RopeFlatten": [0], "PlaNet from pixels, ClothDrop": [0]}  # these take over ten minutes; the others have three
+PIXELS = {"env_args": {"observation": "pixels"}, "action_repeat": 3}
+SEARCH = {"horizon": 8, "candidates": 128, "elites": 12}
 CASES = {
     "SAC, PassWater": ("sac", {"steps": 20_000}),
     "SAC, RopeFlatten": ("sac", {"steps": 1_100_000}),
     "SAC, ClothDrop": ("sac", {"steps": 60_000}),
-    "SAC with CURL from pixels, PassWater": ("sac", {"steps": 10_000, "curl": True, **PIXELS}),
-    "PlaNet from pixels, PassWater": ("planet", {"steps": 10_000, **PIXELS}),
-    "Dreamer from pixels, PassWater": ("dreamer", {"steps": 10_000, **PIXELS}),
+    "SAC with CURL from pixels, ClothDrop": ("sac", {"steps": 15_000, "curl": True, "updates_per_step": 0.2, **PIXELS}),
+    "PlaNet from pixels, ClothDrop": ("planet", {"steps": 75_000, **SEARCH, **PIXELS}),
+    "Dreamer from pixels, ClothDrop": ("dreamer", {"steps": 15_000, **PIXELS}),
 }
 # The share of the scripted episode after which the gallery shows each task.
 MOMENTS = {"PourWater": 0.62, "PourWaterAmount": 0.7, "RopeFlatten": 0.12, "RopeConfiguration": 0.9}

@@ -15,6 +15,7 @@ from tutelage.worlds.world import Axis, Outcome, World
 if TYPE_CHECKING:
     from tutelage.runs.callbacks import Report
     from tutelage.runs.check import check
+    from tutelage.runs.demos import demos, train_reward, train_transfer
     from tutelage.runs.evaluation import Evaluation
     from tutelage.runs.policy import Policy, load
     from tutelage.runs.run import Run, chart, evaluate, imagine, watch
@@ -35,11 +36,14 @@ __all__ = [
     "World",
     "chart",
     "check",
+    "demos",
     "evaluate",
     "imagine",
     "load",
     "resume",
     "train",
+    "train_reward",
+    "train_transfer",
     "watch",
 ]
 
@@ -50,11 +54,14 @@ _LAZY = {
     "Run": "run",
     "chart": "run",
     "check": "check",
+    "demos": "demos",
     "evaluate": "run",
     "imagine": "run",
     "load": "policy",
     "resume": "training",
     "train": "training",
+    "train_reward": "demos",
+    "train_transfer": "demos",
     "watch": "run",
 }
 

@@ -1,22 +1,24 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from pydantic import Field
 
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution
 from tutelage.core.guidance import Guidance, Term
 from tutelage.core.noise import as_uniform, next_noise
 from tutelage.core.optimizer import Optimizer
+from tutelage.core.planning import improved
 from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, Tree
-from tutelage.core.settings import ContinuousSettings, Count, NonNegative
+from tutelage.core.settings import ContinuousSettings, Count, NonNegative, PlanningSettings, Positive, Whole
 from tutelage.core.statistics import masked_mean
 from tutelage.nets.layers import MLP
 from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_loss, relu_mlp, saturation, tracking
@@ -31,6 +33,10 @@ class Settings(ContinuousSettings):
     """Spread of the noise that smooths the value of the next action."""
     policy_delay: Count = 2
     """Critic updates for each update of the actor and the targets."""
+    refine: Annotated[Whole, Field(le=100)] = 0
+    """Rounds of search for an action that the critic likes better than the actor's."""
+    refine_spread: Positive = 0.2
+    """How far from the actor's action that search starts."""
 
 
 class Policy(eqx.Module):
@@ -91,22 +97,39 @@ class Agent:
     def act(
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
     ) -> tuple[NoisyMemory, Array]:
-        memory, distribution, _ = policy.predict(memory, step)
+        remembered, features = policy.scales.acting_features(policy.critic.torso, memory.torso, step)
+        memory, action = memory._replace(torso=remembered), jnp.tanh(policy.actor(features))
+        if self.settings.refine:
+            action = jax.vmap(self.refined, (None, 0, 0))(policy.critic, features, action)
         if greedy:
-            return memory, distribution.mean
+            return memory, action
         noise = next_noise(memory.noise, step.first, self.settings.noise_steps, key)
-        action = jnp.clip(distribution.mean + self.settings.noise * noise, -1, 1)
+        action = jnp.clip(action + self.settings.noise * noise, -1, 1)
         return memory._replace(noise=noise), jnp.where(policy.scales.has_learnt, action, as_uniform(noise))
+
+    def refined(self, critic: TwinCritic, features: Array, action: Array) -> Array:
+        """By the cross-entropy method. Its key is fixed, so that the policy stays deterministic."""
+
+        def judge(candidates: Array) -> Array:
+            return jnp.minimum(*critic(jnp.tile(features, (candidates.shape[1], 1)), candidates[0]))
+
+        search = PlanningSettings(candidates=32, elites=4, iterations=self.settings.refine)
+        key = jax.random.key(0)
+        return improved(action[None], judge, self.spaces.action, search, key, self.settings.refine_spread)[0]
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings, slow = self.settings, state.slow
         batch = Replayed.of(windows, settings, settings.gamma)
         scales = state.policy.scales.updated(batch)
 
-        later = scales.features(slow.target_critic.torso, batch)[1]
-        noise = settings.target_noise * jax.random.normal(key, batch.actions.shape)
-        later_actions = jnp.tanh(slow.target_actor(later)) + jnp.clip(noise, -TARGET_NOISE_CLIP, TARGET_NOISE_CLIP)
-        later_values = jnp.minimum(*slow.target_critic(later, jnp.clip(later_actions, -1, 1)))
+        def values_later() -> Array:
+            later = scales.features(slow.target_critic.torso, batch)[1]
+            noise = settings.target_noise * jax.random.normal(key, batch.actions.shape)
+            actions = jnp.tanh(slow.target_actor(later)) + jnp.clip(noise, -TARGET_NOISE_CLIP, TARGET_NOISE_CLIP)
+            return jnp.minimum(*slow.target_critic(later, jnp.clip(actions, -1, 1)))
+
+        # Episodes of one step have no later value.
+        later_values = jax.lax.cond(batch.discount.any(), values_later, lambda: jnp.zeros_like(batch.reward))
         targets = batch.reward / scales.reward + batch.discount * later_values
         weights = state.policy.critic, state.guides
         gradients, (features, errors, valued) = jax.grad(critic_loss, has_aux=True)(

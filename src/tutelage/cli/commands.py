@@ -4,11 +4,13 @@ import dataclasses
 import shlex
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
-from tutelage.cli.flags import Parser
+from tutelage.cli import video
+from tutelage.cli.flags import ENV_HELP, Parser
+from tutelage.cli.outcome import Outcome, table
 from tutelage.core.code import Code
 from tutelage.core.roles import SOLO
 from tutelage.runs.folder import RunFolder
@@ -23,18 +25,12 @@ from tutelage.runs.settings import (
 )
 from tutelage.worlds import WORLDS
 
-ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
 POLICY_HELP = (
-    "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, cem or module:function."
+    "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, cem, module:function, or "
+    "recorded episodes (.npz), whose actions are taken again."
 )
 TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."
 TRUST_HELP = "Import the code that the run names, even if you did not train it here."
-
-
-class Outcome(NamedTuple):
-    data: dict[str, Any]
-    text: str
-    status: int = 0
 
 
 def train_flags(arguments: Sequence[str]) -> Parser:
@@ -124,11 +120,16 @@ def evaluate(run: str | None, **options: Any) -> Outcome:
     }
     rows |= {f"return of {player}": f"{mean:.5g}" for player, mean in (result.player_means or {}).items()}
     rows |= {} if result.success_rate is None else {"success": f"{result.success_rate:.1%}"}
+    rows |= {f"  {task}": f"{rate:.1%}" for task, rate in (result.task_success or {}).items()}
     rows |= {
         f"info {key}": f"{last:.5g} at the end, {result.info_sum[key]:.5g} summed" for key, last in result.info.items()
     }
     rows |= {"LLM": _llm_costs(result.costs)} if result.costs else {}
-    return Outcome(result.as_json(), _table(rows))
+    if differ := result.rewards_differ:
+        rows["rewards"] = f"differ from the recorded ones in {len(differ)} episodes, first with seed {differ[0]}"
+    elif differ is not None:
+        rows["rewards"] = "all as recorded"
+    return Outcome(result.as_json(), table(rows), 1 if differ else 0)
 
 
 def watch_flags(_: Sequence[str]) -> Parser:
@@ -145,9 +146,11 @@ def watch(run: str | None, **options: Any) -> Outcome:
 
 
 def chart_flags(_: Sequence[str]) -> Parser:
-    parser = Parser("chart", "Draws a policy's value and action over a state space of one or two dimensions.")
+    parser = Parser("chart", "Draws a policy's value and action over a small state space, or two instructions.")
     parser.add_argument("run", metavar="RUN", nargs="?", help=TRAINED_HELP)
-    parser.add_settings("settings", ChartSettings, only=("out", "best", "at", "env", "env_args", "trust"))
+    parser.add_settings(
+        "settings", ChartSettings, only=("out", "blend", "seed", "best", "at", "env", "env_args", "trust")
+    )
     return parser
 
 
@@ -173,7 +176,7 @@ def imagine(run: str | None, **options: Any) -> Outcome:
         for ahead, error, baseline in zip(range(1, furthest + 1), result.errors, result.baseline, strict=True)
         if ahead in (1, 5, 15, furthest)
     }
-    return Outcome(files | {"errors": result.errors, "baseline": result.baseline}, _table(rows | files))
+    return Outcome(files | {"errors": result.errors, "baseline": result.baseline}, table(rows | files))
 
 
 def check_flags(_: Sequence[str]) -> Parser:
@@ -205,7 +208,7 @@ def check(env: str, **options: Any) -> Outcome:
     }
     remarks = [f"Problem: {problem}" for problem in found.problems] + [f"Note: {note}" for note in found.notes]
     rows |= {f"not {name}": objection for name, objection in found.agents.items() if objection}
-    text = f"{_table(rows)}\n\n" + "\n".join(remarks or ["Nothing is wrong."])
+    text = f"{table(rows)}\n\n" + "\n".join(remarks or ["Nothing is wrong."])
     return Outcome(dataclasses.asdict(found), text, 2 if found.problems else 0)
 
 
@@ -216,7 +219,7 @@ def list_flags(_: Sequence[str]) -> Parser:
 def list_all() -> Outcome:
     worlds = {name: listing.summary for name, listing in WORLDS.items()}
     sections = {"Agents": AGENTS, "Built-in worlds (any Gymnasium or PettingZoo environment works too)": worlds}
-    text = "\n\n".join(f"{title}\n{textwrap.indent(_table(rows), '  ')}" for title, rows in sections.items())
+    text = "\n\n".join(f"{title}\n{textwrap.indent(table(rows), '  ')}" for title, rows in sections.items())
     return Outcome({"agents": AGENTS, "worlds": worlds}, text)
 
 
@@ -228,11 +231,6 @@ def _llm_costs(counts: dict[str, float]) -> str:
     )
 
 
-def _table(rows: dict[str, str]) -> str:
-    width = max(map(len, rows))
-    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
-
-
 COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outcome]]] = {
     "train": (train_flags, train),
     "resume": (resume_flags, resume),
@@ -241,5 +239,8 @@ COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outco
     "chart": (chart_flags, chart),
     "imagine": (imagine_flags, imagine),
     "check": (check_flags, check),
+    "demos": (video.demos_flags, video.demos),
+    "reward train": (video.train_flags, video.train),
+    "reward transfer": (video.transfer_flags, video.transfer),
     "list": (list_flags, list_all),
 }

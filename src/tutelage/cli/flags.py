@@ -11,6 +11,8 @@ from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.settings import Settings, flag
 from tutelage.runs.settings import PlaySettings
 
+ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:

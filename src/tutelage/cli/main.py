@@ -16,13 +16,17 @@ usage: tutelage COMMAND ...
 Trains reinforcement-learning agents on any Gymnasium or PettingZoo environment.
 
 commands:
-  train AGENT ENV   train an agent, or resume the same run
-  resume RUN        carry on from a run's last checkpoint
-  eval RUN          play fresh episodes and report the return
-  watch RUN         film the policy
-  chart RUN         draw its value and action over a small state space
-  check ENV         say what is wrong with an environment, and which agents fit it
-  list              list the agents and built-in worlds
+  train AGENT ENV          train an agent, or resume the same run
+  resume RUN               carry on from a run's last checkpoint
+  eval RUN                 play fresh episodes and report the return
+  watch RUN                film the policy
+  chart RUN                draw its value and action over a small state space
+  imagine RUN              show what its model of the world predicts
+  check ENV                say what is wrong with an environment, and which agents fit it
+  demos ENV                film a scripted policy into folders of clips
+  reward train CLIPS       train a classifier on clips, for --video-reward
+  reward transfer FROM TO  learn to redraw frames in the clips' look
+  list                     list the agents and built-in worlds
 
 `tutelage COMMAND --help` lists a command's options. To begin:
 
@@ -39,6 +43,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from tutelage.cli.commands import COMMANDS
 
+        if within := [command for command in COMMANDS if command.startswith(f"{name} ")]:
+            if " ".join([name, *arguments[:1]]) not in within:
+                raise UsageError(f"Say which: {' or '.join(f'tutelage {command}' for command in within)}.")
+            name = f"{name} {arguments.pop(0)}"
         if name not in COMMANDS:
             raise UsageError(f"There is no command {name}.{suggestion(name, COMMANDS)} See tutelage --help.")
         parser, command = COMMANDS[name]

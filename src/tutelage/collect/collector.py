@@ -12,7 +12,7 @@ from tutelage.core.rollout import Array, Rollout
 SEED_RANGE = 2**31
 
 Episodes = dict[str, np.ndarray]
-"""Finished episodes as columns: index, return, length, capped, info/KEY, info_sum/KEY and return/PLAYER.
+"""Finished episodes as columns: index, return, length, capped, info/KEY, info_sum/KEY, return/PLAYER and success/TASK.
 
 NaN is absent.
 """

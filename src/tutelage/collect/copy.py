@@ -7,14 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.seat import NUMBERS, Seat, bounded_reward, checked_reset, is_one_number
 from tutelage.collect.table import HEADER, Heartbeat, Phase, seat_records
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import Lineup
+from tutelage.core.roles import TASK_REWARDS, Lineup
 
 Episode = dict[str, float]
 NOT_RESET = object()
@@ -77,7 +76,7 @@ class Copy(ABC):
         if self.env is None:
             self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
             self.env, self._phases = self.recipe.make(), _FIRST_PHASES
-            if difference := self.lineup.mismatch(self.lineup_of(self.env)):
+            if difference := self.lineup.mismatch(self.lineup_of(self.env).reading(self.recipe.asking.encoder)):
                 raise ContractError(f"its spaces differ from the first copy's: {difference}")
         self.heartbeat.mark(self.number, self._phases[0], 0)
         self.begin(seed, checked_reset(self.env, seed))
@@ -124,7 +123,7 @@ class Copy(ABC):
                     name = f"{prefix}{key}"
                     self._lasts[name] = number = float(value)
                     self._sums[name] = self._sums.get(name, 0.0) + number
-            elif isinstance(value, dict):
+            elif isinstance(value, dict) and key != TASK_REWARDS:
                 self._count(value, f"{prefix}{key}/")
 
 
@@ -132,10 +131,3 @@ def close_quietly(env: Any) -> None:
     """It is being thrown away, and whatever broke it has been reported."""
     with contextlib.suppress(Exception):
         env.close()
-
-
-def attribute(env: Any, name: str) -> Any:
-    """From under any wrappers, or None."""
-    if isinstance(env, gymnasium.Env):
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    return getattr(env.unwrapped, name, None)

@@ -1,7 +1,6 @@
 """An environment that is known to work, from which collectors are made."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +8,6 @@ from tutelage.collect.collector import Cast, Collector, scripts_in
 from tutelage.collect.compiled import CompiledCollector
 from tutelage.collect.host import Job
 from tutelage.collect.hosted import HostedCollector
-from tutelage.collect.pictures import ATARI_PRESET
 from tutelage.collect.pool import Pool, automatic_workers
 from tutelage.collect.probe import Prober, Traits, probe
 from tutelage.collect.recipe import Recipe
@@ -64,7 +62,7 @@ class Environment:
         return self.recipe.dt or self.traits.dt
 
     def preset(self, agent: str, role: str) -> dict[str, Any]:
-        settings: Mapping[str, Any] = self.world.preset if self.world else ATARI_PRESET if self.recipe.is_atari else {}
+        settings = self.traits.preset
         return {**settings, **settings.get(agent, {}), **settings.get(role, {})}
 
     def collector(self, cast: Cast, copies: int, name: str, cap: float = math.inf) -> Collector:
@@ -89,4 +87,5 @@ class Environment:
 def _traits_of(world: World) -> Traits:
     lineup = world_lineup(world)
     WorldSteps(world, lineup)  # tracing it once finds what it gets wrong
-    return Traits(lineup, world.max_steps, world.fps, world.has("draw"), tuple(world.scripts()), world.dt or None)
+    scripts = tuple(world.scripts())
+    return Traits(lineup, world.max_steps, world.fps, world.has("draw"), scripts, world.dt or None, world.preset)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from tutelage.collect.rows import Notes, row_dtype
-from tutelage.collect.table import as_steps
+from tutelage.collect.table import NOTES, as_steps
 from tutelage.core.acting import Actor
 from tutelage.core.rollout import Rollout
 from tutelage.core.trees import Arrays
@@ -33,6 +33,8 @@ class Feed:
         self.settings = actor.agent.settings
         self.spaces = actor.agent.spaces
         self._dtype = row_dtype(self.spaces, notes)
+        self.notes = [name.removeprefix(NOTES) for name in self._dtype.names or () if name.startswith(NOTES)]
+        """Those that reach the agent."""
 
     def example(self) -> Rollout:
         """The shapes of what `take` yields."""

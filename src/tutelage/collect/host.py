@@ -4,15 +4,17 @@ import math
 import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tutelage.collect.copy import Copy
 from tutelage.collect.faults import Fault
+from tutelage.collect.film import step_frames
 from tutelage.collect.games import ParallelCopy, TurnCopy
+from tutelage.collect.instructions import TASK
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.scripts import Script
-from tutelage.collect.seat import checked_frame
 from tutelage.collect.solo import SoloCopy
 from tutelage.collect.table import IDLE, Heartbeat, Phase, Table
 from tutelage.core.code import Code
@@ -20,6 +22,13 @@ from tutelage.core.roles import Lineup
 
 Event = Fault | tuple[int, dict[str, float]]
 """A fault, or a copy's number and the episode that it finished."""
+
+
+class Shot(NamedTuple):
+    frames: np.ndarray
+    """Of the latest step."""
+    words: str
+    """What the copy was asked to do."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +101,8 @@ class Host:
             raise
         return None
 
-    def render(self) -> list[np.ndarray | None]:
-        """A picture of each copy whose latest row is valid."""
+    def render(self) -> list[Shot | None]:
+        """Of each copy whose latest row is valid."""
         valid = self.table.records["valid"]
         return [rendered(copy) if valid[slot] else None for slot, copy in enumerate(self.copies)]
 
@@ -102,6 +111,9 @@ class Host:
             copy.close()
 
 
-def rendered(copy: Copy) -> np.ndarray:
+def rendered(copy: Copy) -> Shot:
     copy.heartbeat.mark(copy.number, Phase.RENDER, copy.length)
-    return checked_frame(copy.env.render())
+    seat, task = copy.seats[0], getattr(copy, "info", {}).get(TASK)
+    texts = [part for part in seat.spaces.observation.parts if part.encoder and isinstance(copy, SoloCopy)]
+    words = [f'"{part.select(seat.observation)}"' for part in texts] + [f"task: {task}"] * bool(seat.spaces.tasks)
+    return Shot(step_frames(copy.env, copy.length > 0), "\n".join(words))

@@ -7,9 +7,11 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
+from tutelage.collect.film import require_rendering
+from tutelage.collect.instructions import INSTRUCTION
 from tutelage.collect.seat import checked_frame
 from tutelage.core.errors import UsageError
-from tutelage.core.spaces import SMALLEST_IMAGE_SIDE, Space, describe
+from tutelage.core.spaces import SMALLEST_IMAGE_SIDE, Space, describe, is_text
 
 RENDERED_SIZE = (64, 64)
 ATARI_SIZE, ATARI_REPEAT, ATARI_IDLE_START = (84, 84), 4, 30
@@ -35,13 +37,13 @@ class Look:
 
 
 class Pictures(gymnasium.ObservationWrapper):
-    """Gives bytes shaped (height, width, channel). An action mask in the observation stays beside them."""
+    """Gives bytes shaped (height, width, channel). An action mask and instructions stay beside them."""
 
     def __init__(self, env: gymnasium.Env, look: Look) -> None:
         super().__init__(env)
         self._look = look
-        if look.pixels and "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise UsageError("--pixels needs an environment that renders, with rgb_array among its render_modes.")
+        if look.pixels:
+            require_rendering(env, "--pixels")
         self._layout, shape = ("HWC", (*RENDERED_SIZE, 3)) if look.pixels else _picture_of(env.observation_space)
         if look.crop and not look.pixels:
             shape = _cropped(np.empty(shape, np.uint8), look.crop).shape
@@ -49,9 +51,11 @@ class Pictures(gymnasium.ObservationWrapper):
         if min(height, width) < SMALLEST_IMAGE_SIDE:
             raise UsageError(f"A picture needs sides of {SMALLEST_IMAGE_SIDE} or more, not {height}x{width}.")
         self.observation_space = gymnasium.spaces.Box(0, 255, (height, width, 1 if look.grey else shape[2]), np.uint8)
-        if isinstance(env.observation_space, gymnasium.spaces.Dict) and "action_mask" in env.observation_space.spaces:
-            mask = env.observation_space["action_mask"]
-            self.observation_space = gymnasium.spaces.Dict(pixels=self.observation_space, action_mask=mask)
+        parts = env.observation_space.spaces if isinstance(env.observation_space, gymnasium.spaces.Dict) else {}
+        self._kept = [key for key, part in parts.items() if key in ("action_mask", INSTRUCTION) or is_text(part)]
+        if self._kept:
+            kept = {key: parts[key] for key in self._kept}
+            self.observation_space = gymnasium.spaces.Dict(pixels=self.observation_space, **kept)
 
     def observation(self, observation: Any) -> Any:
         frame = checked_frame(self.env.render()) if self._look.pixels else _channels_last(observation, self._layout)
@@ -59,9 +63,7 @@ class Pictures(gymnasium.ObservationWrapper):
         image = Image.fromarray(np.ascontiguousarray(frame[..., 0] if frame.shape[2] == 1 else frame))
         image = image.convert("L") if self._look.grey else image
         picture = np.atleast_3d(np.asarray(image.resize((self._size[1], self._size[0]), Image.Resampling.BOX)))
-        if isinstance(self.observation_space, gymnasium.spaces.Dict):
-            return {"pixels": picture, "action_mask": observation["action_mask"]}
-        return picture
+        return {"pixels": picture} | {key: observation[key] for key in self._kept} if self._kept else picture
 
 
 class Atari(gymnasium.Wrapper):
@@ -116,8 +118,7 @@ class Atari(gymnasium.Wrapper):
 def _picture_of(space: gymnasium.Space) -> tuple[str, tuple[int, ...]]:
     """Its layout, and its shape with the channels last."""
     whole = Space(describe(space), "observation")
-    part = whole.parts[0]
-    if not part.path and part.image_layout and part.dtype == np.uint8:
+    if (part := next(iter(whole.parts), None)) and not part.path and part.image_layout and part.dtype == np.uint8:
         shape = _channels_last(np.empty(part.shape, np.uint8), part.image_layout).shape
         if shape[2] in (1, 3):
             return part.image_layout, shape

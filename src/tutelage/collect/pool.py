@@ -10,7 +10,7 @@ import numpy as np
 
 from tutelage.collect.collector import SEED_RANGE, Seeds
 from tutelage.collect.faults import Fault
-from tutelage.collect.host import Event, Host, Job
+from tutelage.collect.host import Event, Host, Job, Shot
 from tutelage.collect.process import LocalWorker, MakeHost, WorkerProcess
 from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import IDLE, Phase, Table, seat_records
@@ -100,10 +100,10 @@ class Pool:
             self._order(copy, self.playing[copy] + self.copies)
         return lost
 
-    def render(self) -> list[np.ndarray | None]:
+    def render(self) -> list[Shot | None]:
         for worker in self._workers:
             worker.request("render")
-        frames: list[np.ndarray | None] = []
+        frames: list[Shot | None] = []
         for index, share in enumerate(self._shares):
             result = self._workers[index].reply()
             if isinstance(result, Fault):

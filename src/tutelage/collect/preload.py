@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tutelage.collect.rows import row_dtype
+from tutelage.collect.table import BY_TASK
 from tutelage.core.errors import UsageError
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import TASK_REWARDS, Spaces
 from tutelage.core.spaces import Part
 
 
@@ -44,6 +45,11 @@ def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
     rows["action"] = spaces.action.encode_parts(actions) * ~rows["last"][:, None]
     if (outside := (abs(rows["action"][:, len(spaces.action.choices) :]) > 1.001).any(1)).any():
         raise UsageError(f"the action in row {outside.argmax()} is outside {spaces.action}")
+    if spaces.tasks:
+        by_task = arrays.get(TASK_REWARDS, np.full(rows[BY_TASK].shape, np.nan))
+        if by_task.shape != rows[BY_TASK].shape or by_task.dtype.kind != "f" or np.isinf(by_task).any():
+            raise UsageError(f"{TASK_REWARDS} must be finite floats or NaN, of shape {rows[BY_TASK].shape}")
+        rows[BY_TASK] = by_task
     if spaces.mask:
         name = "observation/action_mask" if spaces.mask == "observation" and "mask" not in arrays else "mask"
         rows["mask"] = _checked(arrays, name, rows["mask"].shape)

@@ -5,24 +5,28 @@ import itertools
 import math
 import mmap
 import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from pettingzoo import AECEnv
 
-from tutelage.collect.copy import Copy, attribute, close_quietly
+from tutelage.collect.copy import Copy, close_quietly
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import COPIES, rendered
+from tutelage.collect.instructions import instructions_of
+from tutelage.collect.pictures import ATARI_PRESET
 from tutelage.collect.recipe import DM_CONTROL, Recipe
 from tutelage.collect.scripts import scripts_of
-from tutelage.collect.seat import checked_reset
+from tutelage.collect.seat import attribute, checked_reset
 from tutelage.collect.service import Service
 from tutelage.collect.solo import SoloCopy, mask_source
 from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase, copy_dtype
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import Lineup
+from tutelage.worlds.world import Simulation
 
 TRIES_FOR_BAD_INPUT = 3
 TIME_LIMIT = "_max_episode_steps"  # as Gymnasium's TimeLimit calls it
@@ -35,6 +39,9 @@ class Traits(NamedTuple):
     renders: bool
     scripts: tuple[str, ...]
     dt: float | None
+    preset: Mapping[str, Any]
+    instructions: Mapping[str, Sequence[Any]] | None = None
+    """For each task in play, the values that its instruction can take."""
 
 
 class Prober:
@@ -51,10 +58,10 @@ class Prober:
         self.heartbeat.mark(0, Phase.CONSTRUCTION, 0)
         env = self.env = self.recipe.make()
         kind = COPIES["solo" if isinstance(env, gymnasium.Env) else "turns" if isinstance(env, AECEnv) else "parallel"]
-        kind.lineup_of(env)
+        kind.lineup_of(env).reading(self.recipe.asking.encoder)
         self.heartbeat.mark(0, Phase.FIRST_RESET, 0)
         started = checked_reset(env, seed)
-        lineup = kind.lineup_of(env, started)
+        lineup = kind.lineup_of(env, started).reading(self.recipe.asking.encoder)
         copy = kind(0, self.recipe, lineup, np.zeros(1, copy_dtype(lineup)), self.heartbeat, np.inf)
         copy.env = env
         copy.begin(seed, started)
@@ -76,7 +83,10 @@ class Prober:
         fps = metadata.get("render_fps") or 30
         if seconds and self.recipe.env.attribute.startswith(DM_CONTROL):  # Shimmy gives milliseconds as the rate
             fps = 1 / seconds
-        return Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, tuple(scripts_of(copy)), seconds)
+        preset = ATARI_PRESET if self.recipe.is_atari else {}
+        preset = dict(env.unwrapped.preset) if isinstance(env.unwrapped, Simulation) else preset
+        traits = Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, tuple(scripts_of(copy)), seconds, preset)
+        return traits._replace(instructions=instructions_of(env))
 
     def close(self) -> None:
         env, self.env = self.env, None

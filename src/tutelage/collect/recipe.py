@@ -12,8 +12,10 @@ import gymnasium
 import pettingzoo
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from tutelage.collect.instructions import Asking
 from tutelage.collect.pictures import ATARI_DECIDES, Atari, Look
 from tutelage.collect.vector import single_env
+from tutelage.collect.video_reward import Judging, VideoReward
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.worlds import WORLDS, as_env, world_class
@@ -45,6 +47,8 @@ class Recipe:
     look: Look = field(default_factory=Look)
     atari: bool = True
     """Whether an Atari game gets the standard preprocessing."""
+    asking: Asking = field(default_factory=Asking)
+    judging: Judging | None = None
     spec: Spec | None = None
     """For a plain id: what it means in the parent, where the user may have registered it."""
 
@@ -65,7 +69,7 @@ class Recipe:
     def world(self) -> World | None:
         """The compiled world behind this recipe, unless a wrapper needs its ordinary face."""
         maker = self._world_class()
-        if maker is None or self.wrappers or self.look != Look():
+        if maker is None or self.wrappers or self.look != Look() or self.asking.is_particular or self.judging:
             return None
         return self._call(maker, self._keywords(maker))
 
@@ -86,7 +90,8 @@ class Recipe:
         env = Atari(env) if self.is_atari else env
         for wrapper in self.wrappers:
             env = _require_env(wrapper.load()(env), wrapper)
-        return self.look.wrap(env)
+        env = self.asking.wrap(env)
+        return self.look.wrap(VideoReward(env, self.judging) if self.judging else env)
 
     def _maker(self) -> Any:
         if self.spec is not None:
@@ -107,7 +112,7 @@ class Recipe:
     def _world_class(self) -> type[World] | None:
         maker = self._maker()
         if isinstance(maker, Spec):
-            return world_class(maker.id) if maker.id in WORLDS else None
+            return world_class(maker.id) if maker.id in WORLDS and WORLDS[maker.id].is_compiled else None
         return maker if inspect.isclass(maker) and issubclass(maker, World) else None
 
     def _keywords(self, maker: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The feed of agents that learn from replay: windows of stored rows, drawn evenly or by priority."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from tutelage.collect.feed import Chunks, Feed
 from tutelage.collect.priorities import SumTree
 from tutelage.collect.ring import Ring
-from tutelage.collect.rows import Notes, as_rows, mark_usable, raw, recast
+from tutelage.collect.rows import Notes, as_rows, is_from_a_guide, mark_usable, raw, recast
 from tutelage.collect.table import as_steps
 from tutelage.core.acting import Actor, Memory
 from tutelage.core.errors import UsageError
@@ -23,6 +23,8 @@ PRIORITY_EXPONENT = 0.6
 FIRST_CORRECTION = 0.4
 SMALLEST_ERROR = 1e-4
 LARGEST_CALL_BYTES = 2**27
+CANDIDATES = 8
+"""For each transition that is drawn by its appeal."""
 
 
 class Draw(NamedTuple):
@@ -36,9 +38,32 @@ class Draw(NamedTuple):
     places: np.ndarray
     """Where each window's anchor is in the ring."""
     ring: Ring
+    weights: np.ndarray
+    """How much each window counts. Guides with an `appeal` may scale these."""
+
+    def own_episode(self) -> np.ndarray:
+        """Which rows belong to the episode of their window's anchor. A window may reach into others."""
+        ahead = np.arange(self.rows.shape[1]) - self.anchor
+        same = (ahead <= self.ring.rows_left(self.places)[:, None]) & (ahead >= -self.rows["age"][:, self.anchor, None])
+        return same | ((ahead + self.anchor < self.frames) & same[:, self.frames, None])
+
+    def paid(self) -> np.ndarray:
+        """Which rows have a reward that counts."""
+        return (np.arange(self.rows.shape[1]) >= self.frames) & ~self.rows["first"]
+
+    def forget_notes(self, where: np.ndarray) -> None:
+        """For rows whose observation has been rewritten, since guides made their notes for the old one."""
+        for name in filter(is_from_a_guide, self.rows.dtype.names or ()):
+            self.rows[name][where] = 0
+
+
+Appeal = Callable[[Ring, np.ndarray], np.ndarray]
+"""How much more often than usual to draw the transitions at some places. Their weights undo the bias."""
 
 
 class Transform(Protocol):
+    appeal: Appeal | None
+
     def transform(self, draw: Draw, generator: np.random.Generator) -> None: ...
 
 
@@ -50,6 +75,8 @@ class Replay(Feed):
         settings = self.settings
         self._seed = seed
         self._guides = guides
+        self._appeals = [guide.appeal for guide in guides if guide.appeal]
+        self._weighted = settings.prioritized or bool(self._appeals)
         self._frames = settings.frame_stack - 1
         burn_in, length, ahead = settings.window
         self._offsets = np.arange(-self._frames - burn_in, length + ahead)
@@ -79,7 +106,7 @@ class Replay(Feed):
 
     def example(self) -> Rollout:
         one = self._shapes(len(self._offsets) - self._frames - 1, self._windows)
-        weights = jax.ShapeDtypeStruct((self._windows,), np.float32) if self.settings.prioritized else None
+        weights = jax.ShapeDtypeStruct((self._windows,), np.float32) if self._weighted else None
         one = one._replace(memory=Memory(one.memory.frames, None), weights=weights)
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self._group, *x.shape), x.dtype), one)
 
@@ -151,14 +178,13 @@ class Replay(Feed):
         generator = np.random.default_rng([self._seed, self._draws])
         self._draws += 1
         shape = (self._group, self._windows)
-        places = self._drawn = self._choose(generator, shape[0] * shape[1])
+        places, weights = self._appealing(generator, shape[0] * shape[1])
+        self._drawn = places
         if not len(places):
             return None
-        weights = None
         if self._tree:
             correction = FIRST_CORRECTION + (1 - FIRST_CORRECTION) * min(progress, 1.0)
-            weights = self._tree.leaves[places].reshape(shape) ** -correction
-            weights = (weights / weights.mean(1, keepdims=True)).astype(np.float32)
+            weights *= self._tree.leaves[places] ** -correction
 
         wanted = places[:, None] + self._offsets * self.ring.streams
         if self._frames:  # an episode's first frame stands in for those before it
@@ -167,13 +193,24 @@ class Replay(Feed):
             wanted[:, : self._frames] = start - back * self.ring.streams
         rows = self.ring.take(wanted)
         for guide in self._guides:
-            guide.transform(Draw(rows, self._frames, self._anchor, places, self.ring), generator)
+            guide.transform(Draw(rows, self._frames, self._anchor, places, self.ring, weights), generator)
 
         rows = rows.reshape(*shape, -1)
         parts = self.spaces.observation.parts if self._frames else []
         frames = {part.name: rows[part.name][:, :, : self._frames] for part in parts}
         windows = rows[:, :, self._frames :].swapaxes(1, 2)
-        return Rollout(as_steps(windows, self.spaces), windows["action"][:, :-1], Memory(frames, None), weights)
+        weights = weights.reshape(shape)
+        shares = (weights / weights.mean(1, keepdims=True)).astype(np.float32) if self._weighted else None
+        return Rollout(as_steps(windows, self.spaces), windows["action"][:, :-1], Memory(frames, None), shares)
+
+    def _appealing(self, generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Places and their weights."""
+        places = self._choose(generator, count * (CANDIDATES if self._appeals else 1))
+        if not self._appeals:
+            return places, np.ones(len(places))
+        appeal = np.prod([appeal(self.ring, places) for appeal in self._appeals], 0, np.float64)
+        chosen = generator.choice(len(places), count, p=appeal / appeal.sum()) if appeal.any() else np.zeros(0, int)
+        return places[chosen], 1 / appeal[chosen]
 
     def _choose(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Places at which transitions start, or none if the ring holds none."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tutelage.collect.table import NOTES, record_dtype
+from tutelage.collect.table import BY_TASK, NOTES, record_dtype
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
 
@@ -27,9 +27,13 @@ def row_dtype(spaces: Spaces, notes: Notes | None = None) -> np.dtype:
     return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields, *added], True)
 
 
+def is_from_a_guide(field: str) -> bool:
+    return field.startswith(NOTES) and field != BY_TASK
+
+
 def recast(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Rows given as bytes, with blank notes in place of any that they had."""
-    fields = [field for name, field in (dtype.fields or {}).items() if not name.startswith(NOTES)]
+    """Rows given as bytes, with blank notes in place of any that guides gave them."""
+    fields = [field for name, field in (dtype.fields or {}).items() if not is_from_a_guide(name)]
     shared = max(offset + kind.itemsize for kind, offset, *_ in fields)
     result = np.zeros(rows.shape[:-1], dtype)
     raw(result)[..., :shared] = rows[..., :shared]

@@ -1,13 +1,15 @@
 """Policies that need no training. They run beside the environment, on its own observations."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tutelage.collect.copy import Copy, attribute
+from tutelage.collect.copy import Copy
 from tutelage.collect.games import GameCopy
-from tutelage.collect.seat import Seat
+from tutelage.collect.recorded import SUFFIX, Recorded
+from tutelage.collect.seat import Seat, attribute
 from tutelage.core.code import Code
 from tutelage.core.errors import ContractError
 
@@ -24,11 +26,12 @@ def scripts_of(copy: Copy) -> dict[str, Callable[[Seat], Any]]:
 
 
 class Script:
-    """`random`, one of the environment's own, or a user's function of an observation."""
+    """`random`, one of the environment's own, a file of recorded episodes, or a user's function of an observation."""
 
     def __init__(self, code: Code) -> None:
         self.name = code.name
-        self.function = code.load() if code.imports else None
+        self.recorded = Recorded(Path(code.name)) if code.name.lower().endswith(SUFFIX) else None
+        self.function = code.load() if code.imports and not self.recorded else None
 
     def act(self, copy: Copy, seat: Seat) -> tuple[Any, np.ndarray]:
         """The next action, in the environment's terms and as an agent's vector."""
@@ -36,7 +39,10 @@ class Script:
         if self.name == RANDOM:
             encoded = space.random(np.random.default_rng([copy.seed, copy.length, 1 + seat.columns.start]), seat.mask)
             return space.decode(encoded[None])[0], encoded
-        action = self.function(seat.observation) if self.function else scripts_of(copy)[self.name](seat)
+        if self.recorded:
+            action = self.recorded.action(copy.seed, copy.length // copy.recipe.action_repeat, space)
+        else:
+            action = self.function(seat.observation) if self.function else scripts_of(copy)[self.name](seat)
         try:
             return action, space.encode(action)
         except ContractError as error:

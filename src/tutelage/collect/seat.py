@@ -4,12 +4,14 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError
 from tutelage.core.roles import Spaces
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+SUCCESS_KEYS = ("is_success", "success")
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
@@ -98,3 +100,14 @@ def checked_frame(rendered: Any) -> np.ndarray:
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
         raise ContractError(f"render must return bytes shaped (height, width, 3), but gave {frame!r:.80}")
     return frame[..., :3].astype(np.uint8)
+
+
+def attribute(env: Any, name: str) -> Any:
+    """From under any wrappers, or None."""
+    if isinstance(env, gymnasium.Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    return getattr(env.unwrapped, name, None)
+
+
+def success_in(info: Mapping) -> bool | None:
+    return next((bool(info[key]) for key in SUCCESS_KEYS if key in info), None)

@@ -2,13 +2,17 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from tutelage.collect.copy import NOT_RESET, Copy, Episode
-from tutelage.collect.seat import checked_reward, five_values, observation_and_info
+from tutelage.collect.instructions import TASK, instructions_of, task_rewards
+from tutelage.collect.seat import checked_reward, five_values, observation_and_info, success_in
+from tutelage.collect.table import BY_TASK
+from tutelage.collect.video_reward import judge_of
 from tutelage.core.errors import ContractError
 from tutelage.core.roles import Lineup, MaskSource, Spaces
 
@@ -19,7 +23,8 @@ class SoloCopy(Copy):
     @classmethod
     def lineup_of(cls, env: gymnasium.Env, started: Any = NOT_RESET) -> Lineup:
         mask = None if started is NOT_RESET else mask_source(env, *observation_and_info(started))
-        return Lineup.solo(Spaces.of(env.observation_space, env.action_space, mask))
+        spaces = Spaces.of(env.observation_space, env.action_space, mask)
+        return Lineup.solo(replace(spaces, tasks=tuple(instructions_of(env) or ()), judge=judge_of(env)))
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         return self.seats[0].spaces.action.decode(actions)
@@ -32,6 +37,8 @@ class SoloCopy(Copy):
             rewards += reward
             if info:
                 self._count(info, "")
+            if seat.spaces.tasks:
+                self._pay_tasks(info, afresh=self.length == start + 1)
             self.running = not (terminated or truncated or self.length >= self.cap)
             if seat.mask is not None:
                 self._allow(observation, info)
@@ -48,7 +55,20 @@ class SoloCopy(Copy):
         observation, self.info = observation_and_info(started)
         if self.seats[0].mask is not None:
             self._allow(observation, self.info)
+        if self.seats[0].spaces.tasks:
+            self._pay_tasks(self.info, afresh=True)
         self.seats[0].show(observation)
+
+    def _pay_tasks(self, info: Mapping, afresh: bool) -> None:
+        seat, paid = self.seats[0], task_rewards(info)
+        rewards = [checked_reward(paid[task]) if task in paid else np.nan for task in seat.spaces.tasks]
+        seat.record[BY_TASK][0] = rewards if afresh else seat.record[BY_TASK][0] + rewards
+
+    def _episode(self, capped: bool) -> Episode:
+        episode = super()._episode(capped)
+        if self.seats[0].spaces.tasks and (success := success_in(self.info)) is not None:
+            episode[f"success/{self.info.get(TASK)}"] = success
+        return episode
 
     def _allow(self, observation: Any, info: Mapping) -> None:
         seat = self.seats[0]

@@ -6,13 +6,14 @@ import struct
 
 import numpy as np
 
-from tutelage.core.roles import PEERS, SOLO, Lineup, Spaces
+from tutelage.core.roles import PEERS, SOLO, TASK_REWARDS, Lineup, Spaces
 from tutelage.core.rollout import Step
 
 IDLE = -1
 """In place of a seed: start no more episodes."""
 
 NOTES = "notes/"
+BY_TASK = NOTES + TASK_REWARDS
 HEADER = struct.Struct("=IIf????")
 _HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4")] + [
     (flag, "?") for flag in ("first", "last", "terminal", "valid")
@@ -54,6 +55,8 @@ def record_dtype(spaces: Spaces, *notes: tuple) -> np.dtype:
     fields: list[tuple] = [(part.name, part.stored_dtype, part.shape) for part in spaces.observation.parts]
     if spaces.mask:
         fields.append(("mask", "?", (sum(spaces.action.choices),)))
+    if spaces.tasks:
+        fields.append((BY_TASK, "f4", (len(spaces.tasks),)))
     return np.dtype([*_HEADER_FIELDS, *fields, *notes], align=True)
 
 

@@ -1,7 +1,8 @@
 """The errors that users see, each with its exit status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TutelageError(Exception):
@@ -25,3 +26,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """For imports of packages that only an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(f'{what} needs {error.name}, which is missing: pip install "tutelage[{extra}]"') from None

@@ -33,7 +33,9 @@ def moved_on(plan: Array) -> Array:
     return jnp.concatenate([plan[1:], plan[-1:]])
 
 
-def improved(plan: Array, judge: Judge, space: ActionSpace, settings: PlanningSettings, key: Array) -> Array:
+def improved(
+    plan: Array, judge: Judge, space: ActionSpace, settings: PlanningSettings, key: Array, spread: float = FIRST_SPREAD
+) -> Array:
     """Draws candidates around a plan, and refits to the best of them, several times."""
     horizon, choices = len(plan), len(space.choices)
     exists = choice_table(jnp.zeros(sum(space.choices)), space.choices, None) > FORBIDDEN
@@ -59,7 +61,7 @@ def improved(plan: Array, judge: Judge, space: ActionSpace, settings: PlanningSe
         return (elites[:, 0], shares(elites).mean(1), entries.mean(1), spread), None
 
     mean, known = plan[:, choices:], plan.at[:, :choices].max(0)
-    start: tuple[Array, ...] = (known, shares(plan) + even, mean, jnp.full_like(mean, FIRST_SPREAD))
+    start: tuple[Array, ...] = (known, shares(plan) + even, mean, jnp.full_like(mean, spread))
     best, _, mean, _ = jax.lax.scan(refit, start, (lots, noises))[0]
     return best.at[:, choices:].set(best[:, choices:] if choices else mean)
 

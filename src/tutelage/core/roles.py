@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,10 +12,14 @@ import numpy as np
 
 from tutelage.core.actions import ActionSpace
 from tutelage.core.errors import UsageError, suggestion
-from tutelage.core.spaces import Space, describe
+from tutelage.core.spaces import Space, describe, with_text_read
+from tutelage.core.text import NO_ENCODER, TASK_CODE
 
 PEERS = "peers"
 """In a game, the note that holds the mean reward of a player's peers since its previous step."""
+
+TASK_REWARDS = "task_rewards"
+"""Where there are tasks, the note with the reward that each would have paid. NaN marks one that does not fit."""
 
 SOLO = "agent"
 """The one role of a single-player environment."""
@@ -35,6 +39,10 @@ class Spaces:
     """The seconds between two decisions, if the environment keeps time."""
     kind: Kind = "solo"
     """For an agent's defaults: whether others play too, and how."""
+    tasks: tuple[str, ...] = ()
+    """What an instruction can ask for, if the environment lists that."""
+    judge: str = ""
+    """The digest of a classifier that gives the rewards in the environment's place."""
 
     @classmethod
     def of(cls, observation: gymnasium.Space, action: gymnasium.Space, mask: MaskSource | None = None) -> "Spaces":
@@ -44,7 +52,8 @@ class Spaces:
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
         observation = Space(description["observation"], "observation")
-        return cls(observation, ActionSpace(description["action"]), description["mask"], description["dt"])
+        rewarded: dict[str, Any] = {"tasks": tuple(description.get("tasks", ())), "judge": description.get("judge", "")}
+        return cls(observation, ActionSpace(description["action"]), description["mask"], description["dt"], **rewarded)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -53,7 +62,21 @@ class Spaces:
             "action": self.action.description,
             "mask": self.mask,
             "dt": self.dt,
+            **({"tasks": list(self.tasks)} if self.tasks else {}),
+            **({"judge": self.judge} if self.judge else {}),
         }
+
+    @property
+    def text_encoder(self) -> str | None:
+        return next((part.encoder[0] for part in self.observation.parts if part.encoder), None)
+
+    def reading(self, encoder: str) -> "Spaces":
+        observation = self.observation
+        if encoder not in (NO_ENCODER, TASK_CODE):
+            observation = Space(with_text_read(observation.description, encoder), "observation")
+        if not observation.parts:
+            raise UsageError(f"The observation is text alone, so --text-encoder {encoder} would leave nothing.")
+        return replace(self, observation=observation)
 
     @property
     def has_images(self) -> bool:
@@ -63,7 +86,16 @@ class Spaces:
         """Why a policy made for these spaces cannot act in the others, if it cannot."""
 
         def outline(space: Space) -> list[tuple]:
-            return [(part.name, part.shape, part.stored_dtype, part.discrete and str(part)) for part in space.parts]
+            return [
+                (
+                    part.name,
+                    part.shape,
+                    part.stored_dtype,
+                    part.discrete and str(part),
+                    part.encoder and part.encoder[1],
+                )
+                for part in space.parts
+            ]
 
         if outline(self.observation) != outline(other.observation):
             return f"its observations are {other.observation}, not {self.observation}"
@@ -96,6 +128,9 @@ class Lineup:
             alike = all(spaces[other].description == spaces[kin[0]].description for other in kin)
             players[player] = stem if alike and (stem not in spaces or len(kin) == 1) else player
         return cls(players, {role: spaces[player] for player, role in players.items()}, kind)
+
+    def reading(self, encoder: str) -> "Lineup":
+        return replace(self, spaces={role: spaces.reading(encoder) for role, spaces in self.spaces.items()})
 
     @property
     def is_game(self) -> bool:

@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import pydantic
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
@@ -52,6 +53,9 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Widths = Annotated[tuple[Count, ...], BeforeValidator(listed)]
 PathText = Annotated[str, BeforeValidator(path_as_text)]
+FilePath = Annotated[PathText, AfterValidator(lambda name: name and str(Path(name).expanduser().absolute()))]
+"""Absolute, so that a run finds it again from any directory."""
+Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Name = Annotated[Code, PlainValidator(Code.given), PlainSerializer(str)]
 OptionalName = Annotated[
     Code | None,
@@ -118,7 +122,7 @@ class AgentSettings(Settings):
     frame_stack: Count = 1
     """The agent sees this many of the latest observations."""
     network: OptionalName = None
-    """Another encoder of observations: map (for the door worlds), or your own as module:Name."""
+    """Another encoder: keypoints (where things are in a picture), map (for the door worlds), or module:Name."""
     channels: Annotated[Count, Field(ge=3, le=4096)] = 48
     """Width of the picture encoder's layers."""
 
@@ -296,6 +300,12 @@ def validated(model: type[Model], values: dict[str, Any]) -> Model:
         if error["type"] == "missing":
             raise UsageError(f"{flag(str(error['loc'][0]))} has no default and must be given.") from None
         raise UsageError(f"{flag(str(error['loc'][0]))} cannot be {error['input']!r}: {reason}.") from None
+
+
+def checked(model: type[Model], values: dict[str, Any]) -> Model:
+    """For values that are all meant for this model."""
+    reject_unknown(values, model)
+    return validated(model, values)
 
 
 def world_arguments(model: type[Model], given: dict[str, Any]) -> Model:

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.text import TOKENS, WIDTH, sentence_encoder, tokens_of
 
 Description = dict[str, Any]
 """A space in JSON's terms, as it is stored in a policy file."""
@@ -29,6 +30,8 @@ class Part:
     dtype: np.dtype
     low: np.ndarray
     high: np.ndarray
+    encoder: tuple[str, str] | None = None
+    """For text, which is held as token vectors: its encoder's name and digest."""
 
     @property
     def size(self) -> int:
@@ -36,7 +39,7 @@ class Part:
 
     @cached_property
     def discrete(self) -> bool:
-        return self.kind != "Box"
+        return self.kind not in ("Box", "Text")
 
     @property
     def levels(self) -> tuple[int, ...]:
@@ -76,6 +79,10 @@ class Part:
     def write(self, whole: Any, out: np.ndarray) -> None:
         """Copies this part of `whole` into `out`, refusing a value that the space does not describe."""
         value = self.select(whole) if self.path else whole
+        if self.encoder and not isinstance(value, np.ndarray):
+            if not isinstance(value, str):
+                raise ContractError(f"{self.name} must be text, but is {value!r:.80}")
+            value = tokens_of(value, *self.encoder)
         try:
             value = np.asarray(value)
             if value.shape != out.shape:
@@ -91,6 +98,8 @@ class Part:
             raise ContractError(f"{self.name} is {value}, outside {self}")
 
     def __str__(self) -> str:
+        if self.encoder:
+            return f"Text(read by {self.encoder[0]})"
         if self.kind == "Discrete":
             return f"Discrete({self.levels[0]}{f', start={self.low:g}' if self.low else ''})"
         return f"{self.kind}({self.low.min():g}, {self.high.max():g}, {self.shape}, {self.dtype})"
@@ -102,10 +111,11 @@ class Space:
     def __init__(self, description: Description, root: str) -> None:
         self.description = description
         leaves = [(_name(path, root), path, leaf) for path, leaf in _leaves(description, ())]
-        self.parts = [_part(*named) for named in leaves if named[2]["kind"] != "Text"]
-        self.left_out = [name for name, _, leaf in leaves if leaf["kind"] == "Text"]
-        if not self.parts:
-            raise UsageError(f"The {root} space holds no numbers. Add a wrapper that turns it into some.")
+        self.parts = [_part(*named) for named in leaves if "shape" in named[2]]
+        self.left_out = [name for name, _, leaf in leaves if "shape" not in leaf]
+        """Text that no encoder reads."""
+        if not leaves:
+            raise UsageError(f"The {root} space is empty.")
         if sum((part.high - part.low + 1).sum() for part in self.parts if part.discrete) > MOST_LEVELS:
             raise UsageError(f"The {root} space has over {MOST_LEVELS:,} discrete values. Describe it as a Box.")
         if len({part.name for part in self.parts}) < len(self.parts):
@@ -120,7 +130,7 @@ class Space:
                 return {key: build(child) for key, child in node["items"]}
             if node["kind"] == "Tuple":
                 return tuple(build(child) for _, child in node["items"])
-            return "" if node["kind"] == "Text" else next(ordered)
+            return next(ordered) if "shape" in node else ""
 
         return build(self.description)
 
@@ -142,12 +152,27 @@ def describe(space: gymnasium.Space) -> Description:
         return _leaf("MultiDiscrete", space, space.start, space.start + space.nvec - 1)
     if isinstance(space, spaces.MultiBinary):
         return _leaf("MultiBinary", space, 0, 1)
-    if isinstance(space, spaces.Space) and space.dtype is not None and space.dtype.kind == "U":
+    if is_text(space):
         return {"kind": "Text"}
     raise ContractError(
         f"{type(space).__module__}.{type(space).__name__} is not a supported space. Use Gymnasium's Box, "
         "Discrete, MultiDiscrete or MultiBinary, or Dict and Tuple of them; a --wrapper can convert it."
     )
+
+
+def is_text(space: Any) -> bool:
+    return isinstance(space, gymnasium.Space) and space.dtype is not None and space.dtype.kind == "U"
+
+
+def with_text_read(node: Description, encoder: str) -> Description:
+    """Gives each text in a space an encoder, which is loaded only if there is one."""
+    if "items" in node:
+        return node | {"items": [[key, with_text_read(child, encoder)] for key, child in node["items"]]}
+    if node["kind"] != "Text":
+        return node
+    reader = sentence_encoder(encoder)
+    bytes_ = {"shape": [TOKENS, WIDTH], "dtype": "int8", "low": [-127.0], "high": [127.0]}
+    return node | bytes_ | {"encoder": [reader.name, reader.digest]}
 
 
 def _leaf(kind: str, space: gymnasium.Space, low: Any, high: Any) -> Description:
@@ -179,4 +204,6 @@ def _part(name: str, path: tuple, leaf: Description) -> Part:
         values = np.array([float(value) for value in listed])
         return np.broadcast_to(values[0], shape) if len(values) == 1 else values.reshape(shape)
 
-    return Part(name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), bound(leaf["low"]), bound(leaf["high"]))
+    encoder = tuple(leaf["encoder"]) if "encoder" in leaf else None
+    low, high = bound(leaf["low"]), bound(leaf["high"])
+    return Part(name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), low, high, encoder)

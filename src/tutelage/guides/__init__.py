@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 GUIDES = {
     "her": "hindsight:Hindsight",
+    "relabel": "relabelling:Relabelling",
     "teacher": "teacher.kickstart:Kickstart",
     "clip_rewards": "clipping:Clipping",
     "svo": "social:Social",

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from tutelage.collect.environment import Environment
-from tutelage.collect.replay import Draw
+from tutelage.collect.replay import Appeal, Draw
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.guidance import Augment, FeatureLoss, PolicyLoss
 from tutelage.core.roles import Spaces
@@ -54,6 +54,7 @@ class Guide:
     policy_loss: PolicyLoss | None = None
     feature_loss: FeatureLoss | None = None
     augment: Augment | None = None
+    appeal: Appeal | None = None
 
     def __init__(self, context: Context) -> None:
         """Raises UsageError if the guide cannot work here. It writes nothing."""

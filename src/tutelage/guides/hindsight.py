@@ -6,7 +6,7 @@ import numpy as np
 
 from tutelage.collect.probe import Prober
 from tutelage.collect.replay import Draw
-from tutelage.collect.table import NOTES, Phase
+from tutelage.collect.table import Phase
 from tutelage.core.code import summary
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import ReplaySettings
@@ -32,28 +32,20 @@ class Hindsight(Guide):
             raise UsageError(f"--her cannot be used on {environment.recipe.env}: {objection}.")
 
     def transform(self, draw: Draw, generator: np.random.Generator) -> None:
-        chosen = np.flatnonzero(generator.random(len(draw.rows)) < self._share)
-        places, rows, ring = draw.places[chosen], draw.rows[chosen], draw.ring
-        left = ring.rows_left(places)
-        goals = ring.field(ACHIEVED, places + generator.integers(1, np.maximum(left, 1) + 1) * ring.streams)
+        rows, ring = draw.rows, draw.ring
+        chosen = generator.random(len(rows)) < self._share
+        ahead = generator.integers(1, np.maximum(ring.rows_left(draw.places), 1) + 1)
+        goals = ring.field(ACHIEVED, draw.places + ahead * ring.streams)
+        changed = draw.own_episode() & chosen[:, None]
+        rows[DESIRED][changed] = goals[np.nonzero(changed)[0]]
+        draw.forget_notes(changed)
 
-        # A window may reach into other episodes, which keep their own goals.
-        ahead = np.arange(rows.shape[1]) - draw.anchor
-        earlier = np.arange(rows.shape[1]) < draw.frames
-        same = (ahead <= left[:, None]) & (ahead >= -rows["age"][:, draw.anchor, None])
-        same |= earlier & same[:, draw.frames, None]
-        rows[DESIRED][same] = goals[np.nonzero(same)[0]]
-        for name in rows.dtype.names or ():
-            if name.startswith(NOTES):  # they were made for the old goal
-                rows[name][same] = 0
-
-        judged = same & ~earlier & ~rows["first"]
+        judged = changed & draw.paid()
         if judged.any():
             rewards, ended = self._judge.call("outcomes", rows[ACHIEVED][judged], rows[DESIRED][judged])
             rows["reward"][judged] = rewards
             if ended is not None:
                 rows["terminal"][judged] = ended
-        draw.rows[chosen] = rows
 
     def close(self) -> None:
         self._judge.close()

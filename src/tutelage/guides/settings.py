@@ -101,3 +101,7 @@ class GuideSettings(TeacherChoice):
     """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
     her_share: Fraction = 0.8
     """The share of samples whose goal is swapped for one reached later in their episode."""
+    relabel: bool = False
+    """Replay each episode as an attempt at any task that fits its scene, for environments with instructions."""
+    relabel_boost: Annotated[Number, Field(ge=1)] = 8.0
+    """A step that paid 1 for a task is replayed for it this many times as often as one that paid nothing."""

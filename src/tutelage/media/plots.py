@@ -1,5 +1,6 @@
 """The learning curve, and plots of an episode for environments that cannot draw themselves."""
 
+import textwrap
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
@@ -153,3 +154,31 @@ def _unit_range(columns: np.ndarray) -> np.ndarray:
 def tidy(axes: Axes) -> None:
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def confusion_matrix(counts: np.ndarray, labels: Sequence[str], title: str) -> Figure:
+    side = min(3.5 + 0.3 * len(labels), 30)
+    figure = Figure(figsize=(side, side), dpi=100, layout="constrained")
+    axes, shares = figure.subplots(), counts / counts.sum(1, keepdims=True)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
+    axes.set_xticks(range(len(labels)), labels, rotation=90, parse_math=False)
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.set(xlabel="taken for", ylabel="true label", title=title)
+    return figure
+
+
+def surfaces(grid: np.ndarray, names: Sequence[str], panels: Mapping[str, np.ndarray], title: str) -> Figure:
+    """Each panel holds a number for every pair of the grid's points, the first of which runs across."""
+    figure = Figure(figsize=(5 * len(panels), 5), dpi=110)
+    figure.subplots_adjust(left=0.01, right=0.95, bottom=0.1, wspace=0.12)
+    for place, (name, values) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), place, projection="3d")
+        axes.plot_surface(*np.meshgrid(grid, grid), values, cmap="viridis")
+        for label, text in zip((axes.set_xlabel, axes.set_ylabel), names, strict=True):
+            label(textwrap.fill(text, 30, max_lines=2), parse_math=False, labelpad=8)
+        axes.set_title(name, parse_math=False)
+    figure.suptitle(title, parse_math=False)
+    return figure

@@ -11,29 +11,31 @@ from tutelage.core.code import Code, summary
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
+from tutelage.nets.keypoints import KeypointEncoder
 from tutelage.nets.maps import MapEncoder
 from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelEncoder
+from tutelage.nets.text import TextEncoder
 
 Shapes = dict[str, tuple[int, ...]]
 
 
 class Encoder(eqx.Module):
-    """Pictures go through a pixel encoder each, and vectors pass as they are."""
+    """Pictures and text go through an encoder each, and vectors pass as they are."""
 
-    pixels: dict[str, PixelEncoder]
+    pixels: dict[str, PixelEncoder | KeypointEncoder]
+    texts: dict[str, TextEncoder]
 
-    def __init__(self, shapes: Shapes, key: Array, channels: int) -> None:
-        self.pixels = {
-            name: PixelEncoder(shape, jax.random.fold_in(key, index), channels)
-            for index, (name, shape) in enumerate(sorted(shapes.items()))
-            if len(shape) > 1
-        }
+    def __init__(self, space: Space, settings: AgentSettings, key: Array) -> None:
+        shapes, kind = input_shapes(space, settings.frame_stack), KeypointEncoder if settings.network else PixelEncoder
+        keys = {name: jax.random.fold_in(key, index) for index, name in enumerate(sorted(shapes))}
+        self.pixels = {name: kind(shape, keys[name], settings.channels) for name, shape in shapes.items() if shape[1:]}
+        self.texts = {part.name: TextEncoder(keys[part.name]) for part in space.parts if part.encoder}
 
     def __call__(self, inputs: Inputs) -> Array:
-        parts = sorted(inputs.normalized.items())
-        features = [self.pixels[name](x) if name in self.pixels else x for name, x in parts]
-        return jnp.concatenate(features, -1)
+        features = inputs.normalized | {name: encode(inputs.normalized[name]) for name, encode in self.pixels.items()}
+        features |= {name: encode(inputs.raw[name][..., -1, :, :]) for name, encode in self.texts.items()}
+        return jnp.concatenate([features[name] for name in sorted(features)], -1)
 
 
 class UserEncoder(eqx.Module):
@@ -76,8 +78,8 @@ def encoder_for(space: Space, settings: AgentSettings, key: Array) -> tuple[AnyE
     """Returns also the number of its features."""
     shapes = input_shapes(space, settings.frame_stack)
     encoder: AnyEncoder
-    if settings.network is None:
-        encoder = Encoder(shapes, key, settings.channels)
+    if settings.network is None or settings.network.name == "keypoints":
+        encoder = Encoder(space, settings, key)
     elif settings.network.name == "map":
         encoder = MapEncoder(space)
     else:

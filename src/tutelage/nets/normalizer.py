@@ -9,6 +9,7 @@ from jax import Array
 
 from tutelage.core.spaces import Part, Space
 from tutelage.core.statistics import Moments
+from tutelage.core.text import UNIT
 
 CLIP = 10.0
 PIXEL_STRIDE = 5  # a sample of a picture's pixels is enough for its channels' moments
@@ -34,7 +35,7 @@ class Normalizer(eqx.Module):
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.moments = {part.name: Moments.start(_entries(part)) for part in space.parts if not part.discrete}
+        self.moments = {part.name: _first_moments(part) for part in space.parts if not part.discrete}
 
     def __call__(self, observation: dict[str, Array], clip: float | None = CLIP) -> Inputs:
         inputs = {}
@@ -79,7 +80,9 @@ class Normalizer(eqx.Module):
         """Adds the newest frame of each valid row."""
         moments = {}
         for part in self.space.parts:
-            if not part.discrete:
+            if part.encoder:  # its scale is fixed, and the same at every place in a sentence
+                moments[part.name] = self.moments[part.name]
+            elif not part.discrete:
                 newest = jnp.take(observation[part.name], -1, axis=valid.ndim)
                 rows = _entries_last(part, newest)
                 rows = rows[..., 1::PIXEL_STRIDE, 1::PIXEL_STRIDE, :] if part.image_layout else rows
@@ -87,6 +90,11 @@ class Normalizer(eqx.Module):
                 counted = jnp.repeat(valid.ravel(), len(rows) // valid.size)
                 moments[part.name] = self.moments[part.name].updated(rows, counted)
         return eqx.tree_at(lambda normalizer: normalizer.moments, self, moments) if moments else self
+
+
+def _first_moments(part: Part) -> Moments:
+    moments = Moments.start(_entries(part))
+    return moments._replace(variance=UNIT**2 * moments.variance) if part.encoder else moments
 
 
 def _entries(part: Part) -> int:

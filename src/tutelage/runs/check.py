@@ -13,7 +13,7 @@ from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
-from tutelage.core.settings import reject_unknown, validated
+from tutelage.core.settings import checked, validated
 from tutelage.runs.backend import running_on
 from tutelage.runs.settings import EnvSettings
 
@@ -40,8 +40,7 @@ class Findings:
 
 def check(env: Any, **options: Any) -> Findings:
     """Plays an environment at random for a few seconds. Raises UsageError if it does not work at all."""
-    reject_unknown(options, EnvSettings)
-    settings, code = validated(EnvSettings, options), Code.given(env)
+    settings, code = checked(EnvSettings, options), Code.given(env)
     with running_on("cpu"):
         environment = Environment.open(settings.recipe(code), settings.workers, settings.patience())
         trial: Trial = probe(environment.recipe, environment.patience, environment.workers == 0, Tester, "trial")
@@ -51,7 +50,9 @@ def check(env: Any, **options: Any) -> Findings:
     def each(describe: Callable[[Spaces], object]) -> str:
         return "; ".join(f"{role}: " * lineup.is_game + str(describe(spaces)) for role, spaces in roles.items())
 
-    notes = [f"{name} is text, so agents do not see it." for its in roles.values() for name in its.observation.left_out]
+    notes = [
+        f"{name} is text that no --text-encoder reads." for its in roles.values() for name in its.observation.left_out
+    ]
     if not all(spaces.action.bounded for spaces in roles.values()):
         notes.append("An action has no bounds, so it is explored in steps of about 1. Give it bounds if that is wrong.")
     fault = trial.fault

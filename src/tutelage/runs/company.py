@@ -115,6 +115,10 @@ def _learner(
     looks_back = settings.memory != "none" or settings.frame_stack > 1
     if environment.lineup.kind == "turns" and isinstance(settings, ReplaySettings) and looks_back:
         raise UsageError(f"In a turn-based game, {learning.agent} cannot have --memory or --frame-stack. Use ppo.")
+    if spaces.judge and resumed and resumed.policy.exists():
+        stored = storage.read_header(resumed.policy, "policy")["groups"][name]["spaces"]
+        if stored.get("judge", "") != spaces.judge:
+            raise UsageError(f"{resumed} was rewarded by another {run.video_reward} than is there now. Put it back.")
     borrow = partial(policy_file.borrow, player=players[0], environment=environment, trusted=trusted)
     context = Context(
         run, settings, spaces, players, environment, borrow, resumed.guides / name if resumed else None, shared

@@ -45,6 +45,10 @@ class Evaluation:
     player_returns: dict[str, list[float]] | None = None
     """With several players, each one's part of `returns`."""
     player_means: dict[str, float] | None = None
+    task_success: dict[str, float] | None = None
+    """The success rate of each task that came up."""
+    rewards_differ: list[int] | None = None
+    """When recorded actions are played again: the seeds of the episodes whose rewards are not the recorded ones."""
     costs: dict[str, float] | None = None
     """An LLM teacher's queries and tokens."""
 
@@ -73,6 +77,7 @@ class Evaluation:
             seconds_mean=dt and dt * means["length"],
             player_returns={player: table[f"return/{player}"][order].tolist() for player in group("return/")} or None,
             player_means=group("return/") or None,
+            task_success=group("success/") or None,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -84,6 +89,7 @@ class Evaluation:
         metrics |= {} if self.seconds_mean is None else {"seconds": self.seconds_mean}
         metrics |= {"capped": self.capped} if self.capped else {}
         metrics |= {f"return/{player}": mean for player, mean in (self.player_means or {}).items()}
+        metrics |= {f"success/{task}": rate for task, rate in (self.task_success or {}).items()}
         metrics |= {f"info/{name}": value for name, value in self.info.items()}
         return metrics | {f"info_sum/{name}": value for name, value in self.info_sum.items()}
 

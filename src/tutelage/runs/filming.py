@@ -12,6 +12,7 @@ import numpy as np
 
 from tutelage.collect.collector import Cast
 from tutelage.collect.environment import Environment
+from tutelage.collect.host import Shot
 from tutelage.collect.hosted import HostedCollector
 from tutelage.collect.probe import probe
 from tutelage.collect.table import seat_records
@@ -86,7 +87,7 @@ class Camera:
         """A frame is held back for a row, by when a teacher can say what it made of it."""
         lineup, actor = self.environment.lineup, next(iter(self.cast.values())).actor
         with contextlib.closing(self._collector(copies)) as collector:
-            latest: dict[int, np.ndarray] = {}
+            latest: dict[int, Shot] = {}
             playing, lengths, returns = (
                 np.zeros(copies, int),
                 np.zeros(copies, int),
@@ -97,9 +98,15 @@ class Camera:
             def held_back(remarks: list[str]) -> list[np.ndarray]:
                 if not (latest and repeats):
                     return []
-                blank = np.zeros_like(next(iter(latest.values())))
+                blank = Shot(np.zeros_like(next(iter(latest.values())).frames[:1]), "")
+                shots = [latest.get(copy, blank) for copy in range(copies)]
                 remarks = [_score_line(lineup, each) for each in returns] if lineup.is_game else remarks
-                return [video.tiled([latest.get(copy, blank) for copy in range(copies)], captions, remarks)] * repeats
+                remarks = remarks or [shot.words for shot in shots if any(shot.words for shot in shots)]
+                sheets = [
+                    video.tiled([its.frames[min(time, len(its.frames) - 1)] for its in shots], captions, remarks)
+                    for time in range(max(len(shot.frames) for shot in shots))
+                ]
+                return sheets + sheets[-1:] * (repeats - 1)
 
             for row, _ in enumerate(play(collector, weights, seed, episodes, rows=1)):
                 yield from held_back(getattr(actor, "remarks", []))
@@ -110,7 +117,8 @@ class Camera:
                 over = (now["last"] | ~now["valid"]).all()
                 repeats = (1 + pause * over) * (row % stride == 0 or now["last"].any())
                 if repeats:
-                    latest |= {copy: frame for copy, frame in enumerate(collector.pool.render()) if frame is not None}
+                    latest = {copy: shot._replace(frames=shot.frames[-1:]) for copy, shot in latest.items()}
+                    latest |= {copy: shot for copy, shot in enumerate(collector.pool.render()) if shot}
                     captions = [
                         f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy].sum():.4g}"
                         for copy in range(copies)

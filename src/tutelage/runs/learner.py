@@ -81,7 +81,7 @@ class Learner:
             now = Turn(steps, self._guide_keys[turn])
             states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
             metrics |= numbers
-        notes = {name: (rollout.steps.notes or {})[name] for guide in self.guides.values() for name in guide.notes}
+        notes = {name: (rollout.steps.notes or {})[name] for name in self.feed.notes}
         return Annotated(rollout._replace(steps=rollout.steps._replace(notes=notes or None)), states, metrics)
 
     def learn(self, annotated: Annotated, steps: int, progress: float) -> list[dict[str, float]]:

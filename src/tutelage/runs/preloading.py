@@ -47,7 +47,15 @@ def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
     arrays = read_arrays(path)
     if "format" in arrays:
         require_known_format(arrays["format"].item(), path)
+    _require_same_judge(str(arrays.get("judge", spaces.judge)), spaces)
     return rows_from(arrays, spaces)
+
+
+def _require_same_judge(judge: str, spaces: Spaces) -> None:
+    if judge != spaces.judge:
+        raise UsageError(
+            "its rewards were not given as this run's are; record it with the same --video-reward, or none"
+        )
 
 
 def _from_run(folder: RunFolder, player: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
@@ -56,8 +64,10 @@ def _from_run(folder: RunFolder, player: str, spaces: Spaces, action_repeat: int
     theirs = Spaces.from_description(header["groups"][group]["spaces"])
     if difference := spaces.mismatch(theirs):
         raise UsageError(difference)
-    if (bool(theirs.mask), theirs.dt, header["action_repeat"]) != (bool(spaces.mask), spaces.dt, action_repeat):
-        raise UsageError("it differs from this run in its action mask, its time step or its --action-repeat")
+    ours = (bool(spaces.mask), spaces.tasks, spaces.dt, action_repeat)
+    if (bool(theirs.mask), theirs.tasks, theirs.dt, header["action_repeat"]) != ours:
+        raise UsageError("it differs from this run in its action mask, its tasks, its time step or its --action-repeat")
+    _require_same_judge(theirs.judge, spaces)
     checkpoint = checkpoints.latest(folder)
     snapshot = under(f"learners/{group}/feed", checkpoint.arrays) if checkpoint else {}
     if "chunks" not in snapshot:

@@ -23,7 +23,7 @@ class Recording:
         for harvest in harvests:
             steps, actions, *_ = jax.device_get(harvest.rollouts[SOLO])
             fields = steps._asdict()
-            columns = fields.pop("observation") | fields
+            columns = fields.pop("observation") | (fields.pop("notes") or {}) | fields
             self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
             self._actions.append(actions)
             yield harvest
@@ -44,6 +44,9 @@ class Recording:
         arrays = {name: in_order(values) for name, values in columns.items() if name != "valid"}
         return arrays | self._spaces.action.decode_parts(in_order(actions))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, seed: int) -> None:
         with replacing(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, format=np.array(FORMAT), **self.arrays())
+            facts = {"format": FORMAT, "seed": seed, "judge": self._spaces.judge}
+            np.savez_compressed(
+                file, allow_pickle=False, **{name: np.array(x) for name, x in facts.items()}, **self.arrays()
+            )

@@ -118,7 +118,7 @@ class Run:
 
 
 def evaluate(policy: Any, **options: Any) -> Evaluation:
-    """Plays fresh episodes with a run, a policy file, "random", "scripted", "teacher", "cem" or a function.
+    """Plays episodes with a run, a policy file, "random", "scripted", "teacher", "cem", a recording or a function.
 
     Takes the options of `tutelage eval`, such as `episodes`, `seed`, `env` and `env_args`.
     """
@@ -127,7 +127,7 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         settings, environment = stage.settings, stage.environment
         if settings.record:
             _require_output(settings.record, "--record", (".npz",))
-        recording = Recording(environment.lineup.only("--record")) if settings.record else None
+        recording = Recording(environment.lineup.only("--record")) if settings.record or stage.recorded else None
         cap = episode_cap(environment.traits, settings.eval_max_steps)
         copies, name = min(stage.copies, settings.episodes), environment.recipe.env.name
         collector = environment.collector(stage.cast, copies, name, cap)
@@ -143,8 +143,10 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
             result.episodes,
             cap,
         )
-    if recording:
-        recording.save(settings.record.expanduser())
+    if recording and stage.recorded:
+        result = replace(result, rewards_differ=stage.recorded.differing(recording.arrays(), settings.seed))
+    if recording and settings.record:
+        recording.save(settings.record.expanduser(), settings.seed)
     return result
 
 
@@ -173,8 +175,8 @@ def watch(policy: Any, **options: Any) -> Path | None:
 
 
 def chart(run: Any, **options: Any) -> Path:
-    """Draws a trained policy's value and action over a state space of one or two dimensions, and returns the file."""
-    from tutelage.runs.charting import chart_policy
+    """Draws a trained policy's value and action over a small state space or a `blend`, and returns the file."""
+    from tutelage.runs.charting import chart_blend, chart_policy
 
     with running_on("cpu"):
         stage = _stage(run, ChartSettings, options)
@@ -183,7 +185,10 @@ def chart(run: Any, **options: Any) -> Path:
             raise UsageError(f"A chart shows a trained policy, which {run} is not.")
         out = stage.settings.out or Path(stage.folder.name if stage.folder else "", "chart.png")
         _require_output(out, "--out", (".png",))
-        chart_policy(Policy(stage.snapshot), stage.environment, out.expanduser(), stage.title)
+        if stage.settings.blend:
+            chart_blend(stage.snapshot.of(None), stage.environment, stage.settings, out.expanduser(), stage.title)
+        else:
+            chart_policy(Policy(stage.snapshot), stage.environment, out.expanduser(), stage.title)
     return out
 
 

@@ -1,19 +1,23 @@
 """The settings of training, evaluating and watching that belong to no agent."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tutelage.collect.instructions import Asking
 from tutelage.collect.pictures import Look
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
+from tutelage.collect.video_reward import Judging
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import (
     AnyCase,
     Count,
+    FilePath,
     Horizon,
     Names,
     NonNegative,
@@ -23,10 +27,12 @@ from tutelage.core.settings import (
     PlanningSettings,
     Positive,
     Settings,
+    Texts,
     Whole,
     listed,
     spelt_as_settings,
 )
+from tutelage.core.text import DEFAULT_ENCODER
 from tutelage.guides.settings import GuideSettings, TeacherChoice
 
 
@@ -45,6 +51,16 @@ class EnvSettings(Settings):
     """Drop each picture's colour."""
     atari: bool = True
     """Give ALE/... games the standard preprocessing."""
+    text_encoder: PathText = DEFAULT_ENCODER
+    """Reads text in observations: a model on the Hugging Face hub or in a folder, code (one-hot tasks), or none."""
+    tasks: Texts = ()
+    """Ask only for these of the environment's tasks."""
+    video_reward: FilePath = ""
+    """An ONNX classifier that gives the rewards, from a film of each episode."""
+    video_label: str = ""
+    """The classifier's label for success, where the environment has no tasks and there is a choice."""
+    frame_transfer: FilePath = ""
+    """An ONNX model that redraws the film in the look of the classifier's clips."""
     action_repeat: Count = 1
     """Each action is taken this many times."""
     dt: OrAuto[Positive] = None
@@ -67,8 +83,15 @@ class EnvSettings(Settings):
         return self
 
     def recipe(self, env: Code) -> Recipe:
+        if (self.video_label or self.frame_transfer) and not self.video_reward:
+            raise UsageError("--video-label and --frame-transfer have no effect without --video-reward.")
         look = Look(self.pixels, self.crop, self.resize, self.grey)
-        return Recipe(env, self.env_args, self.wrapper, self.action_repeat, self.dt, self.pixels, look, self.atari)
+        judging = Judging(self.video_reward, self.video_label, self.frame_transfer) if self.video_reward else None
+        plain = Recipe(env, self.env_args, self.wrapper, self.action_repeat, self.dt, look=look, atari=self.atari)
+        return replace(plain, render=self.pixels or bool(judging), asking=self.asking(), judging=judging)
+
+    def asking(self) -> Asking:
+        return Asking(self.text_encoder, self.tasks)
 
     def patience(self) -> Patience:
         return Patience(self.step_timeout, self.start_timeout, self.max_restarts)
@@ -215,13 +238,23 @@ class PlaySettings(EnvSettings):
         return True
 
 
+class AskSettings(PlaySettings):
+    say: str = ""
+    """Give this instruction in every episode."""
+    shuffle_instructions: bool = False
+    """As a control, give the instruction of another task that fits the scene."""
+
+    def asking(self) -> Asking:
+        return Asking(self.text_encoder, self.tasks, self.say, self.shuffle_instructions)
+
+
 class OwnEnvSettings(PlaySettings):
     @property
     def is_a_test(self) -> bool:
         return False
 
 
-class EvalSettings(TeacherChoice, PlanningSettings, PlaySettings):
+class EvalSettings(TeacherChoice, PlanningSettings, AskSettings):
     episodes: Annotated[Count, Field(le=10_000_000)] = 20
     """Episodes to play."""
     record: Path | None = None
@@ -236,6 +269,8 @@ class EvalSettings(TeacherChoice, PlanningSettings, PlaySettings):
 class ChartSettings(PlaySettings):
     out: Path | None = None
     """A .png file; by default chart.png in the run's folder."""
+    blend: Annotated[Texts, Field(max_length=2)] = ()
+    """Two instructions: draw the action as they are mixed, in the scene of the episode with --seed."""
 
 
 class ImagineSettings(PlaySettings):
@@ -249,7 +284,7 @@ class ImagineSettings(PlaySettings):
     """Episodes that the errors are averaged over. The video shows six."""
 
 
-class WatchSettings(TeacherChoice, PlanningSettings, PlaySettings):
+class WatchSettings(TeacherChoice, PlanningSettings, AskSettings):
     out: Path | None = None
     """An .mp4 or .gif file, or a .png for plots of the episode; by default in the run's videos folder."""
     copies: Annotated[Count, Field(le=64)] = 1
@@ -258,3 +293,18 @@ class WatchSettings(TeacherChoice, PlanningSettings, PlaySettings):
     """Episodes to show; auto is one for each copy."""
     live: bool = False
     """Show it in a window instead of writing a file."""
+
+
+class DemoSettings(EnvSettings):
+    out: Path = Path("clips")
+    """The folder to fill; by default clips."""
+    policy: OptionalName = None
+    """A function of an observation, as module:name, in place of the environment's own script."""
+    clips: Annotated[Count, Field(le=100_000)] = 200
+    """For each task. As many as all of those together show none done."""
+    frames: Annotated[Count, Field(ge=2, le=1000)] = 7
+    """Of each clip, evenly spread over its episode."""
+    size: Annotated[Count, Field(ge=16, le=1024)] = 64
+    """Each frame is scaled to a square of this side."""
+    seed: Annotated[Whole, Field(lt=10**7)] = 0
+    """Decides the episodes and the slips."""

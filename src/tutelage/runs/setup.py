@@ -1,6 +1,5 @@
 """From what the user gave to a run that is ready to start. Nothing here writes a file."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +11,6 @@ from tutelage.core.settings import reject_unknown, validated
 from tutelage.runs.assignments import Learning, assignments
 from tutelage.runs.config import Config
 from tutelage.runs.settings import RunSettings
-
-logger = logging.getLogger(__name__)
 
 
 def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSettings:
@@ -42,10 +39,10 @@ class Setup:
         environment = Environment.open(asked.recipe(env), asked.workers, asked.patience())
         first = next(iter(environment.lineup.players))
         environment = environment.repeating(Learning.resolve(agent, first, environment, given).run.action_repeat)
+        if encoders := {its.text_encoder for its in environment.lineup.spaces.values()} - {None}:
+            given = given | {"text_encoder": encoders.pop()}  # with its revision
         top = Learning.resolve(agent, first, environment, given)
         config = Config(agent, env, top.run, top.settings, assignments(top, environment, given))
-        for name in sorted({name for its in environment.lineup.spaces.values() for name in its.observation.left_out}):
-            logger.warning("%s is text, so the agent does not see it.", name)
         return cls(config, environment, _eval_environment(top.run, environment))
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 from tutelage.collect.collector import Cast, Group
 from tutelage.collect.environment import Environment
+from tutelage.collect.recorded import SUFFIX, Recorded
 from tutelage.collect.scripts import RANDOM, SCRIPTED
 from tutelage.core.acting import Weights
 from tutelage.core.code import Code
@@ -23,7 +24,7 @@ from tutelage.runs.arguments import restored
 from tutelage.runs.assignments import policy_code
 from tutelage.runs.config import Config, recalled
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import EnvSettings, PlaySettings, RunSettings
+from tutelage.runs.settings import EnvSettings, EvalSettings, PlaySettings, RunSettings
 from tutelage.runs.snapshot import Snapshot
 from tutelage.worlds.searching import Searching
 
@@ -43,6 +44,7 @@ class Stage:
     folder: RunFolder | None = None
     copies: int = MOST_COPIES
     solo: Solo | None = None
+    recorded: Recorded | None = None
 
     @classmethod
     def set_up(
@@ -57,6 +59,8 @@ class Stage:
         for name, its in own.items():
             if name != special and (unused := asked.model_fields_set & its.model_fields.keys()):
                 raise UsageError(f"{flag(min(unused))} is for the policy called {name}, as in: tutelage eval {name}.")
+        if policy.target is None and policy.name.lower().endswith(SUFFIX):
+            return cls._for_recording(Path(policy.name).expanduser().absolute(), asked)
         names = (RANDOM, SCRIPTED, *OWN_SETTINGS)
         if not is_stored and (policy.imports or policy.name in names or (asked.env and "/" not in policy.name)):
             if asked.best or asked.at is not None:
@@ -71,7 +75,9 @@ class Stage:
         stored = policy_file.read(path, asked.trust, live.codes if live else ())
         inherited = _inherited(folder, asked, live) if folder else {}
         arguments = {"env_args": inherited["env_args"]} if inherited else {}
-        settings = validated(model, inherited | {"action_repeat": stored.action_repeat} | options | arguments)
+        encoders = [name for its in stored.groups.values() if (name := its.agent.spaces.text_encoder)]
+        recorded = {"action_repeat": stored.action_repeat} | ({"text_encoder": encoders[0]} if encoders else {})
+        settings = validated(model, inherited | recorded | options | arguments)
         environment = _open(settings, f"The policy file {source}")
         others, players = _opponents(settings, environment)
         snapshot = stored.seated(players, environment.lineup, "The policy").joined(others)
@@ -86,6 +92,24 @@ class Stage:
         others, players = _opponents(settings, environment)
         snapshot = policy_file.fixed(script, players, environment, settings.trust).joined(others)
         return cls(settings, environment, script.short_name, snapshot)
+
+    @classmethod
+    def _for_recording(cls, path: Path, settings: Any) -> "Stage":
+        """By default all of its episodes are evaluated."""
+        recorded, given = Recorded(path), settings.model_fields_set
+        seed = settings.seed if "seed" in given else recorded.seed
+        left = recorded.seed + len(recorded.episodes) - seed
+        whole = {"episodes": left} if isinstance(settings, EvalSettings) and "episodes" not in given else {}
+        settings = settings.model_copy(update={"seed": seed, **whole})
+        if seed < recorded.seed or not 0 < (getattr(settings, "episodes", 1) or getattr(settings, "copies", 1)) <= left:
+            raise UsageError(f"{path} has only the episodes with seeds {recorded.seed} to {seed + left - 1}.")
+        environment = _open(settings, path.name, is_a_test=False)
+        space = environment.lineup.only("A recording").action
+        shapes = {name: values.shape[1:] for name, values in recorded.arrays.items()}
+        if any(shapes.get(part.name) != part.shape for part in space.parts):
+            raise UsageError(f"The actions in {path} are not those of {settings.env}, which are {space}.")
+        snapshot = Snapshot(scripts={SOLO: Code(str(path))}, action_repeat=settings.action_repeat)
+        return cls(settings, environment, path.stem, snapshot, recorded=recorded)
 
     @classmethod
     def _for_teacher(cls, settings: Any) -> "Stage":
@@ -160,10 +184,10 @@ def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> d
     return inherited | {"env_args": (kept if live else restored(kept)) | asked.env_args}
 
 
-def _open(settings: PlaySettings, player: str) -> Environment:
+def _open(settings: PlaySettings, player: str, is_a_test: bool = True) -> Environment:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add --env.")
     recipe = settings.recipe(settings.env)
     return Environment.open(
-        recipe.for_evaluation() if settings.is_a_test else recipe, settings.workers, settings.patience()
+        recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe, settings.workers, settings.patience()
     )

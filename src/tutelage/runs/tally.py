@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tutelage.collect.collector import Episodes, Harvest
-
-SUCCESS_KEYS = ("info/is_success", "info/success")
+from tutelage.collect.seat import SUCCESS_KEYS
 
 
 @dataclass
@@ -69,6 +68,6 @@ def episode_metrics(episodes: Episodes) -> Episodes:
     """The columns worth averaging. An episode that does not mention success, where others do, had none."""
     columns = {name: values for name, values in episodes.items() if name not in ("index", "capped")}
     for key in SUCCESS_KEYS:
-        if key in episodes:
-            return columns | {"success_rate": (episodes[key] > 0).astype(np.float64)}
+        if f"info/{key}" in episodes:
+            return columns | {"success_rate": (episodes[f"info/{key}"] > 0).astype(np.float64)}
     return columns

@@ -15,6 +15,7 @@ class Listing(NamedTuple):
     entry_point: str
     summary: str
     is_game: bool = False
+    is_compiled: bool = True
 
 
 WORLDS = {
@@ -40,6 +41,7 @@ WORLDS = {
     "tutelage/TransportTorus-v0": Listing("soft.torus:TransportTorus", "Carry a rigid ring on a pedestal."),
     "tutelage/RigidClothFold-v0": Listing("soft.cloth:RigidClothFold", "Fold two hinged plates."),
     "tutelage/RigidClothDrop-v0": Listing("soft.cloth:RigidClothDrop", "Swing a rigid plate so that it lands flat."),
+    "tutelage/Arm-v0": Listing("arm.world:Arm", "Tell a robot arm which of 20 things to do.", is_compiled=False),
     "tutelage/Commons-v0": Listing(
         "commons.world:Commons", "Harvesters share apples that regrow only near others.", True
     ),
@@ -68,7 +70,9 @@ def make_aec_env(env_id: str, **arguments: Any) -> pettingzoo.AECEnv:
 
 def register_worlds() -> None:
     for env_id, listing in WORLDS.items():
-        if listing.is_game:
+        if not listing.is_compiled:
+            gymnasium.register(env_id, f"{__name__}.{listing.entry_point}")
+        elif listing.is_game:
             pettingzoo.register("parallel", env_id, f"{__name__}:make_env", kwargs={"env_id": env_id})
             pettingzoo.register("aec", env_id, f"{__name__}:make_aec_env", kwargs={"env_id": env_id})
         else:

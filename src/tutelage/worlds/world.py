@@ -85,3 +85,9 @@ class World(ABC):
 
     def has(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(World, method)
+
+
+class Simulation(gymnasium.Env):
+    """A built-in environment that is not compiled. Its `preset` is as a `World`'s."""
+
+    preset: Mapping[str, Any] = MappingProxyType({})

@@ -1,0 +1,126 @@
+"""A small CycleGAN (Zhu et al., 2017) that redraws frames in another look, learnt from unpaired frames."""
+
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from PIL import Image
+
+from tutelage.core.files import replacing
+from tutelage.guides.video.fitting import check_output, fitted, schedule, write_model
+from tutelage.guides.video.settings import TransferSettings
+from tutelage.media.clips import clips_in, read_clips
+from tutelage.media.video import tiled
+from tutelage.nets.layers import Dense
+
+TILE, WIDTH = 4, 16
+MOST_CLIPS, FRAMES, SHOWN = 1000, 4, 6
+
+
+class Painter(eqx.Module):
+    """Recolours each pixel by its colour, its place and its tile, and so cannot move anything."""
+
+    colour: Dense
+    tile: Dense
+    texture: Array
+    hidden: Dense
+    paint: Dense
+
+    def __init__(self, side: int, key: Array) -> None:
+        keys = jax.random.split(key, 4)
+        self.colour, self.tile = Dense(3, WIDTH, keys[0], 4.0), Dense(TILE**2 * 3, WIDTH, keys[1], 0.1)
+        self.texture = jnp.zeros((side, side, WIDTH))
+        self.hidden, self.paint = Dense(WIDTH, WIDTH, keys[2]), Dense(WIDTH, 3, keys[3], 0.1)
+
+    def __call__(self, frames: Array) -> Array:
+        """Colours run from -1 to 1."""
+        around = self.tile(_in_tiles(frames, TILE)).repeat(TILE, 1).repeat(TILE, 2)
+        x = jax.nn.relu(self.colour(frames) + around + self.texture)
+        return jnp.tanh(frames + self.paint(jax.nn.relu(self.hidden(x))))
+
+
+class Critic(eqx.Module):
+    """Judges patches of three sizes, knowing where each is."""
+
+    layers: list[Dense]
+    places: list[Array]
+    verdicts: list[Dense]
+
+    def __init__(self, side: int, key: Array) -> None:
+        widths, keys = [3, WIDTH, 2 * WIDTH, 4 * WIDTH], jax.random.split(key, (2, 3))
+        self.layers = [Dense(4 * widths[level], widths[level + 1], keys[0, level]) for level in range(3)]
+        self.places = [jnp.zeros((side >> level, side >> level, widths[level])) for level in (1, 2, 3)]
+        self.verdicts = [Dense(widths[level + 1], 1, keys[1, level], 0.1) for level in range(3)]
+
+    def doubt(self, frames: Array, target: float) -> Array:
+        """The least-squares loss (Mao et al., 2017)."""
+        x, total = frames, jnp.zeros(())
+        for layer, place, verdict in zip(self.layers, self.places, self.verdicts, strict=True):
+            x = jax.nn.leaky_relu(layer(_in_tiles(x, 2)) + place, 0.2)
+            total += ((verdict(x) - target) ** 2).mean()
+        return total
+
+
+def train_transfer(source: Path, target: Path, settings: TransferSettings, progress: bool) -> tuple[Path, Path]:
+    """Returns the model's file and the sheet of examples."""
+    out, generator = check_output(settings.out), np.random.default_rng(settings.seed)
+    looks = []
+    for paths in [clips_in(source), clips_in(target)]:
+        some = [paths[number] for number in generator.permutation(len(paths))[:MOST_CLIPS]]
+        looks.append(np.concatenate(read_clips(some, FRAMES, settings.size, progress)))
+    painter = _fit(looks, settings, progress)
+
+    def redrawn(pictures: Array) -> Array:
+        return jnp.round(127.5 * (painter(pictures.astype(jnp.float32) / 127.5 - 1) + 1)).astype(jnp.uint8)
+
+    ours, theirs = (generator.choice(frames, SHOWN) for frames in looks)
+    write_model(out, redrawn, ours, "redrawn", {})
+    captions = np.repeat(["source", "redrawn", "target, unpaired"], SHOWN).tolist()
+    sheet = out.with_suffix(".png")
+    with replacing(sheet) as partial:
+        Image.fromarray(tiled([*ours, *np.asarray(redrawn(ours)), *theirs], captions, columns=SHOWN)).save(
+            partial, "PNG"
+        )
+    return out, sheet
+
+
+def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) -> Painter:
+    generator = np.random.default_rng([settings.seed, 1])
+    optimizer = optax.adam(schedule(settings.learning_rate, settings.updates), b1=0.5)
+
+    def painters_loss(painters: list[Painter], critics: list[Critic], real: list[Array]) -> tuple[Array, list[Array]]:
+        """Painter i draws in look i, which critic i judges."""
+        drawn = [painters[look](real[1 - look]) for look in (0, 1)]
+        fooling = sum(critics[look].doubt(drawn[look], 1.0) for look in (0, 1))
+        cycles = sum(abs(painters[look](drawn[1 - look]) - real[look]).mean() for look in (0, 1))
+        return fooling + settings.cycle_weight * cycles, drawn
+
+    def critics_loss(critics: list[Critic], real: list[Array], drawn: list[Array]) -> Array:
+        return sum(critics[look].doubt(real[look], 1.0) + critics[look].doubt(drawn[look], 0.0) for look in (0, 1))
+
+    def update(state: tuple, *pictures: Array) -> tuple:
+        (painters, critics), moments = state
+        real = [frames / 127.5 - 1 for frames in pictures]
+        for_painters, drawn = jax.grad(painters_loss, has_aux=True)(painters, critics, real)
+        changes, moments = optimizer.update((for_painters, jax.grad(critics_loss)(critics, real, drawn)), moments)
+        return optax.apply_updates((painters, critics), changes), moments
+
+    def draw() -> tuple:
+        return tuple(generator.choice(frames, settings.batch_size) for frames in looks)
+
+    @jax.jit
+    def networks(keys: Array) -> tuple:
+        return [Painter(settings.size, key) for key in keys[0]], [Critic(settings.size, key) for key in keys[1]]
+
+    start = networks(jax.random.split(jax.random.key(settings.seed), (2, 2)))
+    return fitted(update, (start, optimizer.init(start)), draw, settings.updates, progress)[0][0][1]
+
+
+def _in_tiles(x: Array, side: int) -> Array:
+    count, height, width, depth = x.shape
+    cut = x.reshape(count, height // side, side, width // side, side * depth)
+    return cut.swapaxes(2, 3).reshape(count, height // side, width // side, -1)

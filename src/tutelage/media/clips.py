@@ -1,0 +1,76 @@
+"""Folders of videos, read as a few small frames of each."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import av
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from tutelage.core.errors import UsageError
+from tutelage.media.reel import Reel
+from tutelage.media.video import write_video
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".gif")
+MOST_BYTES = 2**33
+MOST_NAMED = 20
+NARROWEST = 128
+
+
+def clips_in(folder: Path) -> list[Path]:
+    """At any depth, leaving hidden files out."""
+    if not folder.is_dir():
+        raise UsageError(f"There is no folder {folder}.")
+    files = sorted(path for path in folder.rglob("*") if not path.is_dir() and not is_hidden(path.relative_to(folder)))
+    if others := [path for path in files if path.suffix.lower() not in SUFFIXES]:
+        logger.warning("%d files are left out as they are not videos, such as %s.", len(others), others[0])
+    if len(others) == len(files):
+        raise UsageError(f"{folder} holds no videos ({', '.join(SUFFIXES)}).")
+    return [path for path in files if path.suffix.lower() in SUFFIXES]
+
+
+def is_hidden(path: Path) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in path.parts)
+
+
+def read_clips(paths: Sequence[Path], frames: int, side: int, progress: bool) -> np.ndarray:
+    """Shaped (clip, frame, side, side, 3)."""
+    shape = (len(paths), frames, side, side, 3)
+    if math.prod(shape) > MOST_BYTES:
+        raise UsageError(f"{len(paths):,} clips need over {MOST_BYTES >> 30} GB at this --size and --frames.")
+    clips, problems = np.empty(shape, np.uint8), []
+    for number, path in enumerate(track(paths, "Reading", console=Console(stderr=True), disable=not progress)):
+        try:
+            clips[number] = _read(path, frames, side)
+        except (av.FFmpegError, OSError, LookupError) as error:
+            problems.append(f"  {path}: {getattr(error, 'strerror', None) or 'it has no pictures'}")
+            if len(problems) == MOST_NAMED:
+                break
+    if problems:
+        raise UsageError("\n".join(["These clips cannot be read. Mend or remove them:", *problems]))
+    return clips
+
+
+def write_clip(path: Path, frames: np.ndarray, fps: float) -> None:
+    """Tiny frames are enlarged, or the codec's coarse grid of colours would smear them."""
+    scale = math.ceil(NARROWEST / frames.shape[2])
+    write_video(path, frames.repeat(scale, 1).repeat(scale, 2), fps)
+
+
+def _read(path: Path, frames: int, side: int) -> np.ndarray:
+    reel, last = Reel(frames, (side, side)), []
+    with path.open("rb") as file, av.open(file, "r") as container:
+        for frame in container.decode(container.streams.video[0]):
+            reel.add(_upright(frame) if reel.wants_next else None)
+            last = [frame]
+        return reel.frames(_upright(last[0]))
+
+
+def _upright(frame: av.VideoFrame) -> np.ndarray:
+    """Phones store a turn beside their pictures."""
+    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
