@@ -13,15 +13,21 @@ from tutelage.media.video import tiled
 from tutelage.worlds import WORLDS, make_env
 
 TASKS = [name[9:-3] for name, listing in WORLDS.items() if listing.entry_point.startswith("soft.")]
-SEEDS = {"SAC, RopeFlatten": [0], "PlaNet from pixels, ClothDrop": [0]}  # these take over ten minutes; the others have three
+SEEDS = {
+    "SAC, RopeFlatten": [0],
+    "PlaNet from pixels, ClothDrop": [0],
+}  # these take over ten minutes; the others have three
 PIXELS = {"env_args": {"observation": "pixels"}, "action_repeat": 3}
 SEARCH = {"horizon": 8, "candidates": 128, "elites": 12}
 CASES = {
     "SAC, PassWater": ("sac", {"steps": 20_000}),
-    "SAC, RopeFlatten": ("sac", {"steps": 1_100_000}),
-    "SAC, ClothDrop": ("sac", {"steps": 60_000}),
+    "SAC, RopeFlatten": (
+        "sac",
+        {"steps": 3_000_000, "action_repeat": 3, "updates_per_step": 0.12, "envs": 32, "gamma": 0.9, "n_step": 2},
+    ),
+    "SAC, ClothDrop": ("sac", {"steps": 110_000}),
     "SAC with CURL from pixels, ClothDrop": ("sac", {"steps": 15_000, "curl": True, "updates_per_step": 0.2, **PIXELS}),
-    "PlaNet from pixels, ClothDrop": ("planet", {"steps": 75_000, **SEARCH, **PIXELS}),
+    "PlaNet from pixels, ClothDrop": ("planet", {"steps": 120_000, "schedule_steps": 75_000, **SEARCH, **PIXELS}),
     "Dreamer from pixels, ClothDrop": ("dreamer", {"steps": 15_000, **PIXELS}),
 }
 # The share of the scripted episode after which the gallery shows each task.
@@ -31,6 +37,10 @@ MOMENTS |= {"ClothFlatten": 0.5, "ClothFoldCrumpled": 0.02, "ClothDrop": 0.5, "R
 
 def scored(policy, **options):
     return round(tutelage.evaluate(policy, episodes=100, **options).info["normalized_performance"], 3)
+
+
+def let_go(observation):
+    return np.array([0, 0, 0, -1] * 2, np.float32)
 
 
 def trained(name, seed):
@@ -68,6 +78,7 @@ if __name__ == "__main__":
         for task in TASKS
     ]
     table(["Task", "Random", "Scripted"], baselines)
+    table(["Letting go at once"], [[results.measure("letting go", scored, let_go, env="tutelage/ClothDrop-v0")]])
     runs = {
         name: [results.measure(f"{name} seed {seed}", trained, name, seed) for seed in SEEDS.get(name, range(3))]
         for name in CASES

@@ -12,7 +12,12 @@ import tutelage
 from tutelage.cli.main import main
 from tutelage.core.settings import flag
 
-DEFAULTS = {"workers": 0, "eval_every": 0, "device": os.environ.get("TUTELAGE_TEST_DEVICE", "auto")}
+DEFAULTS = {
+    "workers": 0,
+    "eval_every": 0,
+    "text_encoder": "none",
+    "device": os.environ.get("TUTELAGE_TEST_DEVICE", "auto"),
+}
 
 # Tests share these sizes wherever they can, and so share compiled code.
 _TINY = {"envs": 4, "rollout_steps": 32, "hidden": [32], "learning_rate": 0.01}

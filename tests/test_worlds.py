@@ -13,7 +13,12 @@ from tutelage.worlds.line import Hill
 
 
 @pytest.mark.parametrize(
-    "env_id", [env_id for env_id, its in WORLDS.items() if not its.is_game and "soft." not in its.entry_point]
+    "env_id",
+    [
+        env_id
+        for env_id, its in WORLDS.items()
+        if its.is_compiled and not its.is_game and "soft." not in its.entry_point
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric)")
 def test_each_world_is_a_gymnasium_environment(env_id):

@@ -17,9 +17,13 @@ if TYPE_CHECKING:
     from tutelage.runs.check import check
     from tutelage.runs.demos import demos, train_reward, train_transfer
     from tutelage.runs.evaluation import Evaluation
+    from tutelage.runs.exporting import export
     from tutelage.runs.policy import Policy, load
     from tutelage.runs.run import Run, chart, evaluate, imagine, watch
     from tutelage.runs.training import resume, train
+    from tutelage.studies.report import report
+    from tutelage.studies.seeds import train_seeds
+    from tutelage.studies.sweep import sweep
 
 __all__ = [
     "Axis",
@@ -38,38 +42,39 @@ __all__ = [
     "check",
     "demos",
     "evaluate",
+    "export",
     "imagine",
     "load",
+    "report",
     "resume",
+    "sweep",
     "train",
     "train_reward",
+    "train_seeds",
     "train_transfer",
     "watch",
 ]
 
 _LAZY = {
-    "Evaluation": "evaluation",
-    "Policy": "policy",
-    "Report": "callbacks",
-    "Run": "run",
-    "chart": "run",
-    "check": "check",
-    "demos": "demos",
-    "evaluate": "run",
-    "imagine": "run",
-    "load": "policy",
-    "resume": "training",
-    "train": "training",
-    "train_reward": "demos",
-    "train_transfer": "demos",
-    "watch": "run",
+    "runs.callbacks": ["Report"],
+    "runs.check": ["check"],
+    "runs.demos": ["demos", "train_reward", "train_transfer"],
+    "runs.evaluation": ["Evaluation"],
+    "runs.exporting": ["export"],
+    "runs.policy": ["Policy", "load"],
+    "runs.run": ["Run", "chart", "evaluate", "imagine", "watch"],
+    "runs.training": ["resume", "train"],
+    "studies.report": ["report"],
+    "studies.seeds": ["train_seeds"],
+    "studies.sweep": ["sweep"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'tutelage' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tutelage.runs.{_LAZY[name]}"), name)
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f"tutelage.{module}"), name)
+    raise AttributeError(f"module 'tutelage' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
-from tutelage.cli import video
-from tutelage.cli.flags import ENV_HELP, Parser
+from tutelage.cli import studies, video
+from tutelage.cli.flags import ENV_HELP, TRAINED_HELP, Parser
 from tutelage.cli.outcome import Outcome, table
 from tutelage.core.code import Code
 from tutelage.core.roles import SOLO
@@ -23,13 +23,13 @@ from tutelage.runs.settings import (
     RunSettings,
     WatchSettings,
 )
+from tutelage.studies.settings import SeedSettings
 from tutelage.worlds import WORLDS
 
 POLICY_HELP = (
     "A run (by default the latest in ./runs), a policy file, random, scripted, teacher, cem, module:function, or "
     "recorded episodes (.npz), whose actions are taken again."
 )
-TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."
 TRUST_HELP = "Import the code that the run names, even if you did not train it here."
 
 
@@ -49,6 +49,7 @@ def train_flags(arguments: Sequence[str]) -> Parser:
         action="store_true",
         help="With a run's config.toml as --config: import the code that it names.",
     )
+    parser.add_settings("several runs", SeedSettings, defaults=False)
     parser.add_settings("run settings", RunSettings)
     words = [word for word in arguments if word != "--json"]
     if words and not words[0].startswith("-"):
@@ -59,6 +60,8 @@ def train_flags(arguments: Sequence[str]) -> Parser:
 
 
 def train(agent: str, env: str, **options: Any) -> Outcome:
+    if "seeds" in options:
+        return studies.trained_seeds(agent, env, **options)
     return _trained(tutelage.train(agent, env, **options))
 
 
@@ -239,6 +242,9 @@ COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outco
     "chart": (chart_flags, chart),
     "imagine": (imagine_flags, imagine),
     "check": (check_flags, check),
+    "report": (studies.report_flags, studies.report),
+    "sweep": (studies.sweep_flags, studies.sweep),
+    "export": (studies.export_flags, studies.export),
     "demos": (video.demos_flags, video.demos),
     "reward train": (video.train_flags, video.train),
     "reward transfer": (video.transfer_flags, video.transfer),

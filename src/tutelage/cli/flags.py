@@ -12,6 +12,7 @@ from tutelage.core.settings import Settings, flag
 from tutelage.runs.settings import PlaySettings
 
 ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
+TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."
 
 
 class Parser(argparse.ArgumentParser):

@@ -22,6 +22,9 @@ commands:
   watch RUN                film the policy
   chart RUN                draw its value and action over a small state space
   imagine RUN              show what its model of the world predicts
+  report RUN...            compare runs on one page
+  sweep FILE               search for good settings
+  export RUN               write the policy as ONNX
   check ENV                say what is wrong with an environment, and which agents fit it
   demos ENV                film a scripted policy into folders of clips
   reward train CLIPS       train a classifier on clips, for --video-reward

@@ -8,7 +8,7 @@ from tutelage.collect.collector import Cast, Collector, scripts_in
 from tutelage.collect.compiled import CompiledCollector
 from tutelage.collect.host import Job
 from tutelage.collect.hosted import HostedCollector
-from tutelage.collect.pool import Pool, automatic_workers
+from tutelage.collect.pool import Pool, Site
 from tutelage.collect.probe import Prober, Traits, probe
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.service import Service
@@ -26,12 +26,11 @@ class Environment:
     recipe: Recipe
     traits: Traits
     world: World | None
-    workers: int | None
-    """None for one to a core, and 0 for none but this process."""
+    site: Site
     patience: Patience
 
     @classmethod
-    def open(cls, recipe: Recipe, workers: int | None, patience: Patience) -> "Environment":
+    def open(cls, recipe: Recipe, site: Site, patience: Patience) -> "Environment":
         recipe = recipe.located()
         try:
             world = recipe.world()
@@ -40,8 +39,10 @@ class Environment:
             raise
         except Exception as error:
             raise ContractError(f"The world {recipe.env} does not work: {summary(error)}") from None
-        traits = traits or probe(recipe, patience, local=workers == 0)
-        return cls(recipe, traits, world, 0 if world else workers, patience).repeating(recipe.action_repeat)
+        if world and site.address:
+            raise UsageError(f"{recipe.env} is compiled and needs no workers, so --address would have no effect.")
+        traits = traits or probe(recipe, patience, site)
+        return cls(recipe, traits, world, Site(0) if world else site, patience).repeating(recipe.action_repeat)
 
     def repeating(self, action_repeat: int) -> "Environment":
         if action_repeat > 1:
@@ -76,12 +77,11 @@ class Environment:
 
     def hosted(self, cast: Cast, copies: int, name: str, cap: float) -> HostedCollector:
         """Through the Gymnasium or PettingZoo API, which rendering and most scripts need."""
-        workers = automatic_workers(copies) if self.workers is None else self.workers
         job = Job(self.recipe, self.lineup, scripts_in(cast), cap)
-        return HostedCollector(Pool(job, copies, workers, self.patience, name), cast)
+        return HostedCollector(Pool(job, copies, self.site, self.patience, name), cast)
 
     def service(self, prober: type[Prober], purpose: str) -> Service:
-        return Service(prober, self.recipe, self.patience, self.workers == 0, f"{self.recipe.env} {purpose}")
+        return Service(prober, self.recipe, self.patience, self.site, f"{self.recipe.env} {purpose}")
 
 
 def _traits_of(world: World) -> Traits:

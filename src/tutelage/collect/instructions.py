@@ -102,7 +102,7 @@ class Instructed(gymnasium.Wrapper):
         if self._asking.shuffle:
             others = [other for other in fitting if other != task] or [x for x in self._values if x != task] or [task]
             values = self._values[others[generator.integers(len(others))]]
-            self._given = values[generator.integers(len(values))]
+            self._given = values[int(generator.integers(len(values)))]
         elif self._asking.encoder == TASK_CODE:
             self._given = self._values[task][0]
         elif self._asking.say:

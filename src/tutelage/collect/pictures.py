@@ -55,7 +55,7 @@ class Pictures(gymnasium.ObservationWrapper):
         self._kept = [key for key, part in parts.items() if key in ("action_mask", INSTRUCTION) or is_text(part)]
         if self._kept:
             kept = {key: parts[key] for key in self._kept}
-            self.observation_space = gymnasium.spaces.Dict(pixels=self.observation_space, **kept)
+            self.observation_space = gymnasium.spaces.Dict(kept | {"pixels": self.observation_space})
 
     def observation(self, observation: Any) -> Any:
         frame = checked_frame(self.env.render()) if self._look.pixels else _channels_last(observation, self._layout)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tutelage.collect.collector import SEED_RANGE, Seeds
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import Event, Host, Job, Shot
 from tutelage.collect.process import LocalWorker, MakeHost, WorkerProcess
+from tutelage.collect.remote import RemoteWorker
 from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import IDLE, Phase, Table, seat_records
 from tutelage.core.errors import UsageError
@@ -20,19 +21,32 @@ MOST_AUTOMATIC_WORKERS = 8
 MOST_COPIES = 8192
 
 
-def automatic_workers(copies: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, copies, MOST_AUTOMATIC_WORKERS)
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
-def start_worker(
-    make_host: MakeHost, size: int, first_copy: int, patience: Patience, local: bool, render: bool
-) -> LocalWorker | WorkerProcess:
-    return LocalWorker(make_host, size) if local else WorkerProcess(make_host, size, first_copy, patience, render)
+class Site(NamedTuple):
+    """Where an environment's copies run."""
+
+    workers: int | None
+    """None for one to a core, and 0 for none but this process."""
+    address: str = ""
+    """Of a Ray cluster."""
+
+    def count(self, copies: int) -> int:
+        wanted = min(len(usable_cores()), MOST_AUTOMATIC_WORKERS) if self.workers is None else self.workers
+        return min(max(wanted, 1), copies)
+
+    def start(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> Any:
+        if self.address:
+            return RemoteWorker(make_host, size, first_copy, patience, render, self.address)
+        if self.workers == 0:
+            return LocalWorker(make_host, size)
+        return WorkerProcess(make_host, size, first_copy, patience, render)
 
 
 class Pool:
-    def __init__(self, job: Job, copies: int, workers: int, patience: Patience, name: str) -> None:
+    def __init__(self, job: Job, copies: int, site: Site, patience: Patience, name: str) -> None:
         if copies > MOST_COPIES:
             raise UsageError(f"--envs cannot be {copies:,}: the limit outside compiled worlds is {MOST_COPIES:,}.")
         self.job = job
@@ -40,11 +54,11 @@ class Pool:
         self.restarts = 0
         self.playing = np.zeros(copies, np.int64)
         """For each copy, the number of the episode that it is in, or is about to start."""
-        self._local = workers == 0
+        self._site = site
         self._seeds = Seeds(0)
         self._supervisor = Supervisor(name, patience, endless_progress=True)
         self._rows = 0
-        edges = np.linspace(0, copies, min(max(workers, 1), copies) + 1).astype(int)
+        edges = np.linspace(0, copies, site.count(copies) + 1).astype(int)
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
         self._places = [
             (index, slot) for index, share in enumerate(self._shares) for slot in range(share.stop - share.start)
@@ -123,7 +137,7 @@ class Pool:
         make_host = functools.partial(Host, job=self.job, numbers=numbers)
         size = Table.size(self.job.lineup, len(numbers))
         patience = self._supervisor.patience
-        worker = start_worker(make_host, size, share.start, patience, self._local, self.job.recipe.render)
+        worker = self._site.start(make_host, size, share.start, patience, self.job.recipe.render)
         table = Table(worker.memory, self.job.lineup, len(numbers))
         for player, records in seat_records(table.records, self.job.lineup).items():
             if self.job.lineup.spaces_of(player).mask:

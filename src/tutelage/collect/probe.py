@@ -17,6 +17,7 @@ from tutelage.collect.faults import Fault
 from tutelage.collect.host import COPIES, rendered
 from tutelage.collect.instructions import instructions_of
 from tutelage.collect.pictures import ATARI_PRESET
+from tutelage.collect.pool import Site
 from tutelage.collect.recipe import DM_CONTROL, Recipe
 from tutelage.collect.scripts import scripts_of
 from tutelage.collect.seat import attribute, checked_reset
@@ -95,11 +96,9 @@ class Prober:
             close_quietly(env)
 
 
-def probe(
-    recipe: Recipe, patience: Patience, local: bool, prober: type[Prober] = Prober, method: str = "traits"
-) -> Any:
+def probe(recipe: Recipe, patience: Patience, site: Site, prober: type[Prober] = Prober, method: str = "traits") -> Any:
     """Runs one of a prober's methods, with other seeds and new workers until it works or has had its tries."""
-    with contextlib.closing(Service(prober, recipe, patience, local, recipe.env.name)) as service:
+    with contextlib.closing(Service(prober, recipe, patience, site, recipe.env.name)) as service:
         for seed in itertools.count():
             result = service.attempt(method, seed)
             if not isinstance(result, Fault):

@@ -63,13 +63,7 @@ class WorkerProcess:
     """The files that it shares have no name, so nothing is left behind however the parent ends."""
 
     def __init__(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> None:
-        try:
-            self._setup = cloudpickle.dumps(make_host)
-        except Exception as error:
-            raise UsageError(
-                f"The environment cannot be sent to a worker process ({error}). Create what it needs inside "
-                "its constructor or factory, or use --workers 0."
-            ) from None
+        self._setup = sendable(make_host)
         self._patience = patience
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the worker)
         self._guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, stdout=2, process_group=0)
@@ -169,6 +163,16 @@ class WorkerProcess:
         stack = self._stacks.read().decode(errors="replace").partition("\nExtension modules:")[0]
         self.close(grace=0)
         return Fault(*self._heartbeat.read(), cause, stack, timed_out=timed_out)
+
+
+def sendable(make_host: MakeHost) -> bytes:
+    try:
+        return cloudpickle.dumps(make_host)
+    except Exception as error:
+        raise UsageError(
+            f"The environment cannot be sent to a worker process ({error}). Create what it needs inside "
+            "its constructor or factory, or use --workers 0."
+        ) from None
 
 
 def _environment(render: bool) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tutelage.collect.faults import Fault
-from tutelage.collect.pool import start_worker
+from tutelage.collect.pool import Site
 from tutelage.collect.process import MakeHost
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience, Supervisor
@@ -17,9 +17,9 @@ from tutelage.core import interrupts
 class Service:
     """Runs a host's methods in a worker, which is replaced when it fails. `host` takes memory and a recipe."""
 
-    def __init__(self, host: Callable[..., Any], recipe: Recipe, patience: Patience, local: bool, name: str) -> None:
+    def __init__(self, host: Callable[..., Any], recipe: Recipe, patience: Patience, site: Site, name: str) -> None:
         make_host: MakeHost = functools.partial(host, recipe=recipe)
-        self._start = functools.partial(start_worker, make_host, Heartbeat.SIZE, 0, patience, local, recipe.render)
+        self._start = functools.partial(site.start, make_host, Heartbeat.SIZE, 0, patience, recipe.render)
         self._supervisor = Supervisor(name, patience, endless_progress=False)
         self._worker: Any = None
 

@@ -96,8 +96,9 @@ def likeness(one: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.concatenate([tokens[..., :-1, :], tokens[..., 1:, :]], -1, dtype=np.float32)
 
     products = pairs(others) @ pairs(one).T
-    ours, theirs = (tokens[..., 1:, :].any(-1) for tokens in (one, others))
-    return (products.max(1) * ours).sum(-1) / ours.sum() + (products.max(2) * theirs).sum(-1) / theirs.sum(-1)
+    ours, theirs = (tokens[..., :-1, :].any(-1) for tokens in (one, others))
+    found = (products.max(1) * ours).sum(-1) / max(ours.sum(), 1)
+    return found + (products.max(2) * theirs).sum(-1) / theirs.sum(-1).clip(1)
 
 
 def _located(name: str) -> tuple[str, Path]:

@@ -42,8 +42,8 @@ def check(env: Any, **options: Any) -> Findings:
     """Plays an environment at random for a few seconds. Raises UsageError if it does not work at all."""
     settings, code = checked(EnvSettings, options), Code.given(env)
     with running_on("cpu"):
-        environment = Environment.open(settings.recipe(code), settings.workers, settings.patience())
-        trial: Trial = probe(environment.recipe, environment.patience, environment.workers == 0, Tester, "trial")
+        environment = Environment.open(settings.recipe(code), settings.site(), settings.patience())
+        trial: Trial = probe(environment.recipe, environment.patience, environment.site, Tester, "trial")
     traits, lineup = environment.traits, environment.lineup
     roles = {role: environment.spaces_of(lineup.members(role)[0]) for role in lineup.spaces}
 

@@ -47,7 +47,7 @@ class Config:
         """As in config.toml."""
         project = trust.project_of(self.codes)
         names = {"format": FORMAT, "agent": self.agent.name, "env": self.env.name, "project": project}
-        run = self.run.model_dump(mode="json", exclude={*ARGUMENT_TABLES, "roles"})
+        run = self.run.model_dump(mode="json", exclude={*ARGUMENT_TABLES, "roles", "address"})
         tables = {name: storable(getattr(self.run, name)) for name in ARGUMENT_TABLES}
         roles = {name: assignment.stored for name, assignment in self.roles.items()}
         tables["roles"] = {name: table for name, table in roles.items() if table is not None}
@@ -58,7 +58,7 @@ class Config:
 
     def differences(self, stored: dict[str, Any]) -> list[str]:
         """What makes this another run than the stored one."""
-        ours, stored = map(_fixed_part, (self.stored(), stored))
+        ours, stored = map(fixed_part, (self.stored(), stored))
         return [
             f"{name if name in ('agent', 'env') else flag(name)} is {stored[name]!r} there and {ours[name]!r} here"
             for name in ours
@@ -86,7 +86,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> dict[str, Any]:
     """A stored config's values, with each name turned into code that loads only if it is trusted."""
-    values = {name: value for name, value in stored.items() if name not in ("format", "project")}
+    values = {name: value for name, value in stored.items() if name not in ("format", "project", "address")}
     project = str(stored.get("project", ""))
 
     def with_code(table: dict[str, Any], *models: type[Settings]) -> dict[str, Any]:
@@ -102,10 +102,10 @@ def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> 
     return with_code(values, *models)
 
 
-def _fixed_part(stored: dict[str, Any]) -> dict[str, Any]:
+def fixed_part(stored: dict[str, Any]) -> dict[str, Any]:
     fixed = {name: value for name, value in stored.items() if name not in {*CHANGEABLE, "format", "project"}}
     return (
-        fixed | {"roles": {name: _fixed_part(table) for name, table in fixed["roles"].items()}}
+        fixed | {"roles": {name: fixed_part(table) for name, table in fixed["roles"].items()}}
         if "roles" in fixed
         else fixed
     )

@@ -46,7 +46,7 @@ def demos(env: Any, *, progress: bool = True, **options: Any) -> dict[str, int]:
         raise UsageError(f"{out} is not empty. Choose another --out.")
     with running_on("cpu"):
         recipe = replace(settings.recipe(Code.given(env)), render=True)
-        environment = Environment.open(recipe, settings.workers, settings.patience())
+        environment = Environment.open(recipe, settings.site(), settings.patience())
     traits = environment.traits
     environment.lineup.only("tutelage demos")
     if not traits.renders:

@@ -1,12 +1,13 @@
 """The periodic evaluation: it keeps the best policy, and films on request."""
 
 import contextlib
+import json
 import logging
 
 from tutelage.collect.collector import Collector
 from tutelage.collect.environment import Environment
 from tutelage.core.errors import TutelageError, UsageError
-from tutelage.core.files import DamagedFileError
+from tutelage.core.files import FORMAT, DamagedFileError, write_atomically
 from tutelage.runs import policy_file, storage
 from tutelage.runs.assignments import learning_groups
 from tutelage.runs.config import Config
@@ -80,7 +81,9 @@ class Examiner:
         return result
 
     def keep(self, result: Evaluation, snapshot: Snapshot, folder: RunFolder) -> None:
-        """Stores the policy if it is the best so far, and its video if one is wanted."""
+        """Stores the returns, the policy if it is the best so far, and its video if one is wanted."""
+        returns = {"format": FORMAT, "step": snapshot.step, "seed": SEED, "returns": result.returns}
+        write_atomically(folder.evaluation, json.dumps(returns).encode())
         with contextlib.suppress(UsageError):  # these episodes did not mention the key
             score = result.score(self._config.run.best_by)
             if score >= _best_score(folder):

@@ -25,6 +25,7 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.provenance = self.path / "provenance.json"
         self.metrics = self.path / "metrics.jsonl"
+        self.evaluation = self.path / "evaluation.json"
         self.curve = self.path / "curve.png"
         self.policy = self.path / "policy.safetensors"
         self.best = self.path / "best.safetensors"

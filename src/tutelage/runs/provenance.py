@@ -42,10 +42,10 @@ def stamp(codes: list[Code]) -> Stamp:
 
 def changes(folder: RunFolder, now: Stamp) -> list[str]:
     """What differs from when the run last trained."""
-    history = _history(folder)
-    if not history:
+    stamps = history(folder)
+    if not stamps:
         return []
-    packages, sources = history[-1]["packages"], history[-1]["sources"]
+    packages, sources = stamps[-1]["packages"], stamps[-1]["sources"]
     return [
         *(
             f"{name} {packages[name]} is now {new}"
@@ -57,13 +57,13 @@ def changes(folder: RunFolder, now: Stamp) -> list[str]:
 
 
 def record(folder: RunFolder, step: int, now: Stamp) -> None:
-    history = _history(folder)
-    if not history or changes(folder, now):
-        content = {"format": FORMAT, "history": [*history, {"step": step, **now}]}
+    stamps = history(folder)
+    if not stamps or changes(folder, now):
+        content = {"format": FORMAT, "history": [*stamps, {"step": step, **now}]}
         write_atomically(folder.provenance, json.dumps(content, indent=1).encode())
 
 
-def _history(folder: RunFolder) -> list[dict[str, Any]]:
+def history(folder: RunFolder) -> list[dict[str, Any]]:
     if not folder.provenance.exists():
         return []
     try:

@@ -9,19 +9,23 @@ from typing import Any, NamedTuple
 
 from tutelage.core.errors import UsageError
 from tutelage.runs import policy_file
+from tutelage.runs.arguments import restored
 from tutelage.runs.backend import running_on
-from tutelage.runs.config import Config
+from tutelage.runs.config import Config, recalled
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
+from tutelage.runs.exporting import export
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.policy import Policy
 from tutelage.runs.recording import Recording
 from tutelage.runs.settings import (
     ChartSettings,
+    EnvSettings,
     EvalSettings,
     ImagineSettings,
     OwnEnvSettings,
     PlaySettings,
+    RunSettings,
     WatchSettings,
 )
 from tutelage.runs.stage import Stage
@@ -112,6 +116,10 @@ class Run:
         """Takes the options of `tutelage imagine`."""
         return imagine(self, **options)
 
+    def export(self, **options: Any) -> Path:
+        """Takes the options of `tutelage export`."""
+        return export(self.path, live=self._live.codes if self._live else (), **options)
+
     def _latest(self, name: str) -> float:
         rows = self.metrics
         return rows[-1][name] if rows else 0
@@ -148,6 +156,20 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
     if recording and settings.record:
         recording.save(settings.record.expanduser(), settings.seed)
     return result
+
+
+def evaluate_as_in(run: RunFolder, policy: Any, trust: bool, **options: Any) -> Evaluation:
+    """In the environment of a run's own evaluations, with that run's fixed players."""
+    values = recalled(run.stored(), trust, RunSettings)
+    kept = {name: values[name] for name in ("env", *EnvSettings.model_fields) if name in values}
+    arguments = values.get("env_args", {}) if values.get("eval_env") in (None, "", values["env"]) else {}
+    kept |= {
+        "env": values.get("eval_env") or values["env"],
+        "env_args": restored(arguments | values.get("eval_env_args", {})),
+    }
+    tables = run.stored().get("roles", {})
+    fixed = {name: run.path for name, table in tables.items() if "policy" in table}
+    return evaluate(policy, trust=trust, roles=fixed, **kept | options)
 
 
 def watch(policy: Any, **options: Any) -> Path | None:

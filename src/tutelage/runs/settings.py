@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tutelage.collect.instructions import Asking
 from tutelage.collect.pictures import Look
+from tutelage.collect.pool import Site
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.supervision import Patience
 from tutelage.collect.video_reward import Judging
@@ -67,6 +68,8 @@ class EnvSettings(Settings):
     """Seconds that a step takes, for dau and for reports in simulated time; auto is the environment's `dt`."""
     workers: OrAuto[Whole] = None
     """Processes that step the environment; 0 is this process, auto is one to a core. Results do not change."""
+    address: str = ""
+    """Place the --workers on the Ray cluster at this address, or auto. A run does not store it."""
     step_timeout: OrAuto[Positive] = None
     """Seconds before a step or reset counts as hung; auto is 20, or ten times the slowest so far."""
     start_timeout: OrAuto[Positive] = None
@@ -92,6 +95,11 @@ class EnvSettings(Settings):
 
     def asking(self) -> Asking:
         return Asking(self.text_encoder, self.tasks)
+
+    def site(self) -> Site:
+        if self.address and not self.workers:
+            raise UsageError("--address needs --workers, with the number of them to place on the cluster.")
+        return Site(self.workers, self.address)
 
     def patience(self) -> Patience:
         return Patience(self.step_timeout, self.start_timeout, self.max_restarts)
@@ -197,6 +205,7 @@ CHANGEABLE = frozenset(
     [
         "steps",
         "workers",
+        "address",
         "step_timeout",
         "start_timeout",
         "max_restarts",
@@ -308,3 +317,16 @@ class DemoSettings(EnvSettings):
     """Each frame is scaled to a square of this side."""
     seed: Annotated[Whole, Field(lt=10**7)] = 0
     """Decides the episodes and the slips."""
+
+
+class ExportSettings(Settings):
+    out: Path | None = None
+    """An .onnx file; by default policy.onnx in the run's folder."""
+    best: bool = False
+    """Use the policy that did best in the periodic evaluations."""
+    at: Whole | None = None
+    """Use the stored policy nearest to this step."""
+    player: str = ""
+    """Whose policy, where several were trained."""
+    trust: bool = False
+    """Import the code that the run names, even if you did not train it here."""

@@ -36,7 +36,7 @@ class Setup:
     @classmethod
     def resolve(cls, agent: Code, env: Code, given: dict[str, Any]) -> "Setup":
         asked = check_settings(agent, given)
-        environment = Environment.open(asked.recipe(env), asked.workers, asked.patience())
+        environment = Environment.open(asked.recipe(env), asked.site(), asked.patience())
         first = next(iter(environment.lineup.players))
         environment = environment.repeating(Learning.resolve(agent, first, environment, given).run.action_repeat)
         if encoders := {its.text_encoder for its in environment.lineup.spaces.values()} - {None}:
@@ -65,7 +65,7 @@ def _eval_environment(settings: RunSettings, training: Environment) -> Environme
         and recipe.arguments.keys() == training.recipe.arguments.keys()
     ):
         return training
-    environment = Environment.open(recipe, settings.workers, settings.patience())
+    environment = Environment.open(recipe, settings.site(), settings.patience())
     if difference := training.lineup.mismatch(environment.lineup):
         raise UsageError(f"The evaluation environment does not match the training one: {difference}.")
     return environment

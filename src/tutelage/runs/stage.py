@@ -75,7 +75,7 @@ class Stage:
         stored = policy_file.read(path, asked.trust, live.codes if live else ())
         inherited = _inherited(folder, asked, live) if folder else {}
         arguments = {"env_args": inherited["env_args"]} if inherited else {}
-        encoders = [name for its in stored.groups.values() if (name := its.agent.spaces.text_encoder)]
+        encoders = [*filter(None, (its.agent.spaces.text_encoder for its in stored.groups.values()))]
         recorded = {"action_repeat": stored.action_repeat} | ({"text_encoder": encoders[0]} if encoders else {})
         settings = validated(model, inherited | recorded | options | arguments)
         environment = _open(settings, f"The policy file {source}")
@@ -189,5 +189,5 @@ def _open(settings: PlaySettings, player: str, is_a_test: bool = True) -> Enviro
         raise UsageError(f"{player} needs an environment to play in: add --env.")
     recipe = settings.recipe(settings.env)
     return Environment.open(
-        recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe, settings.workers, settings.patience()
+        recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe, settings.site(), settings.patience()
     )

@@ -53,10 +53,8 @@ def train(
     `tutelage train AGENT --help` lists them.
     """
     configure()
-    agent, env, settings = Code.given(agent), Code.given(env), ungrouped(settings)
-    from_file = _from_file(Path(config), agent, trust, settings) if config else {}
-    implied = settings_class(load_agent(agent)).implied(settings)
-    given = _stacked({name: value for name, value in from_file.items() if name not in implied}, settings)
+    agent, env = Code.given(agent), Code.given(env)
+    given = given_settings(agent, config, trust, settings)
     check_settings(agent, given)
     with ExitStack() as stack:
         folder = RunFolder(out) if out else None
@@ -65,6 +63,13 @@ def train(
             given = {name: stored[name] for name in FIXED_AT_THE_START if name in stored} | given
         setup = Setup.resolve(agent, env, given)
         return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress, trust)
+
+
+def given_settings(agent: Code, config: Path | str | None, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
+    settings = ungrouped(settings)
+    from_file = _from_file(Path(config), agent, trust, settings) if config else {}
+    implied = settings_class(load_agent(agent)).implied(settings)
+    return stacked({name: value for name, value in from_file.items() if name not in implied}, settings)
 
 
 def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **settings: Any) -> Run:
@@ -203,15 +208,15 @@ def _overridden(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, A
     return _without(stored, lambda entry: entry[0] in settings.keys() - {*ARGUMENT_TABLES, "roles"})
 
 
-def _stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+def stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     tables = [name for name in ARGUMENT_TABLES if all(isinstance(side.get(name), dict) for side in (lower, upper))]
-    stacked = lower | upper | {name: lower[name] | upper[name] for name in tables}
+    both = lower | upper | {name: lower[name] | upper[name] for name in tables}
     below, above = (role_tables(side.get("roles")) for side in (lower, upper))
     if isinstance(below, dict) and isinstance(above, dict):
         merged = {name: below.get(name, {}) | table for name, table in above.items()}
         # A fixed policy has no settings, so it neither takes those below it nor lies under any.
-        stacked["roles"] = below | {name: above[name] if "policy" in table else table for name, table in merged.items()}
-    return stacked
+        both["roles"] = below | {name: above[name] if "policy" in table else table for name, table in merged.items()}
+    return both
 
 
 def _default_folders(config: Config) -> Iterator[RunFolder]:

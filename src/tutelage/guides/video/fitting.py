@@ -52,7 +52,8 @@ def fitted(
 
 def write_model(out: Path, function: Any, example: np.ndarray, output: str, metadata: Mapping[str, str]) -> None:
     """Takes pictures as bytes, and gives numbers from 0 to 1 or bytes."""
-    model, expected = as_onnx(function, {"pictures": example}, [output], metadata), np.asarray(function(example))
+    expected = np.asarray(function(example))
+    model = as_onnx(function, {"pictures": example}, {output: expected.dtype}, metadata)
     error = abs(run_onnx(model, {"pictures": example})[0].astype(float) - expected).max()
     if error > (1 if expected.dtype == np.uint8 else 1e-3):
         raise TutelageError(f"The ONNX model differs from the trained one by {error:.3g}, so it is not written.")

@@ -1,6 +1,7 @@
 """A small CycleGAN (Zhu et al., 2017) that redraws frames in another look, learnt from unpaired frames."""
 
 from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -74,7 +75,7 @@ def train_transfer(source: Path, target: Path, settings: TransferSettings, progr
         looks.append(np.concatenate(read_clips(some, FRAMES, settings.size, progress)))
     painter = _fit(looks, settings, progress)
 
-    def redrawn(pictures: Array) -> Array:
+    def redrawn(pictures: Any) -> Array:
         return jnp.round(127.5 * (painter(pictures.astype(jnp.float32) / 127.5 - 1) + 1)).astype(jnp.uint8)
 
     ours, theirs = (generator.choice(frames, SHOWN) for frames in looks)
@@ -92,14 +93,14 @@ def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) ->
     generator = np.random.default_rng([settings.seed, 1])
     optimizer = optax.adam(schedule(settings.learning_rate, settings.updates), b1=0.5)
 
-    def painters_loss(painters: list[Painter], critics: list[Critic], real: list[Array]) -> tuple[Array, list[Array]]:
+    def painters_loss(painters: list[Painter], critics: list[Critic], real: list[Array]) -> tuple:
         """Painter i draws in look i, which critic i judges."""
         drawn = [painters[look](real[1 - look]) for look in (0, 1)]
         fooling = sum(critics[look].doubt(drawn[look], 1.0) for look in (0, 1))
         cycles = sum(abs(painters[look](drawn[1 - look]) - real[look]).mean() for look in (0, 1))
         return fooling + settings.cycle_weight * cycles, drawn
 
-    def critics_loss(critics: list[Critic], real: list[Array], drawn: list[Array]) -> Array:
+    def critics_loss(critics: list[Critic], real: list[Array], drawn: list[Array]) -> Any:
         return sum(critics[look].doubt(real[look], 1.0) + critics[look].doubt(drawn[look], 0.0) for look in (0, 1))
 
     def update(state: tuple, *pictures: Array) -> tuple:

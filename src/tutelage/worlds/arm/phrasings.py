@@ -89,7 +89,7 @@ PATTERNS: dict[str, tuple[str, dict[str, str]]] = {
     "pull_right_to_left": (_SIDEWAYS, _PULL | _LEFTWARDS),
     "pick_up": (
         """
-        (pick|lift|take) IT up
+        (pick|lift) IT up
         (pick|lift) up (the block|the object)
         (lift|take|raise|pick) IT (off|from) the table
         (please|now) (lift|pick up|grab) (the block|the object)

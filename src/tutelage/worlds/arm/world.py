@@ -44,7 +44,7 @@ class Arm(Simulation):
         self._max_episode_steps = STEPS if self._stepwise else 1
         self.frames_per_step = TICKS_IN_A_STEP if self._stepwise else MOVING + SETTLING
         self.action_space = spaces.Box(-1, 1, (4 if self._stepwise else 4 + 3 * arguments.bases,))
-        scene = spaces.Box(-1, 1, (19,))
+        scene: spaces.Space = spaces.Box(-np.inf, np.inf, (19,))
         if arguments.observation == "pixels":
             scene = spaces.Box(0, 255, (arguments.size, arguments.size, 3), np.uint8)
         parts: dict[str, Any] = {"instruction": spaces.Text(200, charset=string.printable), "scene": scene}
@@ -110,8 +110,9 @@ class Arm(Simulation):
 
 
 def _preset(arguments: Arguments) -> dict[str, Any]:
-    replayed = {"relabel": True, "envs": 16, "rollout_steps": 8, "hidden": (192, 192, 192), "batch_size": 256}
-    replayed |= {"updates_per_step": 0.5, "warmup_steps": 15_000, "replay_size": 400_000, "learning_rate": 1e-3}
-    pictures = {"network": "keypoints"} if arguments.observation == "pixels" else {}
-    td3 = {"noise": 0.15, "refine": 2}
-    return {"steps": 100_000, "gamma": 0.0, "eval_episodes": 100, **pictures, "td3": replayed | td3, "sac": replayed}
+    has_pixels = arguments.observation == "pixels"
+    replayed = {"relabel": True, "envs": 16, "rollout_steps": 8, "hidden": (192, 192, 192), "learning_rate": 1e-3}
+    replayed |= {"batch_size": 128 if has_pixels else 256, "warmup_steps": 20_000, "replay_size": 200_000}
+    preset = {"steps": 100_000, "eval_episodes": 100, "sac": replayed, "td3": replayed | {"noise": 0.15, "refine": 2}}
+    preset |= {"network": "keypoints"} if has_pixels else {}
+    return preset | ({"gamma": 0.95, "n_step": 3} if arguments.control == "steps" else {"gamma": 0.0})

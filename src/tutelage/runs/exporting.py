@@ -1,0 +1,141 @@
+"""A policy as one ONNX file, which takes observations and gives actions in the environment's own terms."""
+
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core.code import Code, summary
+from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.files import write_atomically
+from tutelage.core.keys import Keys
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Step
+from tutelage.core.settings import checked
+from tutelage.core.spaces import Part
+from tutelage.core.trees import select
+from tutelage.nets.onnx import as_onnx, require_onnx, run_onnx
+from tutelage.runs import policy_file
+from tutelage.runs.backend import running_on
+from tutelage.runs.policy import Policy
+from tutelage.runs.settings import ExportSettings
+from tutelage.runs.snapshot import Trained
+
+MASK, MEMORY, NEXT_MEMORY = "mask", "memory", "next_memory"
+STREAMS, STEPS = 32, 6
+TOLERANCE, MOST_TIES = 1e-3, 2
+
+
+def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Path:
+    """Writes a run's or a policy file's greedy policy as ONNX. Takes the options of `tutelage export`."""
+    settings = checked(ExportSettings, options)
+    require_onnx("tutelage export")
+    source = policy_file.locate(run, settings.best, settings.at)
+    name = f"{source.stem if settings.at is None else 'policy'}{f'-{settings.player}' * bool(settings.player)}.onnx"
+    out = settings.out or (Path(run) if Path(run).expanduser().is_dir() else Path(run).parent) / name
+    if out.suffix.lower() != ".onnx":
+        raise UsageError(f"--out must name a file that ends in .onnx, which {out} does not.")
+    with running_on("cpu"):
+        snapshot = policy_file.read(source, settings.trust, live)
+        trained = snapshot.of(settings.player or None)
+        if trained.agent.spaces.text_encoder:
+            raise UsageError("A policy that reads text cannot be exported. One trained with --text-encoder code can.")
+        graph = Graph(trained)
+        metadata = {"action_repeat": str(snapshot.action_repeat), "spaces": json.dumps(graph.spaces.description)}
+        try:
+            model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata)
+        except Exception as error:
+            raise UsageError(
+                f"{trained.code} cannot be exported, as ONNX cannot express it: {summary(error)}"
+            ) from None
+        graph.check(model, Policy(snapshot, player=settings.player or None))
+    write_atomically(out.expanduser(), model)
+    return out
+
+
+class Graph:
+    """All that the policy remembers is one float32 vector. Its first entry is 0 at an episode's start."""
+
+    def __init__(self, trained: Trained) -> None:
+        self.spaces: Spaces = trained.agent.spaces
+        self._actor, self._weights = trained.actor(greedy=True), trained.weights()
+        self._start = self._actor.initial_memory(1)
+        settings = trained.agent.settings
+        self._remembers = settings.memory != "none" or settings.frame_stack > 1
+        self._takes_mask = self.spaces.mask in ("info", "method")
+        self.outputs = {part.name: part.dtype for part in self.spaces.action.parts}
+        self.outputs |= {NEXT_MEMORY: np.dtype(np.float32)} if self._remembers else {}
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        return jax.vmap(self._one)(*inputs)
+
+    def _one(self, *inputs: Array) -> list[Array]:
+        parts, (leaves, structure) = self.spaces.observation.parts, jax.tree.flatten(self._start)
+        observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
+        mask = inputs[len(parts)][None] if self._takes_mask else None
+        if self.spaces.mask == "observation":
+            flags = [x.reshape(1, -1) != 0 for name, x in observation.items() if name.split("/")[1] == "action_mask"]
+            mask = jnp.concatenate(flags, -1)
+        first, memory = jnp.ones(1, bool), self._start
+        if self._remembers:
+            started, *pieces = jnp.split(inputs[-1], np.cumsum([1, *(leaf.size for leaf in leaves)])[:-1])
+            kept = [x.reshape(leaf.shape).astype(leaf.dtype) for x, leaf in zip(pieces, leaves, strict=True)]
+            first = started == 0
+            memory = select(first, self._start, jax.tree.unflatten(structure, kept))
+        no = jnp.zeros(1, bool)
+        step = Step(observation, jnp.zeros(1), first, no, no, ~no, mask)
+        memory, action = self._actor(self._weights, memory, step, Keys(0, "act")[0])
+        outputs = [x[0] for x in self.spaces.action.decode_parts(action, jnp).values()]
+        flat = [jnp.ones(1), *(leaf.ravel().astype(jnp.float32) for leaf in jax.tree.leaves(memory))]
+        return outputs + [jnp.concatenate(flat)] * self._remembers
+
+    def example(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        inputs = {part.name: _drawn(part, generator) for part in self.spaces.observation.parts}
+        if self.spaces.mask:
+            allowed = [
+                np.eye(count, dtype=bool)[generator.integers(count, size=STREAMS)]
+                for count in self.spaces.action.choices
+            ]
+            mask = np.hstack(allowed) | (generator.random((STREAMS, sum(self.spaces.action.choices))) < 0.5)
+            if self._takes_mask:
+                inputs[MASK] = mask
+            for name in (name for name in inputs if name.split("/")[1:2] == ["action_mask"] and not self._takes_mask):
+                own, mask = np.split(mask, [inputs[name][0].size], 1)
+                inputs[name] = own.reshape(inputs[name].shape).astype(inputs[name].dtype)
+        size = 1 + sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._start))
+        return inputs | ({MEMORY: np.zeros((STREAMS, size), np.float32)} if self._remembers else {})
+
+    def check(self, model: bytes, policy: Policy) -> None:
+        """Against the policy as users load it, over some steps of random observations."""
+        generator, memory, remembered, ties = np.random.default_rng(1), None, None, 0
+        for _ in range(STEPS):
+            inputs = self.example(generator) | ({} if remembered is None else {MEMORY: remembered})
+            outputs = dict(zip(self.outputs, run_onnx(model, inputs), strict=True))
+            decision = policy.act_batch(self.spaces.observation.assemble(inputs), memory, mask=inputs.get(MASK))
+            memory, remembered = decision.memory, outputs.get(NEXT_MEMORY)
+            for part in self.spaces.action.parts:
+                radius = self.spaces.action.scales[part.name][1]
+                wrong = ~(abs(outputs[part.name].astype(float) - part.select(decision.actions)) <= TOLERANCE * radius)
+                ties += wrong.reshape(STREAMS, -1).any(1).sum() * (1 if part.dtype.kind != "f" else MOST_TIES + 1)
+        if ties > MOST_TIES:  # rounding may tip a choice between two options that are as good as equal
+            raise TutelageError("The ONNX model does not act as the policy does, so it is not written.")
+
+
+def _drawn(part: Part, generator: np.random.Generator) -> np.ndarray:
+    """Within the bounds, and at several scales where they are far."""
+    shape = (STREAMS, *part.shape)
+    if part.dtype.kind != "f":
+        low, high = part.low.clip(-1000), part.high.clip(max=part.low.clip(-1000) + 2000)
+        return generator.integers(low, high, shape, endpoint=True).astype(part.dtype)
+    scales = np.geomspace(0.01, 10, STREAMS).reshape(-1, *[1] * len(part.shape))
+    is_near = part.high - part.low < 1e4
+    evenly = generator.uniform(np.where(is_near, part.low, 0), np.where(is_near, part.high, 0), shape)
+    return np.where(is_near, evenly, (scales * generator.standard_normal(shape)).clip(part.low, part.high)).astype(
+        part.dtype
+    )
