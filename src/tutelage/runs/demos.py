@@ -16,7 +16,7 @@ from tutelage.collect.performer import SUCCESS, Performer
 from tutelage.collect.scripts import SCRIPTED
 from tutelage.collect.video_reward import NONE
 from tutelage.core.code import Code
-from tutelage.core.errors import UsageError
+from tutelage.core.errors import UsageError, needing
 from tutelage.core.settings import checked
 from tutelage.core.text import NO_ENCODER
 from tutelage.guides.video.settings import ClassifierSettings, TransferSettings
@@ -86,7 +86,8 @@ def demos(env: Any, *, progress: bool = True, **options: Any) -> dict[str, int]:
 
 def train_reward(clips: Path | str, *, progress: bool = True, **options: Any) -> "TrainedReward":
     """Trains a classifier on a folder of videos for each label. Takes the options of `tutelage reward train`."""
-    from tutelage.guides.video.classifier import train_classifier
+    with needing("onnx", "tutelage reward"):
+        from tutelage.guides.video.classifier import train_classifier
 
     with running_on("auto"):
         return train_classifier(Path(clips).expanduser(), checked(ClassifierSettings, options), progress)
@@ -94,7 +95,8 @@ def train_reward(clips: Path | str, *, progress: bool = True, **options: Any) ->
 
 def train_transfer(source: Path | str, target: Path | str, *, progress: bool = True, **options: Any) -> Path:
     """Learns to redraw one folder's frames in another's look. Takes the options of `tutelage reward transfer`."""
-    from tutelage.guides.video.transfer import train_transfer
+    with needing("onnx", "tutelage reward"):
+        from tutelage.guides.video.transfer import train_transfer
 
     folders = (Path(folder).expanduser() for folder in (source, target))
     with running_on("auto"):

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.core.code import Code, summary
-from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.code import Code
+from tutelage.core.errors import UsageError, needing
 from tutelage.core.files import write_atomically
 from tutelage.core.keys import Keys
 from tutelage.core.roles import Spaces
@@ -20,7 +21,6 @@ from tutelage.core.rollout import Step
 from tutelage.core.settings import checked
 from tutelage.core.spaces import Part
 from tutelage.core.trees import select
-from tutelage.nets.onnx import as_onnx, require_onnx, run_onnx
 from tutelage.runs import policy_file
 from tutelage.runs.backend import running_on
 from tutelage.runs.policy import Policy
@@ -35,7 +35,8 @@ TOLERANCE, MOST_TIES = 1e-3, 2
 def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Path:
     """Writes a run's or a policy file's greedy policy as ONNX. Takes the options of `tutelage export`."""
     settings = checked(ExportSettings, options)
-    require_onnx("tutelage export")
+    with needing("onnx", "tutelage export"):
+        from tutelage.nets.onnx_model import InexpressibleError, as_onnx, run_onnx
     source = policy_file.locate(run, settings.best, settings.at)
     name = f"{source.stem if settings.at is None else 'policy'}{f'-{settings.player}' * bool(settings.player)}.onnx"
     out = settings.out or (Path(run) if Path(run).expanduser().is_dir() else Path(run).parent) / name
@@ -50,11 +51,13 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
         metadata = {"action_repeat": str(snapshot.action_repeat), "spaces": json.dumps(graph.spaces.description)}
         try:
             model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata)
-        except Exception as error:
+        except InexpressibleError as error:
+            raise UsageError(f"{trained.code} cannot be exported: there is no ONNX rule for its {error}.") from None
+        if not graph.agrees(partial(run_onnx, model), Policy(snapshot, player=settings.player or None)):
             raise UsageError(
-                f"{trained.code} cannot be exported, as ONNX cannot express it: {summary(error)}"
-            ) from None
-        graph.check(model, Policy(snapshot, player=settings.player or None))
+                f"{trained.code} cannot be exported: the model does not act as the policy does. "
+                "That is to be expected of an agent whose greedy action is still random."
+            )
     write_atomically(out.expanduser(), model)
     return out
 
@@ -73,9 +76,6 @@ class Graph:
         self.outputs |= {NEXT_MEMORY: np.dtype(np.float32)} if self._remembers else {}
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        return jax.vmap(self._one)(*inputs)
-
-    def _one(self, *inputs: Array) -> list[Array]:
         parts, (leaves, structure) = self.spaces.observation.parts, jax.tree.flatten(self._start)
         observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
         mask = inputs[len(parts)][None] if self._takes_mask else None
@@ -111,20 +111,19 @@ class Graph:
         size = 1 + sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._start))
         return inputs | ({MEMORY: np.zeros((STREAMS, size), np.float32)} if self._remembers else {})
 
-    def check(self, model: bytes, policy: Policy) -> None:
+    def agrees(self, model: Callable[[dict], list[np.ndarray]], policy: Policy) -> bool:
         """Against the policy as users load it, over some steps of random observations."""
         generator, memory, remembered, ties = np.random.default_rng(1), None, None, 0
         for _ in range(STEPS):
             inputs = self.example(generator) | ({} if remembered is None else {MEMORY: remembered})
-            outputs = dict(zip(self.outputs, run_onnx(model, inputs), strict=True))
+            outputs = dict(zip(self.outputs, model(inputs), strict=True))
             decision = policy.act_batch(self.spaces.observation.assemble(inputs), memory, mask=inputs.get(MASK))
             memory, remembered = decision.memory, outputs.get(NEXT_MEMORY)
             for part in self.spaces.action.parts:
                 radius = self.spaces.action.scales[part.name][1]
                 wrong = ~(abs(outputs[part.name].astype(float) - part.select(decision.actions)) <= TOLERANCE * radius)
                 ties += wrong.reshape(STREAMS, -1).any(1).sum() * (1 if part.dtype.kind != "f" else MOST_TIES + 1)
-        if ties > MOST_TIES:  # rounding may tip a choice between two options that are as good as equal
-            raise TutelageError("The ONNX model does not act as the policy does, so it is not written.")
+        return ties <= MOST_TIES  # rounding may tip a choice between two options that are as good as equal
 
 
 def _drawn(part: Part, generator: np.random.Generator) -> np.ndarray:

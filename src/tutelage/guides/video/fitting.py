@@ -12,13 +12,12 @@ from rich.progress import track
 
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import write_atomically
-from tutelage.nets.onnx import as_onnx, require_onnx, run_onnx
+from tutelage.nets.onnx_model import as_onnx, run_onnx
 
 State = TypeVar("State")
 
 
 def check_output(out: Path) -> Path:
-    require_onnx("tutelage reward")
     out = out.expanduser()
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"--out must name a file that ends in .onnx, which {out} does not.")
@@ -53,7 +52,7 @@ def fitted(
 def write_model(out: Path, function: Any, example: np.ndarray, output: str, metadata: Mapping[str, str]) -> None:
     """Takes pictures as bytes, and gives numbers from 0 to 1 or bytes."""
     expected = np.asarray(function(example))
-    model = as_onnx(function, {"pictures": example}, {output: expected.dtype}, metadata)
+    model = as_onnx(lambda one: function(one[None])[0], {"pictures": example}, {output: expected.dtype}, metadata)
     error = abs(run_onnx(model, {"pictures": example})[0].astype(float) - expected).max()
     if error > (1 if expected.dtype == np.uint8 else 1e-3):
         raise TutelageError(f"The ONNX model differs from the trained one by {error:.3g}, so it is not written.")
