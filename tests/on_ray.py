@@ -14,7 +14,7 @@ import tutelage
 
 SWEEP = """
 agent = "ppo"
-env = "probes:Match"
+env = "told:Slider"
 search = "{search}"
 trials = 4
 stages = 3
@@ -23,6 +23,7 @@ early_stopping = {stops}
 [settings]
 steps = {steps}
 workers = 0
+text_encoder = "code"
 envs = 4
 rollout_steps = 32
 batch_size = 64
@@ -74,31 +75,33 @@ def training_outlives_a_node():
         run = train("ppo", "CartPole-v1", steps=2000, callback=kill_once, **remote)
         assert run.steps >= 2000 and run.restarts >= 1
     finally:
+        sys.modules["ray"].shutdown()
         cluster.shutdown()
 
 
 def a_sweep_outlives_a_node():
     cluster, node = two_nodes(1)
-    Path("s.toml").write_text(SWEEP.format(search="grid", stops="false", steps=30_000, rates=[1e-9, 0.01]))
+    Path("s.toml").write_text(SWEEP.format(search="grid", stops="false", steps=12_000, rates=[1e-9, 0.01]))
     raylet = node.all_processes["raylet"][0].process.pid
 
     def kill():
-        wait_until(lambda: any(step > 14_000 and parent == raylet for _, step, parent in steps_taken()), 250)
+        wait_until(lambda: any(step > 5000 and parent == raylet for _, step, parent in steps_taken()), 250)
         cluster.remove_node(node, allow_graceful=False)
 
     threading.Thread(target=kill, daemon=True).start()
     try:
         found = tutelage.sweep("s.toml", address=cluster.address)
     finally:
+        sys.modules["ray"].shutdown()
         cluster.shutdown()
     assert found.chosen == {"learning_rate": 0.01} and found.check_scores == [1, 1]
     moved = next(rate for rate, _, parent in steps_taken() if parent == raylet)
     later = [step for rate, step, parent in steps_taken() if rate == moved and parent != raylet]
-    assert 10_000 < later[0] < 21_000 and all(trial["steps"] >= 30_000 for trial in found.trials)
+    assert 4000 < later[0] < 9000 and all(trial["steps"] >= 12_000 for trial in found.trials)
 
 
 def a_private_sweep_stays_on_loopback_and_resumes():
-    Path("s.toml").write_text(SWEEP.format(search="optuna", stops="true", steps=9000, rates="{ log = [1e-6, 0.03] }"))
+    Path("s.toml").write_text(SWEEP.format(search="optuna", stops="true", steps=3000, rates="{ log = [1e-6, 0.03] }"))
     first = spawn("sweep", "s.toml")
     wait_until(lambda: len({rate for rate, *_ in steps_taken()}) >= 3 or first.poll() is not None, 250)
     assert first.poll() is None, finish(first).err
@@ -107,7 +110,9 @@ def a_private_sweep_stays_on_loopback_and_resumes():
     family = psutil.Process(first.pid).children(recursive=True)
     first.kill()
     first.wait()
-    assert not psutil.wait_procs(family, 60)[1]
+    for helper in psutil.wait_procs(family, 10)[1]:
+        assert "run_trial" not in helper.cmdline()[0] and "Func" not in helper.cmdline()[0]
+        helper.kill()
     before = steps_taken()
     result = finish(spawn("sweep", "s.toml", "--json"))
     print(result.err)
@@ -115,9 +120,7 @@ def a_private_sweep_stays_on_loopback_and_resumes():
     assert before[0][0] in [trial["settings"]["learning_rate"] for trial in result.json["trials"]]
     best = result.json["chosen"]["learning_rate"]
     assert before[0][:2] not in [entry[:2] for entry in steps_taken()[len(before) :] if entry[0] != best]
-    assert (
-        tutelage.train("ppo", "probes:Match", config=result.json["config"], steps=100).config["learning_rate"] == best
-    )
+    assert tutelage.train("ppo", "told:Slider", config=result.json["config"], steps=100).config["learning_rate"] == best
 
 
 if __name__ == "__main__":

@@ -13,7 +13,14 @@ from typing import Any
 
 from tutelage.core.errors import UsageError, needing
 
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+FOR_SWEEPS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "3",
+}
+QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 ONE_MACHINE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 """Ray reads this on import. Unless it is 0, Ray listens on the machine's routable address."""
 
@@ -25,7 +32,7 @@ def joined(address: str) -> Any:
 
     if not ray.is_initialized():
         try:
-            ray.init(address, logging_level=logging.ERROR)
+            ray.init(address, **QUIET)
         except Exception as error:
             raise UsageError(f"Cannot join a Ray cluster at {address}: {error}") from None
     return ray
@@ -33,7 +40,7 @@ def joined(address: str) -> Any:
 
 @contextmanager
 def ray_at(address: str) -> Iterator[Any]:
-    with _environment(QUIET):
+    with _environment(FOR_SWEEPS):
         if address:
             yield joined(address)
         else:
@@ -54,7 +61,7 @@ def _private() -> Iterator[Any]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         paths = {"PYTHONUSERBASE": site.getuserbase(), "PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
         with _environment({"HOME": home} | paths):
-            ray.init("local", include_dashboard=False, logging_level=logging.ERROR, object_store_memory=2**28)
+            ray.init("local", include_dashboard=False, object_store_memory=2**28, **QUIET)
         try:
             yield ray
         finally:

@@ -46,16 +46,18 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
     """Searches what a TOML file describes. Repeating the call resumes it. `address` joins a Ray cluster."""
     path = Path(file).expanduser()
     plan, folder = Plan.read(path), RunFolder(out or DEFAULT_PARENT / f"sweep-{path.stem}")
-    start = {name: 0 if isinstance(its, list) else next(iter(its.values()))[0] for name, its in plan.space.items()}
-    with running_on("cpu"):
-        run = Setup.resolve(Code.given(plan.file.agent), Code.given(plan.file.env), plan.settings_at(start)).config.run
     home = None if address else os.environ.get("HOME")
     with needing("sweep", "tutelage sweep"), ExitStack() as stack:
-        ray = stack.enter_context(ray_at(address))
+        ray = stack.enter_context(ray_at(address))  # before JAX starts, as it forks
         from tutelage.studies.trial import Brief
 
         if not any(node["Resources"].get("CPU", 0) >= plan.file.cores for node in ray.nodes()):
             raise UsageError(f"{path} asks for {plan.file.cores} cores a trial, but no node has that many.")
+        start = {name: 0 if isinstance(its, list) else next(iter(its.values()))[0] for name, its in plan.space.items()}
+        with running_on("cpu"):
+            run = Setup.resolve(
+                Code.given(plan.file.agent), Code.given(plan.file.env), plan.settings_at(start)
+            ).config.run
         stack.enter_context(folder.lock())
         _claim(folder, plan)
         brief = Brief(plan, max(run.steps // plan.file.stages, 1), run.steps, Path.cwd(), home)

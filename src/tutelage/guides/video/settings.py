@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tutelage.core.settings import Count, Number, Positive, Settings, Whole
+from tutelage.core.settings import Count, NonNegative, Number, Positive, Settings, Whole
 
 
 class VideoSettings(Settings):
@@ -33,7 +33,7 @@ class ClassifierSettings(VideoSettings):
 class TransferSettings(VideoSettings):
     out: Path = Path("transfer.onnx")
     """The model's file; by default transfer.onnx. A sheet of examples goes beside it."""
-    updates: Count = 5000
+    updates: Count = 4000
     """Gradient steps."""
     batch_size: Annotated[Count, Field(le=4096)] = 4
     """Frames of each look in each."""
@@ -41,3 +41,5 @@ class TransferSettings(VideoSettings):
     """Step size of the optimisers at the start."""
     cycle_weight: Positive = 10.0
     """Weight of the loss that asks for a frame to survive the way there and back."""
+    likeness_weight: NonNegative = 100.0
+    """Weight of the pull towards the other look's likest patches at each place. Lower it if the views differ."""

@@ -1,5 +1,6 @@
 """A small CycleGAN (Zhu et al., 2017) that redraws frames in another look, learnt from unpaired frames."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image
 
 from tutelage.core.files import replacing
 from tutelage.guides.video.fitting import check_output, fitted, schedule, write_model
+from tutelage.guides.video.lookalikes import lookalikes
 from tutelage.guides.video.settings import TransferSettings
 from tutelage.media.clips import clips_in, read_clips
 from tutelage.media.video import tiled
@@ -23,25 +25,30 @@ MOST_CLIPS, FRAMES, SHOWN = 1000, 4, 6
 
 
 class Painter(eqx.Module):
-    """Recolours each pixel by its colour, its place and its tile, and so cannot move anything."""
+    """Recolours each pixel by its colour, its place and the tiles around it, and so cannot move anything."""
 
     colour: Dense
     tile: Dense
+    context: Dense
     texture: Array
     hidden: Dense
     paint: Dense
 
     def __init__(self, side: int, key: Array) -> None:
-        keys = jax.random.split(key, 4)
-        self.colour, self.tile = Dense(3, WIDTH, keys[0], 4.0), Dense(TILE**2 * 3, WIDTH, keys[1], 0.1)
+        keys = jax.random.split(key, 5)
+        self.colour, self.tile = Dense(3, WIDTH, keys[0], 4.0), Dense(TILE**2 * 3, WIDTH, keys[1])
+        self.context = Dense(9 * WIDTH, WIDTH, keys[4], 0.3)
         self.texture = jnp.zeros((side, side, WIDTH))
         self.hidden, self.paint = Dense(WIDTH, WIDTH, keys[2]), Dense(WIDTH, 3, keys[3], 0.1)
 
     def __call__(self, frames: Array) -> Array:
         """Colours run from -1 to 1."""
-        around = self.tile(_in_tiles(frames, TILE)).repeat(TILE, 1).repeat(TILE, 2)
+        tiles = jnp.pad(jax.nn.relu(self.tile(_in_tiles(frames, TILE))), [(0, 0), (1, 1), (1, 1), (0, 0)])
+        side = frames.shape[1] // TILE
+        windows = [tiles[:, row : row + side, column : column + side] for row in range(3) for column in range(3)]
+        around = self.context(jnp.concatenate(windows, -1)).repeat(TILE, 1).repeat(TILE, 2)
         x = jax.nn.relu(self.colour(frames) + around + self.texture)
-        return jnp.tanh(frames + self.paint(jax.nn.relu(self.hidden(x))))
+        return self.paint(jax.nn.relu(self.hidden(x)))
 
 
 class Critic(eqx.Module):
@@ -73,45 +80,47 @@ def train_transfer(source: Path, target: Path, settings: TransferSettings, progr
     for paths in [clips_in(source), clips_in(target)]:
         some = [paths[number] for number in generator.permutation(len(paths))[:MOST_CLIPS]]
         looks.append(np.concatenate(read_clips(some, FRAMES, settings.size, progress)))
-    painter = _fit(looks, settings, progress)
-
-    def redrawn(pictures: Any) -> Array:
-        return jnp.round(127.5 * (painter(pictures.astype(jnp.float32) / 127.5 - 1) + 1)).astype(jnp.uint8)
-
+    redrawn = partial(_redrawn, _fit(looks, settings, progress))
     ours, theirs = (generator.choice(frames, SHOWN) for frames in looks)
     write_model(out, redrawn, ours, "redrawn", {})
     captions = np.repeat(["source", "redrawn", "target, unpaired"], SHOWN).tolist()
     sheet = out.with_suffix(".png")
-    with replacing(sheet) as partial:
+    with replacing(sheet) as unfinished:
         Image.fromarray(tiled([*ours, *np.asarray(redrawn(ours)), *theirs], captions, columns=SHOWN)).save(
-            partial, "PNG"
+            unfinished, "PNG"
         )
     return out, sheet
 
 
 def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) -> Painter:
     generator = np.random.default_rng([settings.seed, 1])
+    collages = [lookalikes(looks[look], looks[1 - look]) for look in (0, 1)]
     optimizer = optax.adam(schedule(settings.learning_rate, settings.updates), b1=0.5)
 
-    def painters_loss(painters: list[Painter], critics: list[Critic], real: list[Array]) -> tuple:
+    def painters_loss(painters: list[Painter], critics: list[Critic], real: list[Array], alike: list[Array]) -> tuple:
         """Painter i draws in look i, which critic i judges."""
         drawn = [painters[look](real[1 - look]) for look in (0, 1)]
         fooling = sum(critics[look].doubt(drawn[look], 1.0) for look in (0, 1))
         cycles = sum(abs(painters[look](drawn[1 - look]) - real[look]).mean() for look in (0, 1))
-        return fooling + settings.cycle_weight * cycles, drawn
+        unlike = sum(
+            (abs(own - its[..., :3] / 127.5 + 1) * its[..., 3:]).mean()
+            for own, its in zip(drawn, alike[::-1], strict=True)
+        )
+        return fooling + settings.cycle_weight * cycles + settings.likeness_weight * unlike, drawn
 
     def critics_loss(critics: list[Critic], real: list[Array], drawn: list[Array]) -> Any:
         return sum(critics[look].doubt(real[look], 1.0) + critics[look].doubt(drawn[look], 0.0) for look in (0, 1))
 
     def update(state: tuple, *pictures: Array) -> tuple:
         (painters, critics), moments = state
-        real = [frames / 127.5 - 1 for frames in pictures]
-        for_painters, drawn = jax.grad(painters_loss, has_aux=True)(painters, critics, real)
+        real, alike = [frames / 127.5 - 1 for frames in pictures[:2]], list(pictures[2:])
+        for_painters, drawn = jax.grad(painters_loss, has_aux=True)(painters, critics, real, alike)
         changes, moments = optimizer.update((for_painters, jax.grad(critics_loss)(critics, real, drawn)), moments)
         return optax.apply_updates((painters, critics), changes), moments
 
     def draw() -> tuple:
-        return tuple(generator.choice(frames, settings.batch_size) for frames in looks)
+        chosen = [generator.integers(len(frames), size=settings.batch_size) for frames in looks]
+        return tuple(frames[its] for frames, its in zip([*looks, *collages], 2 * chosen, strict=True))
 
     @jax.jit
     def networks(keys: Array) -> tuple:
@@ -119,6 +128,10 @@ def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) ->
 
     start = networks(jax.random.split(jax.random.key(settings.seed), (2, 2)))
     return fitted(update, (start, optimizer.init(start)), draw, settings.updates, progress)[0][0][1]
+
+
+def _redrawn(painter: Painter, pictures: Any) -> Array:
+    return jnp.round(127.5 * (painter(pictures.astype(jnp.float32) / 127.5 - 1) + 1)).clip(0, 255).astype(jnp.uint8)
 
 
 def _in_tiles(x: Array, side: int) -> Array:

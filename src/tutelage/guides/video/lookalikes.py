@@ -1,0 +1,37 @@
+"""For frames in one look, collages of the patches in another look that have the most similar outlines.
+
+Left to itself, a small CycleGAN gives small things any colour that it can undo again. These tell it which is meant.
+"""
+
+import itertools
+
+import numpy as np
+
+BLOCKS, CONTRAST, MOVING_WEIGHT = 8, 24, 4
+
+
+def lookalikes(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Each block is chosen among those at its own place, with a margin around it.
+
+    A fourth channel says how much each pixel counts: nothing where only one of the two shows a moving thing, as that
+    would teach the painter to rub small things out.
+    """
+    side, collages = ours.shape[1] // BLOCKS, np.empty((*ours.shape[:-1], 4), np.uint8)
+    margin, outlines = 3 * side // 4, [_outlines(frames) for frames in (ours, theirs)]
+    marked = np.concatenate([theirs, outlines[1][..., :1]], -1)
+    for corner in itertools.product(range(0, ours.shape[1], side), repeat=2):
+        around = tuple(slice(max(start - margin, 0), start + side + margin) for start in corner)
+        own, others = (its[:, *around].reshape(len(its), -1).astype(np.float32) for its in outlines)
+        block = tuple(slice(start, start + side) for start in corner)
+        collages[:, *block] = marked[:, *block][(2 * own @ others.T - others.sum(1)).argmax(1)]
+    moves = outlines[0][..., 0]
+    collages[..., 3] = (collages[..., 3] == moves) * np.where(moves, MOVING_WEIGHT, 1)
+    return collages
+
+
+def _outlines(frames: np.ndarray) -> np.ndarray:
+    """Where a frame differs from the usual one, and where colours change there."""
+    signed = frames.astype(np.int16)
+    moved = abs(signed - np.median(frames[:500], 0).astype(np.int16)).max(-1) > CONTRAST
+    edges = (abs(signed - np.roll(signed, 1, axis)).max(-1) > 2 * CONTRAST for axis in (1, 2))
+    return np.stack([moved, moved & np.logical_or(*edges)], -1)
