@@ -16,7 +16,7 @@ CASES = [
     ("ppo", "Acrobot-v1", "300k", -90, {}),
     ("ppo", "Pendulum-v1", "300k", -200, {}),
     ("ppo", "LunarLander-v3", "1M", 200, {}),
-    ("ppo", "MiniGrid-DoorKey-5x5-v0", "200k", 0.9, {}),
+    ("ppo", "MiniGrid-DoorKey-5x5-v0", "200k", 0.9, {"text_encoder": "none"}),
     ("ppo", "HalfCheetah-v5", "1M", 3000, {}),
     ("dqn", "CartPole-v1", "100k", 475, {}),
     ("dqn", "LunarLander-v3", "300k", 200, {}),
