@@ -109,8 +109,9 @@ if __name__ == "__main__":
                 its["success"],
                 min(its["tasks"].values()),
                 round(np.mean([its["tasks"][task] for task in SIDEWAYS]), 3),
+                its["return"],
+                its.get("seconds", ""),
             ]
-            + [its["return"], its.get("seconds", "")]
             for name, its in rows.items()
             if its
         ],

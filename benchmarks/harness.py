@@ -1,6 +1,7 @@
 """What the benchmarks share: a store that keeps each result as it lands, so that a rerun skips it."""
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -10,6 +11,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 RUNS = HERE / "runs"
+FIGURES = HERE.parent / "docs" / "benchmarks.md"
+_TABLES = itertools.count()
 TUTELAGE = [sys.executable, "-m", "tutelage"]
 
 
@@ -43,6 +46,20 @@ class Results:
 
 
 def table(header, rows):
-    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header))
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |")
+    """Prints it, and rewrites the script's next table in docs/benchmarks.md, which follows `<!-- SCRIPT -->`."""
+    lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
+    text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    print(f"\n{text}", end="")
+    page = FIGURES.read_text(encoding="utf-8")
+    places = list(re.finditer(rf"<!-- {Path(sys.argv[0]).stem} -->\n((?:\|.*\n)*)", page))
+    if (number := next(_TABLES)) < len(places):
+        start, end = places[number].span(1)
+        FIGURES.write_text(page[:start] + text + page[end:], encoding="utf-8")
+
+
+def _cell(value):
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_cell, value))
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "" if value is None else str(value)

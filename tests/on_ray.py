@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import psutil
-from helpers import finish, outcome, spawn, train, wait_until
+from helpers import contents, finish, outcome, spawn, train, wait_until
 
 import tutelage
 
@@ -24,6 +24,7 @@ early_stopping = {stops}
 steps = {steps}
 workers = 0
 text_encoder = "code"
+env_args = {{ api_key = "hush-hush-hush" }}
 envs = 4
 rollout_steps = 32
 batch_size = 64
@@ -118,9 +119,15 @@ def a_private_sweep_stays_on_loopback_and_resumes():
     print(result.err)
     assert result.status == 0 and len(result.json["trials"]) == 4 and len(result.json["check_scores"]) == 2
     assert before[0][0] in [trial["settings"]["learning_rate"] for trial in result.json["trials"]]
+    assert not [path for path, content in contents("runs").items() if b"hush" in content]
     best = result.json["chosen"]["learning_rate"]
     assert before[0][:2] not in [entry[:2] for entry in steps_taken()[len(before) :] if entry[0] != best]
-    assert tutelage.train("ppo", "told:Slider", config=result.json["config"], steps=100).config["learning_rate"] == best
+    assert (
+        tutelage.train("ppo", "told:Slider", config=result.json["config"], steps=100, env_args={"api_key": ""}).config[
+            "learning_rate"
+        ]
+        == best
+    )
 
 
 if __name__ == "__main__":

@@ -140,15 +140,17 @@ def test_env_arg_values():
     assert [repr(read_value(text)) for text in texts] == list(map(repr, expected))
 
 
-def test_help_and_import_load_no_jax():
-    program = "import sys, tutelage.cli.main as m; m.main(['--help']); m.main(['list']); sys.exit('jax' in sys.modules)"
+def test_help_and_workers_load_no_jax():
+    program = "import sys, tutelage.collect.trial, tutelage.collect.performer, tutelage.cli.main as m;"
+    program += "m.main(['--help']); m.main(['list']); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
 
 
 def test_imports_run_downwards():
-    layers = ["core", "media", "nets", "worlds", "collect", "agents", "guides", "runs", "cli"]
-    for path in Path(tutelage.__file__).parent.glob("*/*.py"):
+    layers = ["core", "media", "nets", "worlds", "collect", "agents", "guides", "runs", "studies", "cli"]
+    for path in Path(tutelage.__file__).parent.glob("*/**/*.py"):
         modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         imported = {module.split(".")[1] for module in modules if module.startswith("tutelage.")}
-        assert imported <= set(layers[: layers.index(path.parent.name) + 1]), path
-        assert path.parent.name != "agents" or imported <= {"core", "nets", "agents"}, path
+        layer = path.relative_to(Path(tutelage.__file__).parent).parts[0]
+        assert imported <= set(layers[: layers.index(layer) + 1]), path
+        assert layer != "agents" or imported <= {"core", "nets", "agents"}, path

@@ -21,7 +21,8 @@ from tutelage.nets.onnx_model import as_onnx, run_onnx
 from tutelage.nets.onnx_rules import RULES
 
 PLAYER = Path(__file__).parents[1] / "examples" / "play_onnx.py"
-WITHOUT_US = "import runpy, sys; sys.modules.update(tutelage=None, jax=None); sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+WITHOUT_US = "import runpy, sys; sys.modules.update(tutelage=None, jax=None); sys.argv.pop(0);"
+WITHOUT_US += "runpy.run_path(sys.argv[0], run_name='__main__')"
 CASES = {
     "ppo": ("mazes:Corridor-v0", {"memory": "lstm", "frame_stack": 2}),
     "dqn": ("Taxi-v4", {}),

@@ -1,6 +1,7 @@
 """Text in observations, tasks, relabelling, and recorded actions."""
 
 import shutil
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -61,7 +62,7 @@ def test_a_policy_refuses_an_encoder_that_has_changed(run, encoder):
 def test_relabelled_rewards_are_true_and_weights_undo_the_boost(length, monkeypatch):
     batches = []
     monkeypatch.setattr(Learner, "_learn_from", lambda self, batch, progress: batches.append(batch) or {})
-    monkeypatch.setattr(Learner, "_require_memory", lambda self, steps: None)
+    monkeypatch.setattr(Learner, "compile", lambda self: None)
     settings = {"text_encoder": "code", "relabel": True, "env_args": {"length": length}, "warmup_steps": 3000}
     train("td3", Slider, steps=4000, tasks=["left", "stay"], **settings)
     code, place, reward, last, weights = (
@@ -89,7 +90,7 @@ def test_recorded_exploration_is_relabelled_for_a_subset_of_tasks(monkeypatch):
         Relabelling, "transform", lambda self, draw, rng: transform(self, draw, rng) or seen.append(draw)
     )
     monkeypatch.setattr(Learner, "_learn_from", lambda *_: {})
-    monkeypatch.setattr(Learner, "_require_memory", lambda *_: None)
+    monkeypatch.setattr(Learner, "compile", lambda *_: None)
     train(
         "td3",
         Slider,
@@ -115,6 +116,13 @@ def test_recorded_actions_are_taken_again_and_their_rewards_checked(capfd):
     assert changed.status == 1 and "in 3 episodes, first with seed 5" in changed.out
     assert "seeds 5 to 7" in cli(capfd, "eval", "a.npz", *where, "--episodes", 4).err
     assert "not those of" in cli(capfd, "eval", "a.npz", "--env", "CartPole-v1", "--workers", 0).err
+
+
+def test_a_strangers_run_downloads_no_encoder(pole_run, capfd, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("it downloaded"))
+    config = shutil.copytree(pole_run, Path("theirs")) / "config.toml"
+    config.write_text(config.read_text().replace('text_encoder = "none"', 'text_encoder = "stranger/model"'))
+    assert "you have not downloaded" in cli(capfd, "eval", "theirs").err
 
 
 def test_relabelled_text_resumes_exactly(encoder):

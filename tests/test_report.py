@@ -46,7 +46,7 @@ def test_the_intervals_agree_with_scipy():
     assert statistics.paired_difference(SCORES[:1], SCORES[1])[1:] == pytest.approx(paired, abs=3)
     curves = np.stack([SCORES[0], np.where(np.arange(23) < 1, SCORES[0], np.nan)], 1)
     expected = [[SCORES[0].mean(), *interval(np.mean, SCORES[0]), 23], [SCORES[0, 0], np.nan, np.nan, 1]]
-    assert statistics.mean_curve(curves).T == pytest.approx(np.array(expected), rel=0.04, nan_ok=True)
+    assert pytest.approx(np.array(expected), rel=0.04, nan_ok=True) == statistics.mean_curve(curves).T
 
 
 def invent(pole_run, folder, score, rows=10, **settings):

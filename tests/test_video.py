@@ -76,6 +76,7 @@ def test_a_classifier_that_does_not_fit_is_refused(capfd):
     assert "Cannot read" in error("--video-reward", "absent.onnx")
     assert "has no label stay" in error("--video-reward", make_classifier("a.onnx", ["left", "none", "right"]))
     assert "gives 3 numbers, but has 2" in error("--video-reward", make_classifier("b.onnx", ["left", "right"]))
+    assert "two labels or more" in error("--video-reward", make_classifier("c.onnx", ["left"]))
     assert "--video-label: left, right" in error("--video-reward", "a.onnx", env="CartPole-v1")
     assert "(batch, height, width, 3)" in error("--video-reward", "a.onnx", "--frame-transfer", "b.onnx")
 

@@ -27,7 +27,7 @@ class Slider(gymnasium.Env):
         "stay": ["stay"],
     }
 
-    def __init__(self, length=1, render_mode=None):
+    def __init__(self, length=1, render_mode=None, api_key=""):
         self.length = length
 
     def reset(self, *, seed=None, options=None):

@@ -46,7 +46,8 @@ class Parser(argparse.ArgumentParser):
                 options = {"action": "append", "metavar": "KEY=VALUE"}
             elif origin in (tuple, list):
                 options |= {"action": "append"} if name in model.code_fields() else {"nargs": "+"}
-            text = f"{_description(name, model)}{_default(name, model) if defaults else ''}".replace("%", "%%")
+            default = default_of(name, model) if defaults else ""
+            text = (description_of(name, model) + f" Default: {default}." * bool(default)).replace("%", "%%")
             group.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **options)
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
@@ -90,21 +91,21 @@ def _entry(name: str, text: str) -> tuple[str, Any]:
     return key, value if name == "roles" and not value.startswith("[") else read_value(value)
 
 
-def _description(name: str, model: type[Settings]) -> str:
+def description_of(name: str, model: type[Settings]) -> str:
     """An agent that only changes a default keeps the help of the class that defined the setting."""
     fields = (getattr(base, "model_fields", {}).get(name) for base in model.__mro__)
     return next((field.description for field in fields if field and field.description), "")
 
 
-def _default(name: str, model: type[Settings]) -> str:
+def default_of(name: str, model: type[Settings]) -> str:
     default = model.model_fields[name].default
     if default is True:
-        return " Default: on."
+        return "on"
     if isinstance(default, tuple):
         default = " ".join(map(str, default))
     if isinstance(default, bool) or not isinstance(default, int | float | str) or default == "":
         return ""
-    return f" Default: {default}."
+    return str(default)
 
 
 def _metavar(name: str, model: type[Settings]) -> str:

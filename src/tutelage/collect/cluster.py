@@ -27,6 +27,8 @@ ONE_MACHINE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 def joined(address: str) -> Any:
     """The module, connected for the rest of the process."""
+    if address == "local":  # Ray would start a cluster that is open to the network
+        raise UsageError("--address names a cluster that is running, or is auto. Leave it out to stay on this machine.")
     with needing("sweep", "--address"):
         import ray
 

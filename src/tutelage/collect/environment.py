@@ -8,10 +8,11 @@ from tutelage.collect.collector import Cast, Collector, scripts_in
 from tutelage.collect.compiled import CompiledCollector
 from tutelage.collect.host import Job
 from tutelage.collect.hosted import HostedCollector
-from tutelage.collect.pool import Pool, Site
+from tutelage.collect.pool import Pool
 from tutelage.collect.probe import Prober, Traits, probe
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.service import Service
+from tutelage.collect.site import Site
 from tutelage.collect.supervision import Patience
 from tutelage.collect.world_steps import WorldSteps, world_lineup
 from tutelage.core.acting import Actor

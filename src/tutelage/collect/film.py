@@ -38,7 +38,9 @@ class Film:
         """After the last step, the frames."""
         if self._reel.length == 0:
             if is_last:
-                return np.stack([resized(frame, self._size) for frame in self._at(np.linspace(0, 1, self._count))])
+                return np.stack(
+                    [resized(frame, self._size) for frame in self._at(np.linspace(1, 0, self._count)[::-1])]
+                )
             self._reel.add(self._at([0.0])[0])
         frame = self._at([1.0])[0] if is_last or self._reel.wants_next else None
         self._reel.add(frame)

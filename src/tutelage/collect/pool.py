@@ -2,47 +2,20 @@
 
 import functools
 import itertools
-import os
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tutelage.collect.collector import SEED_RANGE, Seeds
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import Event, Host, Job, Shot
-from tutelage.collect.process import LocalWorker, MakeHost, WorkerProcess
-from tutelage.collect.remote import RemoteWorker
+from tutelage.collect.site import Site
 from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import IDLE, Phase, Table, seat_records
 from tutelage.core.errors import UsageError
 
-MOST_AUTOMATIC_WORKERS = 8
 MOST_COPIES = 8192
-
-
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
-
-
-class Site(NamedTuple):
-    """Where an environment's copies run."""
-
-    workers: int | None
-    """None for one to a core, and 0 for none but this process."""
-    address: str = ""
-    """Of a Ray cluster."""
-
-    def count(self, copies: int) -> int:
-        wanted = min(len(usable_cores()), MOST_AUTOMATIC_WORKERS) if self.workers is None else self.workers
-        return min(max(wanted, 1), copies)
-
-    def start(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> Any:
-        if self.address:
-            return RemoteWorker(make_host, size, first_copy, patience, render, self.address)
-        if self.workers == 0:
-            return LocalWorker(make_host, size)
-        return WorkerProcess(make_host, size, first_copy, patience, render)
 
 
 class Pool:

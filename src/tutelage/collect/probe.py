@@ -17,11 +17,11 @@ from tutelage.collect.faults import Fault
 from tutelage.collect.host import COPIES, rendered
 from tutelage.collect.instructions import instructions_of
 from tutelage.collect.pictures import ATARI_PRESET
-from tutelage.collect.pool import Site
 from tutelage.collect.recipe import DM_CONTROL, Recipe
 from tutelage.collect.scripts import scripts_of
 from tutelage.collect.seat import attribute, checked_reset
 from tutelage.collect.service import Service
+from tutelage.collect.site import Site
 from tutelage.collect.solo import SoloCopy, mask_source
 from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase, copy_dtype

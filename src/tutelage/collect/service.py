@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tutelage.collect.faults import Fault
-from tutelage.collect.pool import Site
 from tutelage.collect.process import MakeHost
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.site import Site
 from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import Heartbeat
 from tutelage.core import interrupts

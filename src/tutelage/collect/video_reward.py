@@ -72,6 +72,8 @@ class Judge:
         self.frames, self.size = self._classifier.sides[0], (self._transfer or self._classifier).sides[-2:]
         self.digest = self._classifier.digest + (self._transfer.digest if self._transfer else "")
         self.labels = _labels(classifier, self._classifier.session.get_modelmeta().custom_metadata_map)
+        if len(self.labels) < 2:
+            raise UsageError(f"{classifier} needs two labels or more, such as success and {NONE}.")
         if (count := len(self.chances(np.zeros((self.frames, *self.size, 3), np.uint8)))) != len(self.labels):
             raise UsageError(f"{classifier} gives {count} numbers, but has {len(self.labels)} labels.")
 
@@ -113,6 +115,7 @@ class VideoReward(gymnasium.Wrapper):
         names = [name for name in instructions or wanted if plain_name(name) in places]
         self._places = {name: places[plain_name(name)] for name in names}
         self._only = None if instructions else wanted[0]
+        self.digest = self.judge.digest + ("" if instructions else f":{self._places[wanted[0]]}")
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         started = self.env.reset(seed=seed, options=options)
@@ -135,7 +138,7 @@ def judge_of(env: Any) -> str:
     """The digest of the classifier that gives an environment's rewards, if one does."""
     while isinstance(env, gymnasium.Wrapper) and not isinstance(env, VideoReward):
         env = env.env
-    return env.judge.digest if isinstance(env, VideoReward) else ""
+    return env.digest if isinstance(env, VideoReward) else ""
 
 
 @functools.lru_cache(4)

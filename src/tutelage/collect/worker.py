@@ -11,6 +11,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
+import tutelage.collect.host  # noqa: F401  (while the parent is still compiling)
 from tutelage.collect.channel import MESSAGE, TICK, WORKER_SPIN_SECONDS, spin
 from tutelage.collect.faults import Fault
 from tutelage.collect.table import Heartbeat, Phase

@@ -101,10 +101,28 @@ def likeness(one: np.ndarray, others: np.ndarray) -> np.ndarray:
     return found + (products.max(2) * theirs).sum(-1) / theirs.sum(-1).clip(1)
 
 
+def require_at_hand(name: str, trusted: bool) -> None:
+    """For a name from a stored run, which may be a stranger's and must not choose what is downloaded."""
+    repository, _, revision = name.partition("@")
+    if trusted or repository in (DEFAULT_ENCODER, NO_ENCODER, TASK_CODE) or name.startswith("/") or Path(name).is_dir():
+        return
+    with needing("text", "Text in an observation"), contextlib.suppress(ValueError):
+        from huggingface_hub import try_to_load_from_cache
+
+        if all(
+            isinstance(try_to_load_from_cache(repository, file, revision=revision or None), str)
+            for file in (TOKENIZER_FILE, MODEL_FILES[0])
+        ):
+            return
+    raise UsageError(f"This run reads text with {name}, which you have not downloaded. If you trust it, add --trust.")
+
+
 def _located(name: str) -> tuple[str, Path]:
     """A name that will always mean these files, and their folder."""
     if (folder := Path(name).expanduser()).is_dir():
         return str(folder.resolve()), folder
+    if folder.is_absolute():
+        raise UsageError(f"The text encoder's folder {name} is missing.")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository, _, revision = name.partition("@")

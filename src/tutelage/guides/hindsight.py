@@ -23,6 +23,8 @@ class Hindsight(Guide):
             raise UsageError("--her relabels replayed steps, so it needs an agent with replay: dqn, sac, td3 or dau.")
         if not {ACHIEVED, DESIRED} <= {part.name for part in environment.traits.lineup.only("--her").observation.parts}:
             raise UsageError("--her needs an observation with the keys achieved_goal and desired_goal.")
+        if context.spaces.judge:
+            raise UsageError("--her would bring the environment's own rewards back into a run with --video-reward.")
         if environment.recipe.action_repeat > 1:
             raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
         self._share = settings.her_share

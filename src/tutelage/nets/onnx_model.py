@@ -68,7 +68,7 @@ def _walk(graph: Graph, traced: Any, arguments: Sequence[Any]) -> list[Any]:
     values = dict(zip([*traced.jaxpr.constvars, *traced.jaxpr.invars], [*traced.consts, *arguments], strict=True))
 
     def read(variables: Sequence[Any]) -> list[Any]:
-        return [np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x] for x in variables]
+        return [np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x] for x in variables]  # type: ignore[attr-defined]
 
     for equation in traced.jaxpr.eqns:
         values |= dict(zip(equation.outvars, _apply(graph, equation, read(equation.invars)), strict=True))
@@ -105,7 +105,7 @@ def _unrolled(graph: Graph, params: Mapping[str, Any], inputs: list[Any]) -> lis
     shapes[fixed + carried :] = [x.update(shape=(params["length"], *x.shape)) for x in shapes[fixed + carried :]]
 
     def loop(*arguments: Any) -> list[Any]:
-        carry, rows = arguments[fixed : fixed + carried], []
+        carry, rows = arguments[fixed : fixed + carried], list[Any]()
         for index in range(params["length"]):
             results = jaxpr_as_fun(body)(*arguments[:fixed], *carry, *(x[index] for x in arguments[fixed + carried :]))
             carry, rows = results[:carried], [*rows, results[carried:]]

@@ -73,7 +73,9 @@ def _test(operator: str) -> Rule:
 
 
 def _logical(rule: Rule) -> Rule:
-    return lambda graph, equation, *inputs: rule(graph, equation, *inputs) if _made(equation).dtype == bool else None
+    return lambda graph, equation, *inputs: (
+        rule(graph, equation, *inputs) if _made(equation).dtype.kind == "b" else None
+    )
 
 
 def _over_axes(operator: str) -> Rule:
@@ -93,7 +95,7 @@ def _made(equation: Any) -> Any:
 
 
 def _converted(graph: Graph, equation: Any, x: Node) -> str:
-    if (dtype := _made(equation).dtype) == bool:
+    if (dtype := _made(equation).dtype).kind == "b":
         return graph.add("Cast", graph.add("Cast", x, to=TensorProto.BOOL), to=TensorProto.INT64)
     return graph.cast(x, dtype).name
 
@@ -126,7 +128,7 @@ def _picked(graph: Graph, equation: Any, *inputs: Any) -> list[str] | None:
     is_index[-1] &= equation.primitive.name not in ("pad", "scatter")
     if any(index and isinstance(x, Node) for x, index in zip(inputs, is_index, strict=True)):
         return None
-    pool, places = [], []
+    pool, places = list[Any](), list[Any]()
     for x, index in zip(inputs, is_index, strict=True):
         start = sum(math.prod(its.shape) for its in pool)
         places.append(x if index else start + np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape))

@@ -13,9 +13,8 @@ from tutelage.collect.replay import Replay
 from tutelage.core.acting import Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
-from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Lineup
-from tutelage.core.settings import ReplaySettings, flag
+from tutelage.core.settings import ReplaySettings
 from tutelage.core.trees import under
 from tutelage.guides import wanted_guides
 from tutelage.guides.guide import Context, Guide
@@ -124,11 +123,4 @@ def _learner(
         run, settings, spaces, players, environment, borrow, resumed.guides / name if resumed else None, shared
     )
     guides = {switch: stack.enter_context(closing(guide(context))) for switch, guide in wanted_guides(run).items()}
-    guidance = Guidance(
-        {switch: guide.policy_loss for switch, guide in guides.items() if guide.policy_loss},
-        {switch: guide.feature_loss for switch, guide in guides.items() if guide.feature_loss},
-    )
-    learner = Learner(load_agent(learning.agent)(settings, spaces, guidance), run.seed, name, run.steps, guides)
-    for switch, need in guidance.ignored.items():
-        raise UsageError(f"{flag(switch)} needs an agent {need}, which {learning.agent} is not here.")
-    return learner
+    return Learner(partial(load_agent(learning.agent), settings, spaces), run.seed, name, run.steps, guides)

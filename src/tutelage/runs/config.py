@@ -13,6 +13,7 @@ from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.files import FORMAT, require_known_format
 from tutelage.core.settings import AgentSettings, Settings, flag, spelt_as_settings
+from tutelage.core.text import NO_ENCODER, require_at_hand
 from tutelage.runs import trust
 from tutelage.runs.arguments import storable
 from tutelage.runs.assignments import Assignment, Learning
@@ -88,6 +89,7 @@ def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> 
     """A stored config's values, with each name turned into code that loads only if it is trusted."""
     values = {name: value for name, value in stored.items() if name not in ("format", "project", "address")}
     project = str(stored.get("project", ""))
+    require_at_hand(str(stored.get("text_encoder", NO_ENCODER)), trusted)
 
     def with_code(table: dict[str, Any], *models: type[Settings]) -> dict[str, Any]:
         names = {"agent", "env", "policy", *(name for model in models for name in model.code_fields())}

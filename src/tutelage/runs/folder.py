@@ -42,7 +42,10 @@ class RunFolder:
 
     @classmethod
     def latest(cls) -> "RunFolder":
-        runs = sorted(DEFAULT_PARENT.glob("*/metrics.jsonl"), key=lambda path: path.stat().st_mtime)
+        runs = sorted(
+            (*DEFAULT_PARENT.glob("*/metrics.jsonl"), *DEFAULT_PARENT.glob("*/seed-*/metrics.jsonl")),
+            key=lambda path: path.stat().st_mtime,
+        )
         if not runs:
             raise UsageError(f"Name a run: there is none in {DEFAULT_PARENT.absolute()}.")
         return cls(runs[-1].parent)

@@ -1,7 +1,7 @@
 """One group's agent with its state, its guides and its feed, and the guard against divergence."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,10 +12,11 @@ from tutelage.collect.feed import Chunks, Feed
 from tutelage.collect.replay import Replay
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.agent import Agent, Policy
-from tutelage.core.errors import TutelageError
+from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.guidance import Guidance
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Rollout, Tree
-from tutelage.core.settings import EpisodeSettings, ReplaySettings
+from tutelage.core.settings import EpisodeSettings, ReplaySettings, flag
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import Guide, Turn
 from tutelage.runs.backend import require_memory
@@ -37,8 +38,14 @@ class Annotated(NamedTuple):
 
 
 class Learner:
-    def __init__(self, agent: Agent, seed: int, group: str, steps: int, guides: Mapping[str, Guide]) -> None:
-        self.agent = agent
+    def __init__(
+        self, make: Callable[[Guidance], Agent], seed: int, group: str, steps: int, guides: Mapping[str, Guide]
+    ) -> None:
+        self._guidance = Guidance(
+            {switch: guide.policy_loss for switch, guide in guides.items() if guide.policy_loss},
+            {switch: guide.feature_loss for switch, guide in guides.items() if guide.feature_loss},
+        )
+        agent = self.agent = make(self._guidance)
         self.guides = guides
         self.diverged = 0
         """Updates thrown away since the last sound one."""
@@ -46,13 +53,15 @@ class Learner:
         self._guide_keys = Keys(seed, f"guide {group}")
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
         self._calls = 0
-        self._guided = any(guide.policy_loss or guide.feature_loss for guide in guides.values())
+        self._guided = bool(self._guidance.ignored)
         self._program = Program.of(agent, self._guided, [guide.augment for guide in guides.values() if guide.augment])
         self._blueprint, self._structure = self._program.blueprint, self._program.structure
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)
         self.feed = _feed(self.actor(greedy=False), seed, list(guides.values()))
-        self._require_memory(steps)
+        self._networks = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
+        self._needs = self.feed.memory_needs(steps) | self._networks
+        require_memory(self._needs)
         with jax.disable_jit(False):
             self._leaves = jax.tree.leaves(
                 from_arrays(self._blueprint, to_arrays(self._program.init(Keys(seed, f"init {group}")[0])))
@@ -125,19 +134,19 @@ class Learner:
         self._calls = int(snapshot["calls"])
         self.feed.restore(under("feed", snapshot), chunks)
 
-    def _require_memory(self, steps: int) -> None:
+    def compile(self) -> None:
         """Compiles the learning call now, so that a run which cannot fit is refused before it starts."""
-        networks = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
-        needs = self.feed.memory_needs(steps) | networks
-        require_memory(needs)
         arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
         compiles = not jax.config.values["jax_disable_jit"]
         if compiles or self._guided:  # tracing shows whether the agent takes its guides' losses
             with jax.disable_jit(False):
                 traced = self._program.update.trace(*arguments)
+        for switch, need in self._guidance.ignored.items():
+            raise UsageError(f"{flag(switch)} needs an agent {need}, which this one is not.")
         if compiles:
             scratch = getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0)
-            require_memory(needs, networks | {"learning (lower --envs, --rollout-steps or --batch-size)": scratch})
+            learning = {"learning (lower --envs, --rollout-steps or --batch-size)": scratch}
+            require_memory(self._needs, self._networks | learning)
 
 
 def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:

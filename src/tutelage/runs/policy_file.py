@@ -14,6 +14,7 @@ from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import validated
+from tutelage.core.text import NO_ENCODER, require_at_hand
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import StoredPolicy
 from tutelage.runs import storage, trust
@@ -50,6 +51,8 @@ def read(
         model = settings_class(load_agent(code))
         settings = validated(model, recalled(stored["settings"], model.code_fields()) | given)
         agent = load_agent(code)(settings, Spaces.from_description(stored["spaces"]), Guidance())
+        for part in agent.spaces.observation.parts:
+            require_at_hand(part.encoder[0] if part.encoder else NO_ENCODER, trusted)
         blueprint = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
         policy = from_arrays(blueprint, under(name, arrays))
         groups[name] = Trained(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))

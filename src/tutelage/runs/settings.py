@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tutelage.collect.instructions import Asking
 from tutelage.collect.pictures import Look
-from tutelage.collect.pool import Site
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.site import Site
 from tutelage.collect.supervision import Patience
 from tutelage.collect.video_reward import Judging
 from tutelage.core.code import Code

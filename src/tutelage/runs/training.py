@@ -101,6 +101,10 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     stack.enter_context(running_on(setup.device, settings.compile))
     is_new = not (folder and numbered(folder.checkpoints))
     company = Company.gather(config, setup.environment, stack, None if is_new else folder, trust)
+    collector = setup.environment.collector(company.cast(), config.learning.envs, config.env.name)
+    stack.enter_context(closing(collector))
+    for learner in company.learners.values():  # while the workers start
+        learner.compile()
     if is_new:
         company.give_head_start()
     examiner = None
@@ -108,8 +112,6 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
         examiner = stack.enter_context(closing(Examiner(config, setup.eval_environment, company.snapshot(0))))
         if is_new:
             examiner.check_best_by(company.snapshot(0))
-    collector = setup.environment.collector(company.cast(), config.learning.envs, config.env.name)
-    stack.enter_context(closing(collector))
     collector.start(Seeds.for_training(settings.seed))
 
     folder = folder or next(folder for folder in _default_folders(config) if folder.claim())
@@ -186,7 +188,8 @@ def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -
         if "steps" in settings and isinstance(length := values.get("schedule_steps"), int):
             values = _without(values, automatic_lengths(length).items().__contains__)
         values = _overridden(values, settings)
-        for name in values.keys() & set(ARGUMENT_TABLES):
+    for name in values.keys() & set(ARGUMENT_TABLES):
+        if isinstance(values[name], dict):
             values[name] = restored({key: x for key, x in values[name].items() if key not in settings.get(name, ())})
     values = {name: value for name, value in values.items() if name not in ("agent", "env")}
     reject_unknown(values, RunSettings, model, where=f" (in {path})")

@@ -137,7 +137,10 @@ class Comparison:
         return returns[steps >= 0.9 * steps[-1]].mean(keepdims=True) if len(steps) else None
 
     def _baseline(self, policy: Any, record: Record, episodes: int) -> np.ndarray | None:
-        key = json.dumps([str(policy), episodes, *map(record.config.get, _DECIDE_THE_TASK)], default=str)
+        opponents = {
+            name: table["policy"] for name, table in record.config.get("roles", {}).items() if "policy" in table
+        }
+        key = json.dumps([str(policy), episodes, opponents, *map(record.config.get, _DECIDE_THE_TASK)], default=str)
         if key not in self._played:
             options = {"episodes": episodes, "seed": 0 if self._settings.episodes else SEED}
             try:

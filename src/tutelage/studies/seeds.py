@@ -17,11 +17,12 @@ import cloudpickle
 from rich.console import Console
 from rich.progress import Progress
 
-from tutelage.collect.pool import usable_cores
+from tutelage.collect.site import usable_cores
 from tutelage.core import interrupts
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.settings import checked
+from tutelage.runs import provenance
 from tutelage.runs.arguments import storable
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder
 from tutelage.runs.metrics import read_rows
@@ -136,7 +137,14 @@ def _show(folder: RunFolder, display: Progress, bar: Any) -> None:
 
 
 def _default_folder(agent: Code, env: Code, given: dict[str, Any]) -> Path:
-    """The same for the same command, so that it resumes."""
-    fixed = {name: str(storable(value, name)) for name, value in given.items() if name not in {*CHANGEABLE, "seed"}}
-    digest = hashlib.sha256(repr((agent.name, env.name, sorted(fixed.items()))).encode()).hexdigest()[:6]
+    """The same for the same command and code, so that it resumes."""
+    fixed = {
+        name: str(storable(value, name))
+        for name, value in given.items()
+        if name not in {*CHANGEABLE - {"steps"}, "seed"}
+    }
+    if env.imports and env.target is None:
+        env.module()  # only loaded files are hashed
+    sources = provenance.stamp([agent, env])["sources"] if agent.imports or env.imports else {}
+    digest = hashlib.sha256(repr((agent.name, env.name, sorted(fixed.items()), sources)).encode()).hexdigest()[:6]
     return DEFAULT_PARENT / re.sub(r"[^\w.]+", "-", f"{agent.short_name}-{env.short_name}-{digest}")

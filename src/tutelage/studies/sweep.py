@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from tutelage.runs.backend import running_on
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder
 from tutelage.runs.setup import Setup
 from tutelage.studies.search_space import Plan
+from tutelage.studies.settings import SweepFile
 from tutelage.studies.statistics import Estimate, estimate
 
 CHECK_SEED = 1000
@@ -49,7 +51,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
     home = None if address else os.environ.get("HOME")
     with needing("sweep", "tutelage sweep"), ExitStack() as stack:
         ray = stack.enter_context(ray_at(address))  # before JAX starts, as it forks
-        from tutelage.studies.trial import Brief
+        from tutelage.studies.trial import WORST, Brief
 
         if not any(node["Resources"].get("CPU", 0) >= plan.file.cores for node in ray.nodes()):
             raise UsageError(f"{path} asks for {plan.file.cores} cores a trial, but no node has that many.")
@@ -66,10 +68,13 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
         if not finished:
             raise TutelageError(f"No trial finished. {trials[0].get('failure', '')}")
         best = max(finished, key=lambda trial: trial["score"])
+        if best["score"] == WORST:
+            raise UsageError(f"No trial reported {plan.file.best_by}, so none is the best. Choose another best_by.")
         config = folder.path / "best.toml"
         write_atomically(config, tomli_w.dumps(storable(plan.settings_at(best["point"]))).encode())
         seeds = [run.seed + CHECK_SEED + number for number in range(plan.file.check_seeds)]
-        checks = _tuned(folder.path, "check", brief, best["point"] | {"seed": {"grid_search": seeds}}, {}, progress)
+        name = f"check-{zlib.crc32(repr(sorted(best['point'].items())).encode()):08x}"
+        checks = _tuned(folder.path, name, brief, best["point"] | {"seed": {"grid_search": seeds}}, {}, progress)
     if failed := [check["failure"] for check in checks if "failure" in check]:
         raise TutelageError(f"The best settings, in {config}, failed on a fresh seed. {failed[0]}")
     sign = -1 if plan.file.best_by.startswith("min:") else 1
@@ -88,8 +93,8 @@ def _claim(folder: RunFolder, plan: Plan) -> None:
     """Ray keeps its state as pickles, so a sweep is resumed only if its random name is on this user's trust list."""
     path, described = folder.path / "sweep.json", json.loads(json.dumps(storable(plan.file.model_dump())))
     if not path.is_file():
-        if folder.occupant():
-            raise UsageError(f"{folder} holds a run. Choose another --out.")
+        if others := [other.name for other in folder.path.iterdir() if not other.name.startswith(".")]:
+            raise UsageError(f"{folder} holds files that are not a sweep's, such as {others[0]}. Choose another --out.")
         name = f"sweep:{secrets.token_hex(16)}"
         trust.note([Code(name, Path("/"))])
         return write_atomically(
@@ -146,12 +151,16 @@ def _tuned(
 
     from tutelage.studies.trial import FAILURE, run_trial
 
+    # Ray writes the reporter to disk with all that it refers to, so that must hold no secret.
+    shown = Plan(SweepFile.model_construct(), {}, storable(brief.plan.space))
+    sign = -1 if brief.plan.file.best_by.startswith("min:") else 1
+
     class Reporter(tune.Callback):
         def on_trial_complete(self, iteration: int, trials: Sequence, trial: Any, **info: Any) -> None:
-            result, sign = trial.last_result, -1 if brief.plan.file.best_by.startswith("min:") else 1
+            result = trial.last_result
             outcome = result.get(FAILURE) or f"{sign * result['score']:.5g} after {result['steps']:,} steps"
-            chosen = storable(brief.plan.chosen_at(trial.config))
-            print(f"{name} {trials.index(trial) + 1}: {outcome} with {chosen}", file=sys.stderr)
+            chosen = storable(shown.chosen_at(trial.config))
+            print(f"{name.partition('-')[0]} {trials.index(trial) + 1}: {outcome} with {chosen}", file=sys.stderr)
 
     trainable = tune.with_resources(tune.with_parameters(run_trial, brief=brief), {"cpu": brief.plan.file.cores})
     if tune.Tuner.can_restore(folder / name) and any((folder / name).glob("experiment_state*.json")):

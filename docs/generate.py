@@ -1,0 +1,56 @@
+"""Writes settings.md from the settings' definitions: python docs/generate.py"""
+
+from pathlib import Path
+
+from tutelage.agents import AGENTS, load_agent, settings_class
+from tutelage.cli.flags import default_of, description_of
+from tutelage.core.code import Code
+from tutelage.core.settings import flag
+from tutelage.guides.settings import GuideSettings
+from tutelage.runs.settings import EnvSettings, RunSettings
+
+INTRODUCTION = """# Settings
+
+`docs/generate.py` writes this page. Each flag of `tutelage train` is also a TOML key and a Python keyword, as
+`learning_rate`. The kind of spaces or a built-in world may change a default, and a run's `config.toml` has the outcome.
+For the other commands, see `tutelage COMMAND --help`.
+"""
+
+
+def row(*cells):
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
+
+
+def section(title, model, names):
+    rows = (row(f"`{flag(name)}`", default_of(name, model), description_of(name, model)) for name in names)
+    return f"\n## {title}\n\n| Flag | Default | Means |\n|---|---|---|\n" + "".join(rows)
+
+
+def agents_section():
+    """A row for each meaning of each setting, with the agents that have each default."""
+    defaults = {}
+    for agent in AGENTS:
+        model = settings_class(load_agent(Code(agent)))
+        for name in model.model_fields:
+            by_value = defaults.setdefault((name, description_of(name, model)), {})
+            by_value.setdefault(default_of(name, model), []).append(agent)
+    rows = []
+    for (name, meaning), by_value in sorted(defaults.items()):
+        cells = [
+            value if len(agents) == len(AGENTS) else f"{value} ({', '.join(agents)})".strip()
+            for value, agents in by_value.items()
+        ]
+        rows.append(row(f"`{flag(name)}`", "; ".join(cells), meaning))
+    return "\n## Agents\n\n| Flag | Default, and who has it | Means |\n|---|---|---|\n" + "".join(rows)
+
+
+def page():
+    own = [
+        name for name in RunSettings.model_fields if name not in EnvSettings.model_fields | GuideSettings.model_fields
+    ]
+    parts = [("The run", own), ("The environment", EnvSettings.model_fields), ("Guides", GuideSettings.model_fields)]
+    return INTRODUCTION + "".join(section(title, RunSettings, names) for title, names in parts) + agents_section()
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("settings.md").write_text(page(), encoding="utf-8")
