@@ -5,7 +5,7 @@ import tempfile
 import time
 
 import numpy as np
-from harness import RUNS, Results
+from harness import RUNS, Results, table
 
 import tutelage
 
@@ -69,4 +69,6 @@ if __name__ == "__main__":
     for name, policy in (("random", "random"), ("scripted", follow_the_ball)):
         results.measure(f"score {name}", scored, policy, env=PONG)
     results.measure("score ppo", trained)
-    print(results.stored())
+    rows = [[name, found] for name, found in results.stored().items() if name not in ("machine", "score ppo")]
+    rows += [[f"score ppo: {key}", value] for key, value in results.stored().get("score ppo", {}).items()]
+    table(["Pong", "Steps/s, or the score"], rows)

@@ -3,7 +3,7 @@
 import shutil
 
 import llama
-from harness import HERE, RUNS, Results
+from harness import HERE, RUNS, Results, table
 
 import tutelage
 
@@ -43,7 +43,21 @@ def taught(name, env, briefing, settings):
     return result
 
 
+COUNTS = ("situations", "queries", "prompt_tokens", "completion_tokens")
+
 if __name__ == "__main__":
     results = Results("llm", __doc__)
-    for name, case in CASES.items():
-        print(name, results.measure(name, taught, name, *case))
+    found = {name: results.measure(name, taught, name, *case) for name, case in CASES.items()}
+    rows = [
+        [
+            name,
+            *(its[who]["return"] for who in ("random", "teacher", "student", "alone")),
+            *(its[f"llm/{key}"] for key in COUNTS),
+        ]
+        for name, its in found.items()
+        if its
+    ]
+    table(
+        ["Return", "Random", "The LLM alone", "Its student", "PPO alone", "Situations", "Queries", "Tokens in", "Out"],
+        rows,
+    )

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import time
 import tomllib
 
 
@@ -13,8 +14,8 @@ def to_wandb(report):
 def to_mlflow(report):
     from mlflow.entities import Metric
 
-    client, run_id = _mlflow_run(report.folder)
-    client.log_batch(run_id, [Metric(name, value, 0, report.step) for name, value in report.metrics.items()])
+    (client, run_id), now = _mlflow_run(report.folder), round(1000 * time.time())
+    client.log_batch(run_id, [Metric(name, value, now, report.step) for name, value in report.metrics.items()])
 
 
 @functools.cache

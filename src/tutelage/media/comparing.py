@@ -36,7 +36,8 @@ def comparison_figure(rows: Sequence[Sequence[Panel]]) -> Figure:
                 named.append((axes.axhline(level, color="0.35", linestyle=(0, (1 + 3 * place, 2))), name))
             axes.set_xlabel(panel.across)
             axes.set_xlim(left=0)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            if panel.across == "steps":
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             tidy(axes)
         row[0].set_ylabel(panels[0].up, parse_math=False)
         row[0].set_title(panels[0].title, parse_math=False, loc="left")

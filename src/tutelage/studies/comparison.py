@@ -74,7 +74,7 @@ class Comparison:
         self._evaluated &= bool(settings.episodes) or any(its.evaluation for its in records)
         self._played: dict[str, np.ndarray | None] = {}
         self.groups = [self._group(label, members) for label, members in grouped(records).items()]
-        self.groups.sort(key=lambda group: -group.iqm.value if group.iqm else np.inf)
+        self.groups.sort(key=lambda group: (-group.iqm.value, -group.scores.mean()) if group.iqm else (np.inf, 0))
         for group in self.groups[1:]:
             if group.returns:
                 group.beats_the_best = estimate(chance_of_improvement, group.scores, self.groups[0].scores)

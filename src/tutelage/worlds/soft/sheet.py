@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,7 +17,7 @@ from tutelage.worlds.soft.solver import SUBSTEPS, Particles, dot, inverse_length
 STRETCH, SHEAR, SPAN = 0.2, 0.1, 0.1
 FLOOR_HEIGHT = 0.005
 DRAG = 1.0
-PATCH, KINDS, NEAR_PATCHES = 16, 4, 16
+PATCH, KINDS, NEAR_PATCHES, TURNS = 16, 4, 16, 4
 INDEX_BITS = 14
 HELD_WEIGHT = 1000.0
 
@@ -132,15 +133,20 @@ class Sheet:
         patches = self._patches
         own = jnp.concatenate([places, self.grid])[:, patches]
         near = solver.nearest_groups(own[:3], NEAR_PATCHES)
-        others = own[:, near].reshape(5, len(patches), -1, KINDS, 1)
-        indices = jnp.asarray(patches, jnp.int32)[near].reshape(others.shape[1:])
-        offsets = [own[axis, :, None, None] - others[axis] for axis in range(5)]
-        apart = (
-            jnp.maximum(abs(offsets[3]), abs(offsets[4])) > 1.9 * self.contact_distance(size) / self.spacing(size).max()
-        )
-        squares = jnp.where(apart, offsets[0] ** 2 + offsets[1] ** 2 + offsets[2] ** 2 + 1e-12, 1e6)
-        # The index rides in the distance's last bits, so one minimum finds both.
-        keys = ((squares.view(jnp.int32) & -(2**INDEX_BITS)) | indices).view(jnp.float32).min(1)
+        nearest = 1.9 * self.contact_distance(size) / self.spacing(size).max()
+
+        def keys_among(some: Array) -> Array:
+            others = own[:, some].reshape(5, len(patches), -1, KINDS, 1)
+            indices = jnp.asarray(patches, jnp.int32)[some].reshape(others.shape[1:])
+            offsets = [own[axis, :, None, None] - others[axis] for axis in range(5)]
+            apart = jnp.maximum(abs(offsets[3]), abs(offsets[4])) > nearest
+            squares = jnp.where(apart, offsets[0] ** 2 + offsets[1] ** 2 + offsets[2] ** 2 + 1e-12, 1e6)
+            # The index rides in the distance's last bits, so one minimum finds both.
+            return ((squares.view(jnp.int32) & -(2**INDEX_BITS)) | indices).view(jnp.float32).min(1)
+
+        # A few patches at a time, which takes less memory.
+        turns = math.gcd(near.shape[1], TURNS)
+        keys = jax.lax.map(keys_among, near.reshape(len(near), turns, -1).swapaxes(0, 1)).min(0)
         found = jnp.where(keys < 1e5, keys.view(jnp.int32) & (2**INDEX_BITS - 1), patches[:, None])
         return found.swapaxes(0, 1).reshape(KINDS, -1)[:, np.unique(patches, return_index=True)[1]]
 
