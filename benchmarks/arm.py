@@ -116,4 +116,12 @@ if __name__ == "__main__":
             if its
         ],
     )
+    stored = results.stored()
+    costs = [["Filmed episodes/s: scripted, in 8 frames of 64x64", stored.get("speed")]]
+    for look in ("robot", "human"):
+        costs += [
+            [f"classifier of the {look} look: {key}", value]
+            for key, value in stored.get(f"classifier {look}", {}).items()
+        ]
+    table(["", ""], [*costs, ["frame transfer: seconds", stored.get("cyclegan", {}).get("seconds")]])
     results.measure("gallery", gallery)

@@ -23,7 +23,7 @@ CASES = {
     "SAC, PassWater": ("sac", {"steps": 20_000}),
     "SAC, RopeFlatten": (
         "sac",
-        {"steps": 3_000_000, "action_repeat": 3, "updates_per_step": 0.12, "envs": 32, "gamma": 0.9, "n_step": 2},
+        {"steps": 4_000_000, "action_repeat": 3, "updates_per_step": 0.12, "envs": 32, "gamma": 0.9, "n_step": 2},
     ),
     "SAC, ClothDrop": ("sac", {"steps": 110_000}),
     "SAC with CURL from pixels, ClothDrop": ("sac", {"steps": 15_000, "curl": True, "updates_per_step": 0.2, **PIXELS}),

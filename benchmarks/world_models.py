@@ -117,8 +117,8 @@ if __name__ == "__main__":
     for name, seeds in runs.items():
         each = {key: [run.get(key) for run in seeds] for key in ("return", "error_ratio", "seconds", "peak_megabytes")}
         late = fmean(map(late_training_return, seeds))
-        rows.append([name, f"{fmean(each['return']):.1f}", *each.values(), f"{late:.0f}"])
-    table(["", "Score", "By seed", "Error ratio", "Seconds", "MB", "Training, last 20k"], rows)
+        rows.append([name, CASES[name][1], f"{fmean(each['return']):.1f}", *each.values(), f"{late:.0f}"])
+    table(["", "Steps", "Score", "By seed", "Error ratio", "Seconds", "MB", "Training, last 20k"], rows)
     table(["Baseline", "Return"], fixed.items())
     if pixels := {name: seeds for name, seeds in runs.items() if name.endswith("pixels")}:
         plot(pixels, fixed["random, pixels"])

@@ -15,7 +15,7 @@ from tutelage.worlds.soft.camera import Balls, Camera, Things
 from tutelage.worlds.soft.pickers import Handling, PickerArguments, Pickers, Waypoint
 from tutelage.worlds.soft.sheet import FLOOR_HEIGHT, Sheet, rounds_for
 from tutelage.worlds.soft.solver import TICK, UP, Particles, floats, length
-from tutelage.worlds.soft.world import Scene, uniform
+from tutelage.worlds.soft.world import Scene, Variations, uniform
 
 RESOLUTION, LENGTH, THICKNESS = 41, 0.5, 0.025
 KEY_POINTS, TANGLES = 10, 4
@@ -24,6 +24,8 @@ COLOUR = (222, 130, 58)
 
 class RopeArguments(PickerArguments):
     resolution: Annotated[Count, Field(ge=21, le=1000)] = RESOLUTION
+    variations: Variations = 10_000
+    """They are cheap, and an agent learns a few hundred by heart."""
 
 
 class Rope(Handling):

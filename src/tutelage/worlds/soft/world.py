@@ -28,11 +28,13 @@ FILM_SIZE = 400
 LEAST_ROOM = 1e-3
 PRESET: dict[str, Any] = {"steps": 100_000, "gamma": 0.95, "sac": {"envs": 8, "rollout_steps": 8, "n_step": 3}}
 
+Variations = Annotated[Count, Field(ge=5, le=100_000)]
+
 
 class Arguments(Settings):
     observation: Annotated[Literal["key_points", "point_cloud", "pixels"], AnyCase] = "key_points"
     size: Side = 48
-    variations: Annotated[Count, Field(ge=5, le=100_000)] = 500
+    variations: Variations = 500
     held_out: bool = False
 
 
