@@ -10,7 +10,7 @@ from helpers import cli, contents, finish, flags, spawn
 
 import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
-from tutelage.cli.flags import _description, read_value
+from tutelage.cli.flags import description_of, read_value
 from tutelage.core.code import Code
 from tutelage.core.settings import flag
 from tutelage.runs.settings import RunSettings
@@ -131,7 +131,7 @@ def test_every_setting_is_a_flag_with_help(capfd, agent):
         cli(capfd, "train", agent, "--help")
     shown = capfd.readouterr().out
     for model in (RunSettings, settings_class(load_agent(Code(agent)))):
-        assert all(flag(name) in shown and _description(name, model) for name in model.model_fields)
+        assert all(flag(name) in shown and description_of(name, model) for name in model.model_fields)
 
 
 def test_env_arg_values():

@@ -15,6 +15,7 @@ from tutelage.agents import ppo
 from tutelage.collect.collector import Group, Seeds
 from tutelage.collect.environment import Environment
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.site import Site
 from tutelage.collect.supervision import Patience
 from tutelage.core.acting import as_seen
 from tutelage.core.code import Code
@@ -25,7 +26,7 @@ from tutelage.runs.learner import Learner
 
 
 def collected(env, rows, copies=1, compiled=False, rollouts=1, recipe=None, **settings):
-    environment = Environment.open(Recipe(Code.given(env), **recipe or {}), 0, Patience())
+    environment = Environment.open(Recipe(Code.given(env), **recipe or {}), Site(0), Patience())
     agent = ppo.Agent(
         ppo.Settings(envs=copies, rollout_steps=rows, hidden=[4], **settings), environment.spaces_of(SOLO), Guidance()
     )

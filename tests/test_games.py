@@ -16,6 +16,7 @@ import tutelage
 from tutelage.collect.collector import Group, Seeds
 from tutelage.collect.environment import Environment
 from tutelage.collect.recipe import Recipe
+from tutelage.collect.site import Site
 from tutelage.collect.supervision import Patience
 from tutelage.core.code import Code
 from tutelage.core.keys import Keys
@@ -37,7 +38,7 @@ class Always:
 
 def played(env, rows, rollouts, cap=math.inf):
     """Each player's transitions as (observation, reward, its peers' reward, next observation, ending)."""
-    environment = Environment.open(Recipe(Code.given(env)), 0, Patience())
+    environment = Environment.open(Recipe(Code.given(env)), Site(0), Patience())
     cast = {player: Group((player,), Always()) for player in environment.lineup.players}
     with contextlib.closing(environment.hosted(cast, 1, "it", cap)) as collector:
         collector.start(Seeds(0, episodes=1))

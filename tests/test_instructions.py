@@ -94,7 +94,7 @@ def test_recorded_exploration_is_relabelled_for_a_subset_of_tasks(monkeypatch):
     train(
         "td3",
         Slider,
-        steps=1,
+        steps=3,
         text_encoder="code",
         relabel=True,
         tasks=["right"],
