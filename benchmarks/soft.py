@@ -27,7 +27,7 @@ CASES = {
     ),
     "SAC, ClothDrop": ("sac", {"steps": 110_000}),
     "SAC with CURL from pixels, ClothDrop": ("sac", {"steps": 15_000, "curl": True, "updates_per_step": 0.2, **PIXELS}),
-    "PlaNet from pixels, ClothDrop": ("planet", {"steps": 120_000, "schedule_steps": 75_000, **SEARCH, **PIXELS}),
+    "PlaNet from pixels, ClothDrop": ("planet", {"steps": 15_000, **SEARCH, **PIXELS}),
     "Dreamer from pixels, ClothDrop": ("dreamer", {"steps": 15_000, **PIXELS}),
 }
 # The share of the scripted episode after which the gallery shows each task.

@@ -31,7 +31,7 @@ def collected(env, rows, copies=1, compiled=False, rollouts=1, recipe=None, **se
         ppo.Settings(envs=copies, rollout_steps=rows, hidden=[4], **settings), environment.spaces_of(SOLO), Guidance()
     )
     with jax.disable_jit():
-        learner = Learner(agent, 0, SOLO, steps=1, guides={})
+        learner = Learner(lambda guidance: agent, 0, SOLO, steps=1, guides={})
     make = environment.collector if compiled else environment.hosted
     with contextlib.closing(
         make({SOLO: Group((SOLO,), learner.actor(greedy=False))}, copies, "it", math.inf)

@@ -93,6 +93,11 @@ def test_hanging_cloth_stretches_under_five_percent():
         assert (threads.max(1) / side < 1.05).all()
 
 
+def test_a_cloth_that_is_let_go_collapses():
+    scenes, _ = played("ClothDrop", [0, 0, 0, -1] * 2, 20)
+    assert scenes[-1].particles.places[:, 1].max() < 0.2
+
+
 def test_two_pickers_cannot_tear_the_cloth():
     scene = played("ClothDrop", (0, 0, -1, 1, 0, 0, 1, 1), 5)[0][-1]
     assert (np.ptp(scene.particles.places[:, 2], axis=1) < 1.03 * scene.setup["size"][:, 1]).all()

@@ -23,6 +23,7 @@ DRIFT_WEIGHT = 1.2
 AREA_CELLS = 100
 LOWEST_DROP = 0.55
 FACES = ((222, 130, 58), (190, 70, 80))
+RIPPLE = 0.002
 
 
 class ClothArguments(PickerArguments):
@@ -107,7 +108,9 @@ class Hung(Cloth):
         size, held = scene.setup["size"], jnp.asarray(self.corners[:2])
         down, across = self.sheet.plan(size)
         top = jnp.maximum(drawn["hem"] + size[0], LOWEST_DROP)
-        places = jnp.stack([jnp.full_like(down, drawn["x"]), top - size[0] / 2 - down, across])
+        # A cloth that was perfectly flat would land on its hem and stay standing.
+        ripples = RIPPLE * (self.sheet.grid[0] > 0) * jax.random.normal(jax.random.fold_in(key, 2), down.shape)
+        places = jnp.stack([drawn["x"] + ripples, top - size[0] / 2 - down, across])
         return scene._replace(particles=Particles.at_rest(places), tool=Pickers(places[:, held], held))
 
     def things(self, scene: Scene) -> Things:
