@@ -13,10 +13,7 @@ from tutelage.media.video import tiled
 from tutelage.worlds import WORLDS, make_env
 
 TASKS = [name[9:-3] for name, listing in WORLDS.items() if listing.entry_point.startswith("soft.")]
-SEEDS = {
-    "SAC, RopeFlatten": [0],
-    "PlaNet from pixels, ClothDrop": [0],
-}  # these take over ten minutes; the others have three
+SEEDS = {"SAC, RopeFlatten": [0]}  # it takes over ten minutes; the others have three
 PIXELS = {"env_args": {"observation": "pixels"}, "action_repeat": 3}
 SEARCH = {"horizon": 8, "candidates": 128, "elites": 12}
 CASES = {
