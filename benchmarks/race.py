@@ -136,12 +136,15 @@ def ours(agent, env, seed, referee, **settings):
 
 
 def peer(library, agent, env, seed, referee):
+    import gymnasium
     import torch
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(2 if library == "stable_baselines3" and agent != "ppo" else 1)  # as speed.py found best
     case, algorithm = referee.case, getattr(__import__(library), agent.upper())
-    model = algorithm("MlpPolicy", make_vec_env(env, case.copies, seed), device="cpu", seed=seed, **case.zoo)
+    # Made as the Zoo makes them. Given an id, make_vec_env turns rendering on, which slows LunarLander severalfold.
+    copies = make_vec_env(lambda: gymnasium.make(env), case.copies, seed)
+    model = algorithm("MlpPolicy", copies, device="cpu", seed=seed, **case.zoo)
 
     def greedy():
         return lambda observations: model.predict(observations, deterministic=True)[0]
