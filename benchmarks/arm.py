@@ -20,7 +20,7 @@ CASES = {
     "second look": {"video_reward": FILES / "human.onnx"},
     "second look, transferred": {"video_reward": FILES / "human.onnx", "frame_transfer": FILES / "transfer.onnx"},
 }
-CONTROLS = {"held-out phrasings": {"env_args": {"phrasings": "held_out"}}, "shuffled": {"shuffle_instructions": True}}
+CONTROLS = {"held-out phrasings": {"env_args": {"held_out": True}}, "shuffled": {"shuffle_instructions": True}}
 
 
 def scored(policy, episodes=EPISODES, **options):

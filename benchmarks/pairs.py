@@ -35,7 +35,7 @@ KINDS = {
     "An action mask": lambda _: anything("mask")("choice"),
     "Pictures": anything("picture", channels=6),
     "Text": lambda actions: anything("tasks", text_encoder=make_encoder("encoder"))(actions),
-    "`--memory` and `--frame-stack`": anything(memory="gru", frame_stack=2, memory_size=16, sequence_length=4),
+    "`--memory` and `--frame-stack`": anything(memory="gru", frame_stack=2, memory_size=16),
     "A compiled world": lambda actions: ("tutelage/Pusher-v0", {"env_args": {"continuous": actions == "box", "dt": 1}}),
     "Players at once": game(Together),
     "Players in turn": game(in_turn),
@@ -47,7 +47,7 @@ GUIDES = {
     "`--video-reward`": lambda actions: anything(video_reward=make_classifier("a.onnx"), video_label="left")(actions),
     "`--clip-rewards`": anything(clip_rewards=True),
     "`--svo`": game(Together, svo=45),
-    "`--cpc`": anything(cpc=True, cpc_steps=2, memory="gru", memory_size=16, sequence_length=4),
+    "`--cpc`": anything(cpc=True, cpc_steps=2, memory="gru", memory_size=16),
     "`--curl`": anything("picture", curl=True, channels=6),
     "`--drq`": anything("picture", drq=True, channels=6),
 }

@@ -114,7 +114,7 @@ class Referee:
 def ours(agent, env, seed, referee, **settings):
     import tutelage
 
-    times, compiled = {}, {}
+    times = {}
 
     def look(report):
         for name in ("collect", "act", "learn"):
@@ -123,9 +123,6 @@ def ours(agent, env, seed, referee, **settings):
             report.stop()
 
     def greedy(policy):
-        policy._act = compiled.setdefault("act", policy._act)  # spares compiling it again for every look
-        policy._predict = lambda memory, step: (None, 0)
-        policy._nested = lambda distribution: None
         return lambda observations: policy.act_batch(observations).actions
 
     case = referee.case

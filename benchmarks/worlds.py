@@ -80,10 +80,11 @@ if __name__ == "__main__":
                 ]
             )
     table(["World", "Steps/s", "minigrid", "Ratio", "PPO alone", "PPO taught", "Cost"], rows)
-    presets = {"default": 4, "original": 4, "melting_pot": 7}
-    speeds = {name: results.measure(f"Commons {name}", world_speed, "Commons", preset=name) for name in presets}
+    harvesters = {"default": 4, "original": 4, "melting_pot": 7}
+    speeds = {name: results.measure(f"Commons {name}", world_speed, "Commons", rules=name) for name in harvesters}
     table(
-        ["Commons", "Player-steps/s"], [[name, f"{speed * presets[name]:,}"] for name, speed in speeds.items() if speed]
+        ["Commons", "Player-steps/s"],
+        [[name, f"{speed * harvesters[name]:,}"] for name, speed in speeds.items() if speed],
     )
     arenas = {
         "8 bots": {},

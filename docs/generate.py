@@ -6,8 +6,8 @@ from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import default_of, description_of
 from tutelage.core.code import Code
 from tutelage.core.settings import flag
-from tutelage.guides.settings import GuideSettings
-from tutelage.runs.settings import EnvSettings, RunSettings
+from tutelage.runs.run_settings import GuideSettings, RunSettings
+from tutelage.runs.settings import EnvSettings
 
 INTRODUCTION = """# Settings
 

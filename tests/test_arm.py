@@ -44,7 +44,7 @@ def test_a_primitive_ends_at_its_goal_however_its_path_is_bent():
 
 @pytest.mark.parametrize("control", ["primitive", "steps"])
 def test_the_script_does_each_task_and_no_other_while_doing_nothing_does_none(control):
-    env = Arm(control=control)
+    env = Arm(actions=control)
     for seed, task in enumerate(TASKS):
         for scripted in (True, False):
             env.reset(seed=seed, options={"task": task})
@@ -68,7 +68,7 @@ def test_the_fingers_grasp_by_contact_and_passing_through_a_goal_is_no_success()
     for aim, opened in [(above, True), (at, True), (at, False), (above, False)]:
         bench.follow(np.linspace(bench.aim, aim, 15), np.full(15, opened))
     assert bench.ending().held and bench.ending().moved[2] > 0.13
-    env = Arm(control="steps")
+    env = Arm(actions="steps")
     env.reset(seed=0, options={"task": "pick_up"})
     assert [env.step(np.array([0, 0, 0.2 if step < 10 else -0.2, 1]))[1] for step in range(20)] == [0] * 20
 

@@ -1,6 +1,7 @@
 import ast
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,8 @@ from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import description_of, read_value
 from tutelage.core.code import Code
 from tutelage.core.settings import flag
-from tutelage.runs.settings import RunSettings
+from tutelage.runs.folder import RunFolder
+from tutelage.runs.run_settings import RunSettings
 
 BAD_INPUT = [
     ("trian", "Did you mean train?"),
@@ -57,7 +59,7 @@ BAD_INPUT = [
     ("train dau probes:Mixed --workers 0", "Use ppo"),
     ("train dau CartPole-v1 --workers 0", "Give --dt"),
     ("train dau tutelage/Hill-v0 --env-arg dt=0", "dt must be between"),
-    ("train ppo CartPole-v1 --her", "dqn, sac, td3 or dau"),
+    ("train ppo CartPole-v1 --her", "an agent with replay"),
     ("train dqn CartPole-v1 --her --workers 0", "achieved_goal and desired_goal"),
     ("train dqn probes:Picture --replay-size 1B --workers 0", "for replay"),
     ("eval", "Name a run"),
@@ -154,3 +156,23 @@ def test_imports_run_downwards():
         layer = path.relative_to(Path(tutelage.__file__).parent).parts[0]
         assert imported <= set(layers[: layers.index(layer) + 1]), path
         assert layer != "agents" or imported <= {"core", "nets", "agents"}, path
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"cpc_weight": 1}, "--cpc-weight has no effect without --cpc"),
+        ({"seeds": 3}, "train_seeds"),
+        ({"network": "keypoint"}, "keypoints or map"),
+        ({"network": "keypoints"}, "needs a picture"),
+        ({"memory": "gru", "cpc": True, "sequence_length": 4}, "less than --sequence-length, which is 4"),
+    ],
+)
+def test_a_setting_that_cannot_act_is_refused(settings, message):
+    with pytest.raises(tutelage.UsageError, match=message):
+        tutelage.train("ppo", "CartPole-v1", workers=0, **settings)
+
+
+def test_the_latest_run_may_be_one_of_a_study(pole_run):
+    shutil.copytree(pole_run, "runs/study/ppo/seed-1")
+    assert RunFolder.latest().name == "runs/study/ppo/seed-1"

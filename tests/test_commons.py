@@ -43,7 +43,7 @@ def after(poses, *turns, draws=1, **arguments):
 
 @pytest.mark.filterwarnings("ignore:.*(Observation|observation|Agents have different|We recommend)")
 def test_pettingzoos_api_tests():
-    arguments = {"episode_length": 6, "manager": True, "pixels": True, "render_mode": "rgb_array"}
+    arguments = {"episode_length": 6, "manager": True, "observation": "pixels", "render_mode": "rgb_array"}
     env = pettingzoo.make("parallel", COMMONS, **arguments)
     parallel_api_test(env)
     assert env.render().shape[2] == 3 and env.possible_agents[-2:] == ["harvester_3", "manager"]
@@ -128,7 +128,10 @@ def test_the_social_measures():
 
 
 def test_the_presets_have_their_sources_numbers():
-    original, pot = Commons("original", manager=True, manager_pixels=True, pixels=True), Commons("Melting-Pot")
+    original, pot = (
+        Commons("original", manager=True, manager_observation="pixels", observation="pixels"),
+        Commons("Melting-Pot"),
+    )
     apples = jax.jit(original.reset)(jax.random.key(0)).apples
     assert (original.layout.patches & apples).sum(1).tolist() == [5] * 4
     assert [its.observation_space.shape for its in original.roles.values()] == [(88, 88, 3), (128, 128, 3)]

@@ -73,7 +73,7 @@ def test_evaluation_uses_held_out_data_and_best_by_chooses():
 
 def test_tensorboard_has_every_metric(pole_run):
     events = EventAccumulator(str(pole_run.path)).Reload()
-    tags = {"loss/policy", "loss/value", "loss/entropy", "train/kl", "train/clip_fraction", "train/explained_variance"}
+    tags = {"loss/policy", "loss/value", "train/entropy", "train/kl", "train/clip_fraction", "train/explained_variance"}
     assert tags | {"time/collect", "time/act", "time/learn", "eval/return"} <= set(events.Tags()["scalars"])
     logged = [(event.step, event.value) for event in events.Scalars("loss/value")]
     assert logged == [(row["step"], np.float32(row["loss/value"])) for row in pole_run.metrics]

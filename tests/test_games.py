@@ -195,7 +195,8 @@ def test_the_contrastive_loss_is_chance_without_information_and_stays_inside_epi
 
 @pytest.mark.parametrize("agent", ["ppo", "a2c", "dqn"])
 def test_memory_learns_to_predict(agent):
-    settings = {"memory": "gru", "memory_size": 16, "sequence_length": 8, "cpc": True, "cpc_weight": 1, "cpc_steps": 2}
+    settings = {"memory": "gru", "memory_size": 16, "cpc": True, "cpc_weight": 1, "cpc_steps": 2}
+    settings |= {} if agent == "a2c" else {"sequence_length": 8}
     losses = [
         row["cpc/loss"] for row in train(agent, "CartPole-v1", steps=2500, **settings).metrics if "cpc/loss" in row
     ]
@@ -205,6 +206,13 @@ def test_memory_learns_to_predict(agent):
 def test_a_runs_config_repeats_it_and_flags_reach_its_roles():
     settings = {"steps": 400, "teacher": games.first_option, "roles": {"0.teacher": "", "1.gamma": 0.5}}
     train("ppo", games.Gift, **settings)
-    assert train("ppo", games.Gift, **settings | {"steps": 500}).config["teacher_steps"] == 100
+    assert train("ppo", games.Gift, **settings | {"steps": 500}).config["schedule_steps"] == 400
     again = tutelage.train("ppo", games.Gift, config="run/config.toml", steps=200, gamma=0.5, out="again").config
-    assert (again["teacher_steps"], again["eval_every"], again["roles"]["1"]) == (50, 0, {})
+    assert (again["schedule_steps"], again["eval_every"], again["roles"]["1"]) == (200, 0, {})
+
+
+def test_separate_weights_must_fit_in_memory_together(monkeypatch):
+    asked = []
+    monkeypatch.setattr("tutelage.runs.backend._require", lambda needs, available: asked.append(sum(needs.values())))
+    train("dqn", games.Gift, steps=10_000, weights="separate", callback=lambda report: report.stop())
+    assert asked[-1] >= sum(asked[:-1]) > asked[0]

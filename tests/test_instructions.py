@@ -62,7 +62,7 @@ def test_a_policy_refuses_an_encoder_that_has_changed(run, encoder):
 def test_relabelled_rewards_are_true_and_weights_undo_the_boost(length, monkeypatch):
     batches = []
     monkeypatch.setattr(Learner, "_learn_from", lambda self, batch, progress: batches.append(batch) or {})
-    monkeypatch.setattr(Learner, "compile", lambda self: None)
+    monkeypatch.setattr(Learner, "compile", lambda self: 0)
     settings = {"text_encoder": "code", "relabel": True, "env_args": {"length": length}, "warmup_steps": 3000}
     train("td3", Slider, steps=4000, tasks=["left", "stay"], **settings)
     code, place, reward, last, weights = (

@@ -11,9 +11,9 @@ from helpers import cli, flags, outcome, stop_at, train
 from llm_server import COMPLETION_TOKENS, PROMPT_TOKENS, Server
 
 import tutelage
-from tutelage.guides.settings import TeacherChoice
 from tutelage.guides.teacher import llm
 from tutelage.guides.teacher.answers import Answer, append_answer, read_answers
+from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.client import Client
 
 TAXI = Path(__file__).parents[1] / "examples/taxi.py"

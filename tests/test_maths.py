@@ -111,3 +111,18 @@ def test_counts():
     for text in ["1.5", "k", "1,000", "ten", "1e999999", "_"]:
         with pytest.raises(ValueError, match="whole number"):
             parse_count(text)
+
+
+def test_advantages_stop_at_an_ending_whose_rows_go_on():
+    moves = transitions(stream("fmmm", [0, 1, 2, 4]))
+    moves = moves._replace(terminal=np.array([[False], [True], [False]]))
+    assert generalized_advantages(moves, jnp.zeros((4, 1)), 1.0, 1.0)[:, 0].tolist() == [3, 2, 4]
+
+
+def test_a_batch_with_nothing_to_measure_is_left_out_of_the_mean_unless_it_is_a_loss():
+    def update(carry, batch):
+        return carry, dict.fromkeys(["agreement", "loss/total"], batch[0, 0])
+
+    data = jnp.array([[1, jnp.nan, 3]])
+    means = for_each_batch(update, None, data, jnp.ones(3, bool), 1, 1, jax.random.key(0))[1]
+    assert means["agreement"] == 2 and np.isnan(means["loss/total"])

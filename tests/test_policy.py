@@ -78,3 +78,14 @@ def test_a_mask_is_obeyed_and_cannot_be_forgotten():
 def test_bad_observations_are_refused(pole_run, observation, message):
     with pytest.raises(tutelage.UsageError, match=message):
         tutelage.load(pole_run).act(observation)
+
+
+def test_a_callback_gets_one_policy_that_keeps_its_memory():
+    same = []
+    train("ppo", probes.Match, steps=100, callback=lambda report: same.append(report.policy is report.policy))
+    assert set(same) == {True}
+
+
+def test_td3_describes_the_refined_action_that_it_takes():
+    policy = train("td3", probes.Match, steps=200, refine=1, env_args={"continuous": True}).policy()
+    np.testing.assert_allclose(policy.probabilities([1]).mean, policy.act([1]), atol=1e-6)

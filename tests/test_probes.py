@@ -7,6 +7,7 @@ import pytest
 from helpers import DEFAULTS
 
 import tutelage
+from tutelage.agents import AGENTS
 
 DISCRETE = ["ppo", "a2c", "ac", "reinforce", "dqn", "dau", "dreamer", "planet"]
 CONTINUOUS = ["ppo", "a2c", "sac", "td3", "dau", "dreamer", "planet"]
@@ -19,6 +20,10 @@ WITH_VALUES = [kind for kind in ONE_KIND if kind[0] not in WITHOUT_VALUES]
 def train(agent, env, steps, **settings):
     """Dreamer's actor can begin only when its model has learnt, so it gets longer."""
     return helpers.train(agent, env, steps=steps * (4 if agent == "dreamer" else 1), **settings)
+
+
+def test_no_agent_is_left_out():
+    assert set(helpers.SMALL) == set(DISCRETE + CONTINUOUS) == set(AGENTS)
 
 
 def score(run):
@@ -105,7 +110,8 @@ def test_memory_with_masks_and_rollouts_shorter_than_the_delay(memory, mask):
     ("agent", "continuous"), [("a2c", False), ("ac", False), ("dqn", False), ("sac", True), ("dreamer", False)]
 )
 def test_memory_over_episodes_and_replayed_sequences(agent, continuous):
-    settings = {"memory": "gru", "memory_size": 16, "sequence_length": 4, "learning_rate": 3e-3, "gamma": 0.9}
+    settings = {"memory": "gru", "memory_size": 16, "learning_rate": 3e-3, "gamma": 0.9}
+    settings |= {} if agent in ("a2c", "ac") else {"sequence_length": 4}
     assert score(train(agent, probes.Flash, steps=3000, env_args={"continuous": continuous}, **settings)) == 1
 
 

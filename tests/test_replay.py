@@ -183,6 +183,12 @@ def test_preloaded_experience_is_learnt_from(source):
     assert policy.value([1]) == pytest.approx(5 if source == "arrays" else 1, rel=0.15)
 
 
+def test_preloaded_rewards_are_clipped_too():
+    np.savez("old.npz", **{name: np.concatenate([x] * 50) for name, x in own_arrays().items()})
+    policy = train("dqn", Mute, steps=600, preload="old.npz", replay_size=1500, clip_rewards=True).policy()
+    assert policy.value([1]) == pytest.approx(1, rel=0.15)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

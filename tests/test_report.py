@@ -11,12 +11,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tomli_w
-from helpers import cli, finish, flags, outcome, spawn, wait_until
+from helpers import cli, finish, flags, outcome, spawn, train, wait_until
 from scipy import stats
 
 import tutelage
+from tutelage.core.code import Code
 from tutelage.runs.examiner import SEED
+from tutelage.runs.folder import RunFolder
+from tutelage.runs.run import evaluate_as_in
 from tutelage.studies import statistics
+from tutelage.studies.seeds import _default_folder
 
 SCORES = np.random.default_rng(0).gamma(2, 50, (2, 23)).round()
 HOSTILE = "=1+1 </script><img src=x onerror=\"document.body.innerHTML=''\"> $x^$ é"
@@ -146,3 +150,18 @@ def test_seeds_are_ordinary_runs_that_outlive_a_signal_to_the_same_bits():
 def test_bad_input_to_several_seeds_gives_one_message(capfd):
     result = cli(capfd, "train", "dqn", "Pendulum-v1", "--seeds", 20, "--workers", 0)
     assert result.status == 2 and result.err.count("Error") == 1 and not Path("runs").exists()
+
+
+def test_a_run_as_a_baseline_plays_in_the_others_environment_at_its_own_pace():
+    odd = train("ppo", "Pendulum-v1", "odd", steps=100, env_args={"g": 0.0}, action_repeat=2)
+    usual = RunFolder(train("ppo", "Pendulum-v1", steps=100).path)
+    expected = odd.evaluate(episodes=2, env_args={"g": 10.0}).returns
+    assert evaluate_as_in(usual, odd.path, False, episodes=2).returns == expected
+
+
+def test_seeds_get_a_new_folder_when_a_wrapper_is_edited():
+    def folder(text):
+        Path("wrapping.py").write_text(f"def wrap(env):\n    return env  # {text}\n")
+        return _default_folder(Code("ppo"), Code("CartPole-v1"), {"wrapper": "wrapping.py:wrap"})
+
+    assert folder("one") == folder("one") != folder("two")

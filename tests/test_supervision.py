@@ -138,3 +138,14 @@ def test_nothing_outlives_a_killed_parent():
 
     wait_until(lambda: all(map(gone, family)), seconds=10)
     assert not list(Path("tmp").iterdir())
+
+
+def test_a_scripts_fault_is_its_own_copys(caplog):
+    calls = []
+
+    def script(observation):
+        calls.append(observation)
+        return 1 // (len(calls) != 3)
+
+    assert tutelage.evaluate(script, env=probes.Match, episodes=4, workers=0).restarts == 1
+    assert "Copy 2" in caplog.text and "ZeroDivisionError" in caplog.text

@@ -1,3 +1,5 @@
+import shutil
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,10 @@ from gymnasium.utils.env_checker import check_env
 from helpers import assert_resumes_exactly, train
 
 import tutelage
+from tutelage.agents import ppo
+from tutelage.core.code import Code
+from tutelage.core.roles import Spaces
+from tutelage.runs.setup import Setup
 from tutelage.worlds import WORLDS
 from tutelage.worlds.cartpole import CartPole
 from tutelage.worlds.line import Hill
@@ -122,3 +128,39 @@ def test_a_world_that_contradicts_its_space_is_refused():
         train("ppo", Branching)
     with pytest.raises(tutelage.UsageError, match=r"shape \(2,\), but its space says \(4,\)"):
         train("ppo", Narrow)
+
+
+def test_a_preset_reaches_a_copied_agent_and_outlives_wrappers():
+    shutil.copy(ppo.__file__, "copied.py")
+    pixels = {"env_args": {"observation": "pixels"}, "workers": 0}
+
+    def resolved(agent, env, **given):
+        return Setup.resolve(Code.given(agent), Code(f"tutelage/{env}-v0"), given).config.learning
+
+    assert resolved("copied.py:Agent", "CartPole", **pixels).frame_stack == 2
+    assert resolved("dreamer", "CartPole", **pixels).frame_stack == 1
+    assert resolved("ppo", "CartPole", **pixels, grey=True).frame_stack == 2
+    own, filmed = resolved("copied.py:Agent", "DoorKey"), resolved("ppo", "DoorKey", pixels=True, workers=0)
+    assert (own.envs, str(own.network), filmed.envs, filmed.network) == (64, "map", 64, None)
+
+
+def test_a_world_has_scripts_by_name_and_is_given_as_its_class():
+    class Leaning(CartPole):
+        def scripts(self):
+            return {"left": lambda state: jnp.int32(0)}
+
+    assert 8 <= tutelage.evaluate("left", env=Leaning, episodes=2, workers=0).length_mean <= 11
+    with pytest.raises(tutelage.UsageError, match="name its class"):
+        train("ppo", lambda: Leaning())
+
+
+def test_a_nested_mask_follows_the_order_of_the_action():
+    flags = gymnasium.spaces.Dict([("a", gymnasium.spaces.MultiBinary(2)), ("b", gymnasium.spaces.MultiBinary(3))])
+    action = gymnasium.spaces.Dict([("b", gymnasium.spaces.Discrete(3)), ("a", gymnasium.spaces.Discrete(2))])
+    spaces = Spaces.of(gymnasium.spaces.Dict(action_mask=flags), action, "observation")
+    assert [part.shape[0] for part in spaces.mask_parts] == list(spaces.action.choices)
+
+
+def test_a_snake_may_be_alone():
+    observation, _ = gymnasium.make("tutelage/Snake-v0", bots=0).reset(seed=0)
+    assert observation[..., 2].any()

@@ -21,6 +21,7 @@ class Settings(PolicyGradientSettings):
 
 
 class Agent:
+    family = "a2c"
     act = staticmethod(act_on_distribution)
 
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:

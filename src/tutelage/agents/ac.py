@@ -19,6 +19,7 @@ class Settings(EpisodeSettings, PolicyGradientSettings):
 
 
 class Agent:
+    family = "ac"
     act = staticmethod(act_on_distribution)
 
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:

@@ -41,7 +41,7 @@ class Settings(ReplaySettings):
     """Discount for each second."""
     learning_rate: Positive = 0.1
     """Step size of the optimiser for each second of the time step."""
-    policy_speed: Positive = 0.2
+    actor_speed: Positive = 0.2
     """The learning rate of a continuous policy, over that of the values."""
     noise: NonNegative = 0.4
     """Spread of the exploration noise, on actions between -1 and 1 or on scaled advantages."""
@@ -109,6 +109,8 @@ class State(NamedTuple):
 
 
 class Agent:
+    family = "dau"
+
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         if not (spaces.action.is_one_choice or spaces.action.is_bounded_box):
             raise UsageError(f"dau needs one Discrete choice or a bounded Box, not {spaces.action}. Use ppo.")
@@ -121,7 +123,7 @@ class Agent:
         self.gamma = settings.gamma**self.dt
         decay = max(1 - self.dt, 0.9)
         self.critic_optimizer = Optimizer(settings, speed=self.dt, decay=decay)
-        self.actor_optimizer = Optimizer(settings, speed=self.dt * settings.policy_speed, decay=decay)
+        self.actor_optimizer = Optimizer(settings, speed=self.dt * settings.actor_speed, decay=decay)
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:

@@ -80,6 +80,8 @@ class State(NamedTuple):
 
 
 class Agent:
+    family = "dqn"
+
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         if not spaces.action.is_one_choice:
             instead = "sac, td3 or ppo" if spaces.action.is_bounded_box else "ppo"

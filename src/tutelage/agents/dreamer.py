@@ -34,7 +34,7 @@ SPREAD_RATE = 0.01
 REPLAY_WEIGHT = 0.3
 DREAMER_V3 = {
     **{"code_size": 32, "memory_blocks": 8, "bins": 255, "batch_size": 1024, "sequence_length": 64, "dreams": 1024},
-    **{"learning_rate": 4e-5, "behaviour_speed": 1.0, "gamma": 0.997, "target_rate": 0.02, "kl_balance": 0.1},
+    **{"learning_rate": 4e-5, "actor_speed": 1.0, "gamma": 0.997, "target_rate": 0.02, "kl_balance": 0.1},
 }
 
 
@@ -53,8 +53,8 @@ class Settings(ModelSettings):
     """0 trusts the critic's estimates, 1 only the dreamt rewards."""
     entropy_weight: NonNegative = 3e-3
     """Weight of the bonus for keeping the policy random, without which the model sees too few other actions."""
-    behaviour_speed: Positive = 0.3
-    """The actor's and the critic's learning rate over the model's."""
+    actor_speed: Positive = 0.3
+    """The learning rate of the actor and its critic, over that of the model."""
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     """How far the target critic moves towards the online one at each gradient step."""
 
@@ -105,13 +105,15 @@ class Dream(NamedTuple):
 
 
 class Agent:
+    family = "dreamer"
+
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         require_modelling(spaces, "dreamer")
         self.settings = settings
         self.spaces = spaces
         self.guidance = guidance
         self.model_optimizer = Optimizer(settings)
-        self.optimizer = Optimizer(settings, speed=settings.behaviour_speed)
+        self.optimizer = Optimizer(settings, speed=settings.actor_speed)
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
@@ -231,4 +233,4 @@ class Agent:
         entropy = distribution.entropy()
         loss = (weights * (saturation(raw) - gains - settings.entropy_weight * entropy)).mean()
         dream = Dream(held(features[:-1]), held(returns), weights)
-        return loss, dream, spread, {"loss/policy": loss, "loss/entropy": entropy.mean()}
+        return loss, dream, spread, {"loss/policy": loss, "train/entropy": entropy.mean()}

@@ -99,6 +99,8 @@ class State(NamedTuple):
 
 
 class Agent:
+    family = "planet"
+
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         require_modelling(spaces, "planet")
         self.settings = settings

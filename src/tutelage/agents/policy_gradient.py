@@ -53,7 +53,7 @@ def policy_gradient_step(
         guided_loss, metrics = agent.guidance.on_policy(distribution, steps, moves.valid, progress)
         feature_loss, featured = agent.guidance.on_features(weights[1], features, rollout.steps)
         total = policy_loss + bounds_loss + guided_loss + feature_loss - settings.entropy_weight * entropy
-        metrics |= featured | {"loss/policy": policy_loss, "loss/entropy": entropy, "loss/bounds": bounds_loss}
+        metrics |= featured | {"loss/policy": policy_loss, "train/entropy": entropy, "loss/bounds": bounds_loss}
         if value_weight is not None:
             metrics["loss/value"] = masked_mean((values[:-1] - returns) ** 2, moves.valid)
             metrics["train/explained_variance"] = explained_variance(values[:-1], returns, moves.valid)

@@ -32,6 +32,12 @@ class Settings(PolicyGradientSettings):
     """How far an action's probability may move in one round, as a ratio."""
     value_weight: NonNegative = 0.5
     """Weight of the value loss."""
+    sequence_length: Count = 32
+    """With memory, the number of steps that gradients flow back through."""
+
+    @property
+    def unbroken_steps(self) -> tuple[int, str]:
+        return min(super().unbroken_steps, (self.sequence_length, "sequence_length"))
 
 
 class State(NamedTuple):
@@ -55,6 +61,7 @@ class Batch(NamedTuple):
 
 
 class Agent:
+    family = "ppo"
     act = staticmethod(act_on_distribution)
 
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
@@ -92,7 +99,7 @@ class Agent:
         log_probs = distribution.log_prob(rollout.actions)
         advantages = standardized(advantages, moves.valid)
 
-        length = 1 if memories is None else min(settings.sequence_length, settings.rollout_steps)
+        length = 1 if memories is None else settings.unbroken_steps[0]
         data = sequences(Batch(steps, memories, rollout.actions, log_probs, advantages, targets, moves.valid), length)
 
         def update(carry: tuple[Tree, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
@@ -139,7 +146,7 @@ class Agent:
             "loss/total": loss,
             "loss/policy": policy_loss,
             "loss/value": value_loss,
-            "loss/entropy": entropy,
+            "train/entropy": entropy,
             "loss/bounds": bounds_loss,
             "train/kl": masked_mean(ratio - 1 - log_ratio, batch.valid),
             "train/clip_fraction": masked_mean(ratio != clipped, batch.valid),

@@ -18,6 +18,7 @@ class Settings(EpisodeSettings, PolicyGradientSettings):
 
 
 class Agent:
+    family = "reinforce"
     act = staticmethod(act_on_distribution)
 
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:

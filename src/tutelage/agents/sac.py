@@ -63,6 +63,8 @@ class State(NamedTuple):
 
 
 class Agent:
+    family = "sac"
+
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         spaces.action.require_bounded_box("sac")
         self.settings = settings
@@ -134,7 +136,7 @@ class Agent:
             **guided,
             **valued,
             "loss/policy": policy_loss,
-            "loss/entropy": entropy,
+            "train/entropy": entropy,
             "train/value": batch.mean(targets) * scales.reward,
             "train/temperature": temperature,
             "train/learning_rate": self.optimizer.learning_rate(progress),

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from pydantic import Field
 
+from tutelage.core.actions import ActionSpace
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution
 from tutelage.core.guidance import Guidance, Term
@@ -18,12 +19,13 @@ from tutelage.core.planning import improved
 from tutelage.core.replayed import ERRORS, Replayed
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, Tree
-from tutelage.core.settings import ContinuousSettings, Count, NonNegative, PlanningSettings, Positive, Whole
+from tutelage.core.settings import ContinuousSettings, Count, NonNegative, PlanningSettings, Whole
 from tutelage.core.statistics import masked_mean
 from tutelage.nets.layers import MLP
 from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_loss, relu_mlp, saturation, tracking
 
 TARGET_NOISE_CLIP = 0.5
+REFINING_SPREAD = 0.2
 
 
 class Settings(ContinuousSettings):
@@ -35,23 +37,36 @@ class Settings(ContinuousSettings):
     """Critic updates for each update of the actor and the targets."""
     refine: Annotated[Whole, Field(le=100)] = 0
     """Rounds of search for an action that the critic likes better than the actor's."""
-    refine_spread: Positive = 0.2
-    """How far from the actor's action that search starts."""
 
 
 class Policy(eqx.Module):
     actor: MLP
     critic: TwinCritic
     scales: Scales
+    space: ActionSpace = eqx.field(static=True)
+    refining_rounds: int = eqx.field(static=True)
 
     def initial_memory(self, streams: int) -> NoisyMemory:
         return NoisyMemory(self.critic.torso.initial_memory(streams), jnp.zeros((streams, self.actor.outputs)))
 
     def predict(self, memory: NoisyMemory, step: Step) -> Prediction:
         remembered, features = self.scales.acting_features(self.critic.torso, memory.torso, step)
-        action = jnp.tanh(self.actor(features))
+        action = self.best_action(features)
         value = jnp.minimum(*self.critic(features, action)) * self.scales.reward
         return Prediction(memory._replace(torso=remembered), Distribution.continuous(action), value)
+
+    def best_action(self, features: Array) -> Array:
+        action = jnp.tanh(self.actor(features))
+        return jax.vmap(self._refined)(features, action) if self.refining_rounds else action
+
+    def _refined(self, features: Array, action: Array) -> Array:
+        """By the cross-entropy method. Its key is fixed, so that the policy stays deterministic."""
+
+        def values(candidates: Array) -> Array:
+            return jnp.minimum(*self.critic(jnp.tile(features, (candidates.shape[1], 1)), candidates[0]))
+
+        search = PlanningSettings(candidates=32, elites=4, iterations=self.refining_rounds)
+        return improved(action[None], values, self.space, search, jax.random.key(0), REFINING_SPREAD)[0]
 
 
 class Slow(NamedTuple):
@@ -73,6 +88,8 @@ class State(NamedTuple):
 
 
 class Agent:
+    family = "td3"
+
     def __init__(self, settings: Settings, spaces: Spaces, guidance: Guidance) -> None:
         spaces.action.require_bounded_box("td3")
         self.settings = settings
@@ -89,7 +106,8 @@ class Agent:
         actions = self.spaces.action.size
         critic = TwinCritic(self.spaces.observation, actions, self.settings, critic_key)
         actor = relu_mlp(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
-        policy = Policy(actor, critic, Scales.create(self.spaces.observation, self.settings.gamma))
+        scales = Scales.create(self.spaces.observation, self.settings.gamma)
+        policy = Policy(actor, critic, scales, self.spaces.action, self.settings.refine)
         slow = Slow(actor, critic, self.optimizer.init(actor), jnp.zeros(()))
         guides = self.guidance.init(critic.torso.size, key)
         return State(policy, slow, guides, self.optimizer.init((critic, guides)), jnp.zeros((), jnp.uint32))
@@ -98,24 +116,12 @@ class Agent:
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
     ) -> tuple[NoisyMemory, Array]:
         remembered, features = policy.scales.acting_features(policy.critic.torso, memory.torso, step)
-        memory, action = memory._replace(torso=remembered), jnp.tanh(policy.actor(features))
-        if self.settings.refine:
-            action = jax.vmap(self.refined, (None, 0, 0))(policy.critic, features, action)
+        memory, action = memory._replace(torso=remembered), policy.best_action(features)
         if greedy:
             return memory, action
         noise = next_noise(memory.noise, step.first, self.settings.noise_steps, key)
         action = jnp.clip(action + self.settings.noise * noise, -1, 1)
         return memory._replace(noise=noise), jnp.where(policy.scales.has_learnt, action, as_uniform(noise))
-
-    def refined(self, critic: TwinCritic, features: Array, action: Array) -> Array:
-        """By the cross-entropy method. Its key is fixed, so that the policy stays deterministic."""
-
-        def judge(candidates: Array) -> Array:
-            return jnp.minimum(*critic(jnp.tile(features, (candidates.shape[1], 1)), candidates[0]))
-
-        search = PlanningSettings(candidates=32, elites=4, iterations=self.settings.refine)
-        key = jax.random.key(0)
-        return improved(action[None], judge, self.spaces.action, search, key, self.settings.refine_spread)[0]
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings, slow = self.settings, state.slow
@@ -156,7 +162,8 @@ class Agent:
 
         due = state.updates % settings.policy_delay == 0
         actor, slow = jax.lax.cond(due, update_slow, lambda *unchanged: unchanged, state.policy.actor, slow)
-        return State(Policy(actor, critic, scales), slow, guides, critic_optimizer, state.updates + 1), {
+        policy = Policy(actor, critic, scales, self.spaces.action, settings.refine)
+        return State(policy, slow, guides, critic_optimizer, state.updates + 1), {
             **guided(actor)[1],
             **valued,
             "loss/policy": slow.policy_loss,

@@ -14,15 +14,7 @@ from tutelage.cli.outcome import Outcome, table
 from tutelage.core.code import Code
 from tutelage.core.roles import SOLO
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import (
-    CHANGEABLE,
-    ChartSettings,
-    EnvSettings,
-    EvalSettings,
-    ImagineSettings,
-    RunSettings,
-    WatchSettings,
-)
+from tutelage.runs.settings import ChartSettings, EnvSettings, EvalSettings, ImagineSettings, WatchSettings
 from tutelage.studies.settings import SeedSettings
 from tutelage.worlds import WORLDS
 
@@ -34,6 +26,8 @@ TRUST_HELP = "Import the code that the run names, even if you did not train it h
 
 
 def train_flags(arguments: Sequence[str]) -> Parser:
+    from tutelage.runs.run_settings import RunSettings
+
     parser = Parser("train", "Trains an agent. Repeating a command with the same --out resumes it.")
     parser.usage = "tutelage train AGENT ENV [options]"
     parser.add_argument(
@@ -66,10 +60,13 @@ def train(agent: str, env: str, **options: Any) -> Outcome:
 
 
 def resume_flags(_: Sequence[str]) -> Parser:
+    from tutelage.runs.run_settings import CHANGEABLE, RunSettings
+
     parser = Parser("resume", "Carries on from a run's last checkpoint. A larger --steps extends it.")
     parser.add_argument("run", metavar="RUN", nargs="?", help="The run's folder; by default the latest in ./runs.")
     parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
     parser.add_settings("settings that may change", RunSettings, only=CHANGEABLE, defaults=False)
+    parser.about_others = "Any other setting needs a new run, which --init-from RUN starts from this one's weights."
     return parser
 
 
@@ -205,7 +202,8 @@ def check(env: str, **options: Any) -> Outcome:
         "action": found.action + (f", masked by its {found.mask}" if found.mask else ""),
         "time limit": f"{found.time_limit or 'none declared'}",
         "renders": "yes" if found.renders else "no; watch will plot it",
-        "speed": f"{found.steps_per_second:,.0f} steps/s for one copy",
+        "speed": f"{found.steps_per_second:,.0f} steps/s for one copy"
+        + ", stepped alone; training compiles it" * found.compiled,
         "random play": play,
         "agents": ", ".join(name for name, objection in found.agents.items() if objection is None),
     }

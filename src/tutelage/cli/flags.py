@@ -19,6 +19,8 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
         super().__init__(f"tutelage {command}", description=description, allow_abbrev=False)
         self._tables: list[str] = []
+        self.about_others = ""
+        """Added to the refusal of an unknown option."""
         self.add_argument(
             "--json", action="store_true", help="Print one JSON object, and nothing else, on standard output."
         )
@@ -56,7 +58,7 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("--"):
                 name = word.partition("=")[0]
                 hint = suggestion(name, self._option_string_actions) or f" See {self.prog} --help."
-                raise UsageError(f"There is no option {name}.{hint}")
+                raise UsageError(f"There is no option {name}.{hint} {self.about_others}".rstrip())
         if unknown:
             self.error(f"unexpected {' '.join(unknown)}")
         values = vars(namespace)

@@ -36,9 +36,11 @@ commands:
   tutelage train ppo CartPole-v1 --steps 100k
   tutelage watch
 """
+LEARNING = ("train", "resume", "sweep", "reward train", "reward transfer")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    is_the_program = arguments is None
     name, *arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "help", "--version"):
         print(f"tutelage {metadata.version('tutelage')}\n" if name == "--version" else HELP, end="")
@@ -53,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name not in COMMANDS:
             raise UsageError(f"There is no command {name}.{suggestion(name, COMMANDS)} See tutelage --help.")
         parser, command = COMMANDS[name]
+        if is_the_program and name not in LEARNING:
+            os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or JAX would take memory on any GPU, and seconds to do so
         options = parser(arguments).parse(arguments)
         as_json = options.pop("json")
         with _output_to_stderr() if as_json else contextlib.nullcontext():

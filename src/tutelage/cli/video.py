@@ -49,8 +49,8 @@ def train(clips: str, **options: Any) -> Outcome:
 
 def transfer_flags(_: Sequence[str]) -> Parser:
     parser = Parser("reward transfer", "Trains a model for --frame-transfer, from frames that need not be paired.")
-    parser.add_argument("source", metavar="SOURCE", help="A folder with videos of the simulator.")
-    parser.add_argument("target", metavar="TARGET", help="A folder with videos in the classifier's look.")
+    parser.add_argument("source", metavar="FROM", help="A folder with videos of the simulator.")
+    parser.add_argument("target", metavar="TO", help="A folder with videos in the classifier's look.")
     parser.add_settings("settings", TransferSettings)
     return parser
 

@@ -141,7 +141,7 @@ def _streams(row: Step, lineup: Lineup, players: tuple[str, ...]) -> Step:
 
     observation, mask = jax.tree.map(own, (row.observation[role], row.mask.get(role)))
     flags = (jnp.repeat(flag, len(players)) for flag in (row.first, row.last, row.terminal, row.valid))
-    notes = {PEERS: own(row.reward @ lineup.peers, places)} if lineup.is_game else None
+    notes = {PEERS: own(jnp.matmul(row.reward, lineup.peers, precision="highest"), places)} if lineup.is_game else None
     return Step._make((observation, own(row.reward, places), *flags, mask, notes))
 
 

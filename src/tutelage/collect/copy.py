@@ -100,9 +100,13 @@ class Copy(ABC):
             self.heartbeat.mark(self.number, Phase.CLOSE, 0)
             close_quietly(env)
 
+    def announce_step(self) -> None:
+        """From here on, a fault or a hang is this copy's."""
+        self.heartbeat.mark(self.number, self._phases[1], self.length + 1)
+
     def _call_step(self, action: Any) -> Any:
+        self.announce_step()
         self.length += 1
-        self.heartbeat.mark(self.number, self._phases[1], self.length)
         self._phases = _USUAL_PHASES
         return self.env.step(action)
 

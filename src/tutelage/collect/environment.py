@@ -63,9 +63,10 @@ class Environment:
         """The seconds of one call to `step`."""
         return self.recipe.dt or self.traits.dt
 
-    def preset(self, agent: str, role: str) -> dict[str, Any]:
+    def preset(self, *tables: str) -> dict[str, Any]:
+        """With its tables of these names on top, the later winning."""
         settings = self.traits.preset
-        return {**settings, **settings.get(agent, {}), **settings.get(role, {})}
+        return {**settings, **{name: x for table in tables for name, x in settings.get(table, {}).items()}}
 
     def collector(self, cast: Cast, copies: int, name: str, cap: float = math.inf) -> Collector:
         """The quickest way to play this environment. `name` is what messages call it."""

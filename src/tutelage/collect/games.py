@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
 
 from tutelage.collect.copy import NOT_RESET, Copy, Episode
 from tutelage.collect.seat import Seat, bounded_reward, checked_reward, five_values, observation_and_info
 from tutelage.collect.table import HEADER, NOTES
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import PEERS, Kind, Lineup, MaskSource, Spaces
+from tutelage.core.roles import PEERS, Kind, Lineup, Spaces, own_mask
 
 MOST_PLAYERS = 1024
 COMMON = "common"
@@ -39,9 +38,7 @@ class GameCopy(Copy):
 
         def spaces(agent: Any) -> Spaces:
             seen = env.observation_space(agent)
-            in_observation = isinstance(seen, gymnasium.spaces.Dict) and "action_mask" in seen.spaces
-            mask: MaskSource | None = "observation" if in_observation else "info" if in_info else None
-            return Spaces.of(seen, env.action_space(agent), mask)
+            return Spaces.of(seen, env.action_space(agent), own_mask(seen) or ("info" if in_info else None))
 
         return Lineup.inferred({player_name(agent): spaces(agent) for agent in agents}, cls.KIND)
 

@@ -69,6 +69,7 @@ class Host:
                     action, encoded = actions[slot], self._encoded[slot]
                     for seat in copy.acting() if self.scripts else ():
                         if seat.player in self.scripts:
+                            copy.announce_step()
                             action, encoded[seat.columns] = self.scripts[seat.player].act(copy, seat)
                     if episode := copy.step(action, encoded):
                         events.append((copy.number, episode))

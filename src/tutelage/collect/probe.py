@@ -84,10 +84,17 @@ class Prober:
         fps = metadata.get("render_fps") or 30
         if seconds and self.recipe.env.attribute.startswith(DM_CONTROL):  # Shimmy gives milliseconds as the rate
             fps = 1 / seconds
-        preset = ATARI_PRESET if self.recipe.is_atari else {}
-        preset = dict(env.unwrapped.preset) if isinstance(env.unwrapped, Simulation) else preset
-        traits = Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, tuple(scripts_of(copy)), seconds, preset)
+        scripts = tuple(scripts_of(copy))
+        traits = Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, scripts, seconds, self._preset())
         return traits._replace(instructions=instructions_of(env))
+
+    def _preset(self) -> dict[str, Any]:
+        """It holds under wrappers, but for a network made for observations that they have replaced."""
+        bare, recipe = self.env.unwrapped, self.recipe
+        if not isinstance(bare, Simulation):
+            return ATARI_PRESET if recipe.is_atari else {}
+        replaced = recipe.look.pixels or (recipe.wrappers and self.env.observation_space != bare.observation_space)
+        return {name: value for name, value in bare.preset.items() if not (replaced and name == "network")}
 
     def close(self) -> None:
         env, self.env = self.env, None

@@ -22,6 +22,7 @@ from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase
 from tutelage.collect.worker import call
 from tutelage.core.errors import UsageError
+from tutelage.core.files import compilation_cache
 
 MakeHost = Callable[[Any], Any]
 """Makes the object whose methods the worker runs, from the shared memory."""
@@ -178,6 +179,7 @@ def sendable(make_host: MakeHost) -> bytes:
 def _environment(render: bool) -> dict[str, str]:
     # Workers already fill the cores, so their libraries get one thread each.
     defaults = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYGAME_HIDE_SUPPORT_PROMPT"], "1")
+    defaults |= {"JAX_PLATFORMS": "cpu"} | compilation_cache()
     if render:
         defaults |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
     if render and sys.platform == "linux" and not os.environ.get("DISPLAY"):

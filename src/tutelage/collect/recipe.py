@@ -81,6 +81,8 @@ class Recipe:
         maker = self._world_class() or self._maker()
         env = self._call(maker, self._keywords(maker))
         if isinstance(env, World):
+            if not self._world_class():
+                raise UsageError(f"{self.env} makes a World, which is compiled only if you name its class instead.")
             env = as_env(env)
         if isinstance(env, gymnasium.vector.VectorEnv):
             env = single_env(env)

@@ -12,6 +12,7 @@ from tutelage.collect.recorded import SUFFIX, Recorded
 from tutelage.collect.seat import Seat, attribute
 from tutelage.core.code import Code
 from tutelage.core.errors import ContractError
+from tutelage.worlds.world import Simulation
 
 RANDOM, SCRIPTED = "random", "scripted"
 
@@ -22,7 +23,9 @@ def scripts_of(copy: Copy) -> dict[str, Callable[[Seat], Any]]:
         named = attribute(copy.env, "scripts")
         return {name: lambda seat, name=name: named[name](copy.agent_of(seat)) for name in named or ()}  # type: ignore[misc]
     action = attribute(copy.env, "scripted_action")
-    return {SCRIPTED: lambda _: action()} if action else {}
+    own = copy.env.unwrapped.scripts if isinstance(copy.env.unwrapped, Simulation) else {}
+    scripts = {**own, **({SCRIPTED: action} if action else {})}
+    return {name: lambda _, script=script: script() for name, script in scripts.items()}  # type: ignore[misc]
 
 
 class Script:

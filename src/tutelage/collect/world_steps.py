@@ -14,7 +14,7 @@ from jax import Array
 
 from tutelage.core.distributions import FORBIDDEN, choice_table
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import SOLO, Lineup, Spaces
+from tutelage.core.roles import SOLO, Lineup, Spaces, own_mask
 from tutelage.core.rollout import Step, Tree
 from tutelage.core.trees import select
 from tutelage.worlds.game import Game, Players
@@ -33,8 +33,7 @@ class Copy(NamedTuple):
 
 def world_lineup(world: World) -> Lineup:
     def spaces(holder: World | Players) -> Spaces:
-        masked = "action_mask" in getattr(holder.observation_space, "spaces", {})
-        return Spaces.of(holder.observation_space, holder.action_space, "observation" if masked else None)
+        return Spaces.of(holder.observation_space, holder.action_space, own_mask(holder.observation_space))
 
     if not isinstance(world, Game):
         return Lineup.solo(spaces(world))
@@ -89,6 +88,7 @@ class WorldSteps:
 
         return jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), jax.eval_shape(one))
 
+    @jax.default_matmul_precision("highest")  # a GPU would round the world's products to three digits
     def advance(
         self, copies: Copy, actions: ByRole, seeds: Array, running: Array, starting: Array
     ) -> tuple[Copy, Step, Array, Array]:
@@ -164,7 +164,7 @@ class WorldSteps:
                     )
                 seen[part.name] = values.astype(part.stored_dtype).reshape(count, *part.shape)
             if spaces.mask:
-                flags = [seen[part.name].reshape(count, -1) != 0 for part in parts if part.path[0] == "action_mask"]
+                flags = [seen[part.name].reshape(count, -1) != 0 for part in spaces.mask_parts]
                 masks[role] = jnp.concatenate(flags, 1)
         return observations, masks
 

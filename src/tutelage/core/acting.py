@@ -46,9 +46,12 @@ class Actor:
         frames = {part.name: jnp.zeros((streams, earlier, *part.shape), part.stored_dtype) for part in parts}
         return Memory(frames, self.blueprint.initial_memory(streams))
 
+    def policy(self, weights: Weights) -> Policy:
+        return jax.tree.unflatten(jax.tree.structure(self.blueprint), weights.leaves)
+
     def __call__(self, weights: Weights, memory: Memory, step: Step, key: Array) -> tuple[Memory, Array]:
         frames, step = stack_frames(memory.frames, step)
-        policy = jax.tree.unflatten(jax.tree.structure(self.blueprint), weights.leaves)
+        policy = self.policy(weights)
         key = jax.random.wrap_key_data(key, impl=KEY_KIND)
         remembered, action = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
         return Memory(frames, remembered), action

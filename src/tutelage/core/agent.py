@@ -1,6 +1,6 @@
 """What the loop asks of an agent. Every method is a pure function of its arguments."""
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from jax import Array
 
@@ -50,6 +50,8 @@ class State(Protocol):
 
 
 class Agent(Protocol):
+    family: ClassVar[str]
+    """Optional. Presets go by this name, so that a changed copy of an agent keeps them."""
     settings: Any
     """An instance of the class that `__init__` takes, which extends `AgentSettings`."""
     spaces: Spaces

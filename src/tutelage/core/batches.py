@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tutelage.core.rollout import Tree
+from tutelage.core.statistics import counted
 
 Carry = TypeVar("Carry")
 
@@ -68,7 +69,7 @@ def for_each_batch(
 
     def accumulate(index: Array, totals: tuple[Carry, Array]) -> tuple[Carry, Array]:
         carry, latest = next_update(index, totals[0])
-        return carry, totals[1] + jnp.stack([latest[name] for name in metrics])
+        return carry, totals[1] + counted(metrics, jnp.stack([latest[name] for name in metrics]))
 
-    carry, sums = jax.lax.fori_loop(0, epochs * batches, accumulate, (carry, jnp.zeros(len(metrics))))
-    return carry, dict(zip(metrics, sums / jnp.maximum(epochs * batches, 1), strict=True))
+    carry, (sums, counts) = jax.lax.fori_loop(0, epochs * batches, accumulate, (carry, jnp.zeros((2, len(metrics)))))
+    return carry, dict(zip(metrics, jnp.where(batches > 0, sums / counts, 0.0), strict=True))

@@ -1,15 +1,18 @@
-"""The format version of stored files, and writing one so that a crash never leaves half of it."""
+"""Stored files: their format version, their names, and writing one so that a crash never leaves half of it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from tutelage.core.errors import UsageError
 
 FORMAT = 1
 PARTIAL = ".partial"
+CACHE_BYTES = 2**28
 
 
 class DamagedFileError(UsageError):
@@ -23,6 +26,19 @@ def require_known_format(version: Any, path: Path) -> None:
         raise UsageError(
             f"{path} has format {version}, which is newer than this Tutelage reads ({FORMAT}). Upgrade Tutelage."
         )
+
+
+def require_output(path: Path, option: str, suffixes: Collection[str]) -> None:
+    if path.suffix.lower() not in suffixes or path.expanduser().is_dir():
+        raise UsageError(f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not.")
+
+
+def compilation_cache() -> dict[str, str]:
+    """JAX's variables for it, unless the user has a cache of their own."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return {}
+    folder = platformdirs.user_cache_path("tutelage") / "jax"
+    return {"JAX_COMPILATION_CACHE_DIR": str(folder), "JAX_COMPILATION_CACHE_MAX_SIZE": str(CACHE_BYTES)}
 
 
 @contextmanager

@@ -15,12 +15,13 @@ def generalized_advantages(moves: Transitions, values: Array, gamma: float, lamb
     """
     errors = moves.reward + gamma * jnp.where(moves.terminal, 0.0, values[1:]) - values[:-1]
 
-    def accumulate(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, valid = row
-        advantage = jnp.where(valid, error + gamma * lambda_ * later, 0.0)
+    def accumulate(later: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        error, terminal, valid = row  # relabelling can end an episode whose rows go on
+        advantage = jnp.where(valid, error + gamma * lambda_ * jnp.where(terminal, 0.0, later), 0.0)
         return advantage, advantage
 
-    return jax.lax.scan(accumulate, jnp.zeros_like(values[0]), (errors, moves.valid), reverse=True)[1]
+    rows = (errors, moves.terminal, moves.valid)
+    return jax.lax.scan(accumulate, jnp.zeros_like(values[0]), rows, reverse=True)[1]
 
 
 def lambda_returns(rewards: Array, discounts: Array, later_values: Array, lambda_: float) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tutelage.core.actions import ActionSpace
 from tutelage.core.errors import UsageError, suggestion
-from tutelage.core.spaces import Space, describe, with_text_read
+from tutelage.core.spaces import Part, Space, describe, with_text_read
 from tutelage.core.text import NO_ENCODER, TASK_CODE
 
 PEERS = "peers"
@@ -26,6 +26,14 @@ SOLO = "agent"
 
 MaskSource = Literal["observation", "info", "method"]
 Kind = Literal["solo", "parallel", "turns"]
+
+
+def own_mask(observation: gymnasium.Space) -> MaskSource | None:
+    return (
+        "observation"
+        if isinstance(observation, gymnasium.spaces.Dict) and "action_mask" in observation.spaces
+        else None
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +85,15 @@ class Spaces:
         if not observation.parts:
             raise UsageError(f"The observation is text alone, so --text-encoder {encoder} would leave nothing.")
         return replace(self, observation=observation)
+
+    @property
+    def mask_parts(self) -> list[Part]:
+        """The parts of the observation that mask actions, in the order of the action's."""
+        if self.mask != "observation":
+            return []
+        paths = [("action_mask", *part.path) for part in self.action.parts]
+        parts = [part for part in self.observation.parts if part.path[0] == "action_mask"]
+        return sorted(parts, key=lambda part: [part.path[: len(path)] != path for path in paths])
 
     @property
     def has_images(self) -> bool:

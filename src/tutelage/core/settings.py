@@ -80,6 +80,8 @@ class Settings(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+    MAY_CHANGE: ClassVar[tuple[str, ...]] = ()
+    """Those of a class's own settings with which a run may resume at other values."""
 
     @classmethod
     def code_fields(cls) -> list[str]:
@@ -117,8 +119,6 @@ class AgentSettings(Settings):
     """A recurrent layer, for tasks where one observation does not tell enough."""
     memory_size: Count = 64
     """Width of the recurrent layer."""
-    sequence_length: Count = 32
-    """With memory, the number of steps that gradients flow back through."""
     frame_stack: Count = 1
     """The agent sees this many of the latest observations."""
     network: OptionalName = None
@@ -135,6 +135,15 @@ class AgentSettings(Settings):
     def is_large(self) -> bool:
         """Whether it is quicker on a GPU whatever the environment."""
         return False
+
+    @property
+    def looks_back(self) -> bool:
+        return self.memory != "none" or self.frame_stack > 1
+
+    @property
+    def unbroken_steps(self) -> tuple[int, str]:
+        """With memory, the most consecutive steps that one gradient flows through, and the setting that limits it."""
+        return self.rollout_steps, "rollout_steps"
 
 
 class PolicyGradientSettings(AgentSettings):
@@ -155,6 +164,10 @@ class EpisodeSettings(AgentSettings):
     longest_episode: Count = 10_000
     """An episode that goes on for longer is learnt from in pieces of this length."""
 
+    @property
+    def unbroken_steps(self) -> tuple[int, str]:
+        return self.longest_episode, "longest_episode"
+
 
 class ReplaySettings(AgentSettings):
     """An agent with these settings is given batches of windows from replay, one batch to each `learn`."""
@@ -163,6 +176,7 @@ class ReplaySettings(AgentSettings):
     rollout_steps: Count = 16
     max_grad_norm: NonNegative = 0.0
     sequence_length: Count = 16
+    """With memory, the number of steps that gradients flow back through."""
     hidden: Widths = (128, 128)
     batch_size: Count = 128
     """Transitions in each gradient step."""
@@ -176,6 +190,10 @@ class ReplaySettings(AgentSettings):
     """Replay transitions more often the larger their error was."""
     preload: Annotated[tuple[PathText, ...], BeforeValidator(listed)] = ()
     """Fill replay at the start from other runs, or from .npz files such as `eval --record` writes."""
+
+    @property
+    def unbroken_steps(self) -> tuple[int, str]:
+        return self.sequence_length, "sequence_length"
 
     @property
     def lookahead(self) -> int:

@@ -1,9 +1,13 @@
 """Averages that leave padding out, and running moments."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+LOSSES = "loss/"
 
 
 def masked_mean(values: Array, valid: Array) -> Array:
@@ -66,3 +70,9 @@ class Moments(NamedTuple):
         """The root mean square, or 1 while everything seen was zero."""
         square = self.variance + self.mean**2
         return jnp.where(square > 0, jnp.sqrt(square), 1.0)
+
+
+def counted(names: Iterable[str], values: Array) -> Array:
+    """What to sum for metrics' means: their values and counts, stacked. NaN is left out, but for a loss's."""
+    counts = ~jnp.isnan(values) | np.array([name.startswith(LOSSES) for name in names], bool)
+    return jnp.stack([jnp.where(counts, values, 0.0), counts])

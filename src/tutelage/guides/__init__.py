@@ -1,7 +1,10 @@
 """What agents learn from besides the reward. This module imports no guide, and so no JAX."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import typing
+from typing import TYPE_CHECKING
+
+from tutelage.core.settings import Settings
 
 if TYPE_CHECKING:
     from tutelage.guides.guide import Guide
@@ -16,12 +19,14 @@ GUIDES = {
     "curl": "views:Curl",
     "drq": "views:Shifts",
 }
-"""By the setting that switches each on."""
+"""By the setting that switches each on, in the order in which they run."""
 
 
-def wanted_guides(settings: Any) -> "dict[str, type[Guide]]":
-    places = {switch: place.split(":") for switch, place in GUIDES.items() if getattr(settings, switch)}
-    return {
-        switch: getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        for switch, (module, name) in places.items()
-    }
+def load_guide(switch: str) -> "type[Guide]":
+    module, name = GUIDES[switch].split(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def guide_settings(switch: str) -> type[Settings]:
+    """The annotation of the constructor's `settings` argument, as for an agent."""
+    return typing.get_type_hints(load_guide(switch).__init__)["settings"]

@@ -12,10 +12,11 @@ import numpy as np
 from tutelage.collect.environment import Environment
 from tutelage.collect.replay import Appeal, Draw
 from tutelage.core.acting import Actor, Weights
+from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Augment, FeatureLoss, PolicyLoss
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Tree
-from tutelage.core.settings import AgentSettings
+from tutelage.core.settings import AgentSettings, ReplaySettings
 
 
 class StoredPolicy(NamedTuple):
@@ -28,8 +29,9 @@ class StoredPolicy(NamedTuple):
 class Context:
     """What a guide is made for."""
 
-    settings: Any
-    """The run's, with its lengths resolved."""
+    switches: tuple[str, ...]
+    """Of all the learner's guides."""
+    schedule_steps: int
     agent: AgentSettings
     """Its `envs` counts streams: each of the players in each copy."""
     spaces: Spaces
@@ -40,6 +42,10 @@ class Context:
     """Where the guide keeps its files, if the run is being resumed."""
     shared: dict[str, Any]
     """One for all of the run's guides."""
+
+    def require_replay(self, switch: str) -> None:
+        if not isinstance(self.agent, ReplaySettings):
+            raise UsageError(f"{switch} changes replayed steps, so it needs an agent with replay, such as dqn or sac.")
 
 
 class Turn(NamedTuple):
@@ -56,14 +62,14 @@ class Guide:
     augment: Augment | None = None
     appeal: Appeal | None = None
 
-    def __init__(self, context: Context) -> None:
-        """Raises UsageError if the guide cannot work here. It writes nothing."""
+    def __init__(self, settings: Any, context: Context) -> None:
+        """The annotation of `settings` defines its flags. It writes nothing, and raises UsageError to refuse a run."""
 
     def initial_state(self) -> Tree:
         """Arrays that `annotate` carries from turn to turn, and that checkpoints hold."""
 
     def start(self, folder: Path) -> None:
-        """Called before the first turn, with a folder of the guide's own that may not exist yet."""
+        """Called before the first turn, with a folder that the learner's guides share. It may not exist yet."""
 
     def annotate(self, state: Tree, rollout: Rollout, turn: Turn) -> tuple[Tree, Rollout, dict[str, float]]:
         """The next state, the rollout to learn from, and some numbers to log. It may be slow, and be interrupted."""

@@ -9,18 +9,24 @@ from tutelage.collect.replay import Draw
 from tutelage.collect.table import Phase
 from tutelage.core.code import summary
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import ReplaySettings
+from tutelage.core.settings import Fraction, Settings
 from tutelage.guides.guide import Context, Guide
 
 ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
 TRIAL_STEPS = 20
 
 
+class HindsightSettings(Settings):
+    her: bool = False
+    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
+    her_share: Fraction = 0.8
+    """The share of samples whose goal is swapped for one reached later in their episode."""
+
+
 class Hindsight(Guide):
-    def __init__(self, context: Context) -> None:
-        settings, agent, environment = context.settings, context.agent, context.environment
-        if not isinstance(agent, ReplaySettings):
-            raise UsageError("--her relabels replayed steps, so it needs an agent with replay: dqn, sac, td3 or dau.")
+    def __init__(self, settings: HindsightSettings, context: Context) -> None:
+        context.require_replay("--her")
+        environment = context.environment
         if not {ACHIEVED, DESIRED} <= {part.name for part in environment.traits.lineup.only("--her").observation.parts}:
             raise UsageError("--her needs an observation with the keys achieved_goal and desired_goal.")
         if context.spaces.judge:
@@ -28,8 +34,8 @@ class Hindsight(Guide):
         if environment.recipe.action_repeat > 1:
             raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
         self._share = settings.her_share
-        self._judge = environment.service(Judge, "in hindsight relabelling")
-        if objection := self._judge.call("objection"):
+        self._goals = environment.service(GoalProber, "in hindsight relabelling")
+        if objection := self._goals.call("objection"):
             self.close()
             raise UsageError(f"--her cannot be used on {environment.recipe.env}: {objection}.")
 
@@ -42,18 +48,18 @@ class Hindsight(Guide):
         rows[DESIRED][changed] = goals[np.nonzero(changed)[0]]
         draw.forget_notes(changed)
 
-        judged = changed & draw.paid()
-        if judged.any():
-            rewards, ended = self._judge.call("outcomes", rows[ACHIEVED][judged], rows[DESIRED][judged])
-            rows["reward"][judged] = rewards
+        repaid = changed & draw.paid()
+        if repaid.any():
+            rewards, ended = self._goals.call("outcomes", rows[ACHIEVED][repaid], rows[DESIRED][repaid])
+            rows["reward"][repaid] = rewards
             if ended is not None:
-                rows["terminal"][judged] = ended
+                rows["terminal"][repaid] = ended
 
     def close(self) -> None:
-        self._judge.close()
+        self._goals.close()
 
 
-class Judge(Prober):
+class GoalProber(Prober):
     """Runs in a worker, beside a copy of the environment."""
 
     def objection(self) -> str | None:

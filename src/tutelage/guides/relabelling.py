@@ -1,26 +1,35 @@
 """An episode is an attempt at every task that fits its scene, and its rare successes are replayed more often."""
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field
 
 from tutelage.collect.instructions import INSTRUCTION
 from tutelage.collect.replay import Draw
 from tutelage.collect.ring import Ring
 from tutelage.collect.table import BY_TASK
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import ReplaySettings
+from tutelage.core.settings import Number, Settings
 from tutelage.core.text import sentence_encoder
 from tutelage.guides.guide import Context, Guide
 
 
+class RelabellingSettings(Settings):
+    relabel: bool = False
+    """Replay each episode as an attempt at any task that fits its scene, for environments with instructions."""
+    relabel_boost: Annotated[Number, Field(ge=1)] = 8.0
+    """A step that paid 1 for a task is replayed for it this many times as often as one that paid nothing."""
+
+
 class Relabelling(Guide):
-    def __init__(self, context: Context) -> None:
-        if not isinstance(context.agent, ReplaySettings):
-            raise UsageError("--relabel works on replayed steps, so it needs an agent with replay, such as td3.")
+    def __init__(self, settings: RelabellingSettings, context: Context) -> None:
+        context.require_replay("--relabel")
         instructions = context.environment.traits.instructions
         part = next((its for its in context.spaces.observation.parts if its.path == (INSTRUCTION,)), None)
         if not (instructions and part):
             raise UsageError("--relabel needs an environment with `instructions`, and a --text-encoder for them.")
-        self._name, self._boost = part.name, context.settings.relabel_boost
+        self._name, self._boost = part.name, settings.relabel_boost
         self._counts = np.array([len(values) for values in instructions.values()])
         self._starts = self._counts.cumsum() - self._counts
         values = [value for its in instructions.values() for value in its]

@@ -1,20 +1,33 @@
 """Social value orientation: a player cares how its reward compares with its peers' (McKee et al., 2020)."""
 
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import BeforeValidator, Field
 
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import PEERS
 from tutelage.core.rollout import Rollout, Step
+from tutelage.core.settings import AnyCase, NonNegative, Number, Settings, listed
 from tutelage.core.trees import select
 from tutelage.guides.guide import Context, Guide, Turn
 
 NOTHING = 0.01
 """Smoothed rewards far below this count as none."""
+
+
+class SocialSettings(Settings):
+    svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
+    """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
+    svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"
+    """blend mixes a player's reward with its peers'; angle fines it when their split is not the one it wants."""
+    svo_smoothing: Annotated[Number, Field(ge=1)] = 5.0
+    """Rewards are averaged over about this many steps."""
+    svo_weight: NonNegative = 1.0
+    """With the rule angle, the fine at each step for each radian."""
 
 
 class Feelings(NamedTuple):
@@ -43,18 +56,18 @@ def blend_utility(own: Array, peers: Array, target: Array) -> Array:
 
 
 class Social(Guide):
-    def __init__(self, context: Context) -> None:
-        lineup, self._settings = context.environment.lineup, context.settings
+    def __init__(self, settings: SocialSettings, context: Context) -> None:
+        lineup, self._settings = context.environment.lineup, settings
         if len(lineup.players) < 2:
             raise UsageError("--svo needs an environment with several players.")
         angles, kin = self._settings.svo, lineup.members(lineup.players[context.players[0]])
-        listed = next((players for players in (tuple(lineup.players), kin) if len(players) == len(angles)), None)
-        if listed is None and len(angles) > 1:
+        named = next((players for players in (tuple(lineup.players), kin) if len(players) == len(angles)), None)
+        if named is None and len(angles) > 1:
             raise UsageError(
                 f"--svo has {len(angles)} angles. Give one, or one for each of {', '.join(lineup.players)}; "
                 "or give a role its own, as in --role NAME.svo=[0,45]."
             )
-        chosen = [angles[listed.index(player) if listed else 0] for player in context.players]
+        chosen = [angles[named.index(player) if named else 0] for player in context.players]
         self._targets = jnp.asarray(np.resize(np.radians(chosen), context.agent.envs))
         self._shape = jax.jit(self._shaped)
 

@@ -10,7 +10,7 @@ from jax import Array
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Encode, Term
 from tutelage.core.rollout import Step
-from tutelage.core.settings import ReplaySettings
+from tutelage.core.settings import Positive, Settings
 from tutelage.core.spaces import Part
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Context, Guide
@@ -22,22 +22,34 @@ CODE_WIDTH = 50
 OTHER_VIEW = "other view of "
 
 
+class ShiftSettings(Settings):
+    drq: bool = False
+    """DrQ, for pictures: each is shifted at random whenever it is replayed."""
+
+
+class CurlSettings(Settings):
+    curl: bool = False
+    """CURL, for pictures: a contrastive loss on random crops."""
+    curl_weight: Positive = 0.01
+    """Weight of its loss."""
+
+
 class Shifts(Guide):
     """DrQ (Kostrikov et al., 2021), with the single shift of DrQ-v2 (Yarats et al., 2022)."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, settings: ShiftSettings, context: Context) -> None:
         self.augment = Cropper.of(context, "--drq", SHIFT)
 
 
 class Curl(Guide):
     """CURL (Srinivas et al., 2020): the encoder must match two crops of one observation among the batch's."""
 
-    def __init__(self, context: Context) -> None:
-        if context.settings.drq:
+    def __init__(self, settings: CurlSettings, context: Context) -> None:
+        if "drq" in context.switches:
             raise UsageError("--curl already shifts every picture as --drq does. Give one of them.")
         self._crop = Cropper.of(context, "--curl", CROP)
         remembered = context.agent.memory_size * (context.agent.memory != "none")
-        self.augment, self.feature_loss = self._two_views, MatchingLoss(remembered, context.settings.curl_weight)
+        self.augment, self.feature_loss = self._two_views, MatchingLoss(remembered, settings.curl_weight)
 
     def _two_views(self, steps: Step, key: Array) -> Step:
         one, other = (self._crop(steps, key) for key in jax.random.split(key))
@@ -56,8 +68,7 @@ class Cropper:
 
     @classmethod
     def of(cls, context: Context, switch: str, reach: float) -> "Cropper":
-        if not isinstance(context.agent, ReplaySettings):
-            raise UsageError(f"{switch} changes replayed pictures, so it needs an agent with replay, such as sac.")
+        context.require_replay(switch)
         if not context.spaces.has_images:
             raise UsageError(f"{switch} needs a picture in the observation. To learn from frames, add --pixels.")
         pictures = [part for part in context.spaces.observation.parts if part.image_layout]

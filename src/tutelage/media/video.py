@@ -88,8 +88,9 @@ def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
     with av.open(str(path), "w", format="mp4", options={"movflags": "faststart"}) as container:
         rate = Fraction(fps).limit_denominator(1000)
         stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "20"})
-        stream.height, stream.width = (side + side % 2 for side in first.shape[:2])  # H.264 needs even sides
-        stream.pix_fmt = "yuv420p"
+        codec = stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in first.shape[:2])  # H.264 needs even sides
+        codec.pix_fmt = "yuv420p"
         for frame in itertools.chain([first], frames):
             even = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], mode="edge")
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))

@@ -17,6 +17,7 @@ from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelEncoder
 from tutelage.nets.text import TextEncoder
 
+BUILT_IN = ("keypoints", "map")
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -78,9 +79,16 @@ def encoder_for(space: Space, settings: AgentSettings, key: Array) -> tuple[AnyE
     """Returns also the number of its features."""
     shapes = input_shapes(space, settings.frame_stack)
     encoder: AnyEncoder
-    if settings.network is None or settings.network.name == "keypoints":
+    name = settings.network and settings.network.name
+    if settings.network and not settings.network.imports and name not in BUILT_IN:
+        raise UsageError(
+            f"There is no network {name}. Choose {' or '.join(BUILT_IN)}, or name your own as file.py:Name."
+        )
+    if name == "keypoints" and not any(part.image_layout for part in space.parts):
+        raise UsageError("--network keypoints needs a picture in the observation. To learn from frames, add --pixels.")
+    if settings.network is None or name == "keypoints":
         encoder = Encoder(space, settings, key)
-    elif settings.network.name == "map":
+    elif name == "map":
         encoder = MapEncoder(space)
     else:
         encoder = UserEncoder(settings.network, shapes, key)

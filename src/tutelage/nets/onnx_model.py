@@ -85,7 +85,7 @@ def _apply(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
         results = equation.primitive.bind(*inputs, **params)
         return list(results) if equation.primitive.multiple_results else [results]
     if name == "scan" and 0 < params["length"] <= LONGEST_LOOP and not params["reverse"]:
-        return _unrolled(graph, params, inputs)
+        return _unrolled(graph, equation, inputs)
     if all(aval.size == 0 for aval in wanted):
         return [np.zeros(aval.shape, aval.dtype) for aval in wanted]
     if unknown := next((x for x in inputs if isinstance(x, Unknown)), None if name in RULES else Unknown(name)):
@@ -99,10 +99,12 @@ def _varies(values: Sequence[Any]) -> bool:
     return any(isinstance(value, Node | Unknown) for value in values)
 
 
-def _unrolled(graph: Graph, params: Mapping[str, Any], inputs: list[Any]) -> list[Any]:
-    body, fixed, carried = params["jaxpr"], params["num_consts"], params["num_carry"]
-    shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in body.in_avals]
-    shapes[fixed + carried :] = [x.update(shape=(params["length"], *x.shape)) for x in shapes[fixed + carried :]]
+def _unrolled(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
+    # Versions of JAX describe the arguments differently, but what is scanned always has one more axis outside.
+    body, params = equation.params["jaxpr"], equation.params
+    shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+    carried = sum(x.aval.ndim == inner.ndim for x, inner in zip(equation.outvars, body.out_avals, strict=True))
+    fixed = sum(x.ndim == inner.ndim for x, inner in zip(shapes, body.in_avals, strict=True)) - carried
 
     def loop(*arguments: Any) -> list[Any]:
         carry, rows = arguments[fixed : fixed + carried], list[Any]()

@@ -159,7 +159,9 @@ class WorldModel(eqx.Module):
         if steps.mask is not None:
             terms["loss/mask"] = ~steps.last * _binary_loss(allowed, steps.mask).sum(-1)
         total = sum(terms.values(), jnp.zeros(follows.shape))
-        metrics = {name: masked_mean(term, steps.valid) for name, term in (terms | {"train/kl": surprise}).items()}
+        metrics = {
+            name: masked_mean(term, steps.valid) for name, term in (terms | {"train/surprise": surprise}).items()
+        }
         errors = jnp.where(steps.valid, total, 0.0).sum(0) / jnp.maximum(steps.valid.sum(0), 1)
         weighted = total if windows.weights is None else total * windows.weights
         return masked_mean(weighted, steps.valid), (metrics, latents, errors)

@@ -9,7 +9,8 @@ from tutelage.agents import load_agent, settings_class
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import AgentSettings, flag, reject_unknown, validated
-from tutelage.runs.settings import RoleSettings, RunSettings
+from tutelage.runs.run_settings import RoleSettings, RunSettings
+from tutelage.worlds.world import WITHOUT_MEMORY
 
 if TYPE_CHECKING:
     from tutelage.collect.environment import Environment
@@ -29,8 +30,9 @@ class Learning:
     def resolve(cls, agent: Code, player: str, environment: "Environment", given: dict[str, Any]) -> "Learning":
         """Stacks the agent's defaults, those for these spaces, the world's preset and what was given."""
         agent_class = load_agent(agent)
-        preset = environment.preset(agent.name, environment.lineup.players[player])
-        model = settings_class(agent_class)
+        model, family = settings_class(agent_class), getattr(agent_class, "family", agent.name)
+        kinds = [WITHOUT_MEMORY] if model.model_fields["memory"].default == "none" else []
+        preset = environment.preset(*kinds, family, environment.lineup.players[player])
         values = {**agent_class.defaults(environment.spaces_of(player)), **preset, **model.implied(given), **given}
         return cls(agent, validated(model, values), validated(RunSettings, values).with_lengths())
 

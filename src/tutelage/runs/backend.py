@@ -5,14 +5,13 @@ import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
-import platformdirs
 import psutil
 
 from tutelage.core.errors import UsageError
-
-CACHE_BYTES = 2**28
+from tutelage.core.files import compilation_cache
 
 
 @functools.cache
@@ -21,8 +20,8 @@ def configure() -> None:
     # Every result is needed at once, so handing a call to another thread only adds a wake-up.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("tutelage") / "jax"))
-        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        for name, value in compilation_cache().items():
+            jax.config.update(name.lower(), int(value) if value.isdecimal() else value)
     # Single operations are left out: there are thousands, and every write to the cache reads its whole index.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -34,17 +33,27 @@ def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
     try:
         chosen = jax.devices(None if device == "auto" else device)[0]
     except RuntimeError:
-        raise UsageError(f"JAX finds no {device.upper()}. For NVIDIA cards, install the extra `cuda`.") from None
+        raise UsageError(
+            f"JAX finds no {device.upper()}. Give --device auto, or for an NVIDIA card install the extra `cuda`."
+        ) from None
     with jax.default_device(chosen), jax.disable_jit(not compiled):
         yield
 
 
-def require_memory(on_host: dict[str, int], on_device: dict[str, int] | None = None) -> None:
+def device_name() -> str:
+    return _device().device_kind
+
+
+def require_memory(on_host: dict[str, int], on_device: dict[str, int]) -> None:
     """Refuses a run that cannot fit. Each table gives bytes by what they are for and how to shrink it."""
-    card = jax.config.values["jax_default_device"].memory_stats() if on_device else None
-    if card and on_device:
+    card = _device().memory_stats()
+    if card:
         _require(on_device, card["bytes_limit"])
-    _require(on_host if card else on_host | (on_device or {}), _host_memory())
+    _require(on_host if card else {**on_host, **on_device}, _host_memory())
+
+
+def _device() -> Any:
+    return jax.config.values["jax_default_device"] or jax.devices()[0]
 
 
 def _require(needs: dict[str, int], available: int) -> None:

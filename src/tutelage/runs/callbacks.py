@@ -18,13 +18,17 @@ class Report:
         self.stopped = False
         self._row = row
         self._snapshot = snapshot
+        self._policies: dict[str | None, Policy] = {}
 
     @property
     def policy(self) -> Policy:
-        return Policy(self._snapshot)
+        return self.policy_of(None)
 
-    def policy_of(self, player: str) -> Policy:
-        return Policy(self._snapshot, player=player)
+    def policy_of(self, player: str | None) -> Policy:
+        """The same one at every call, so that it keeps its memory."""
+        if player not in self._policies:
+            self._policies[player] = Policy(self._snapshot, player=player)
+        return self._policies[player]
 
     def log(self, name: str, value: float) -> None:
         """Adds a number to the row."""

@@ -23,6 +23,7 @@ class Findings:
     env: str
     roles: dict[str, list[str]]
     turn_based: bool
+    compiled: bool
     observation: str
     action: str
     mask: str | None
@@ -60,6 +61,7 @@ def check(env: Any, **options: Any) -> Findings:
         env=code.name,
         roles={role: list(lineup.members(role)) for role in roles},
         turn_based=lineup.kind == "turns",
+        compiled=environment.world is not None,
         observation=each(lambda spaces: spaces.observation),
         action=each(lambda spaces: spaces.action),
         mask=next((spaces.mask for spaces in roles.values() if spaces.mask), None),

@@ -1,5 +1,6 @@
 """Everyone who plays in a run: its learners, and the policies that stay as they are."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -14,12 +15,12 @@ from tutelage.core.acting import Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import Lineup
-from tutelage.core.settings import ReplaySettings
 from tutelage.core.trees import under
-from tutelage.guides import wanted_guides
+from tutelage.guides import GUIDES, load_guide
 from tutelage.guides.guide import Context, Guide
 from tutelage.runs import policy_file, storage
 from tutelage.runs.assignments import Learning, learning_groups
+from tutelage.runs.backend import require_memory
 from tutelage.runs.config import Config
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.learner import Learner
@@ -48,6 +49,15 @@ class Company:
             for name, (players, learning) in learning_groups(config.roles).items()
         }
         return cls(config, environment.lineup, learners, fixed)
+
+    def compile(self) -> None:
+        """Compiles learning now, so that a run which cannot fit is refused before it starts."""
+        on_host, on_device = Counter[str](), Counter[str]()
+        for learner in self.learners.values():
+            on_host.update(learner.feed_needs)
+            on_device.update(learner.network_needs)
+            on_device |= Counter({"learning (lower --envs, --rollout-steps or --batch-size)": learner.compile()})
+        require_memory(on_host, on_device)
 
     def snapshot(self, steps: int) -> Snapshot:
         progress, groups = steps / self.config.run.schedule_length, {}
@@ -111,16 +121,13 @@ def _learner(
     run, spaces = learning.run, environment.spaces_of(players[0])
     # To an agent, each of its players in each copy is one more stream.
     settings = learning.settings.model_copy(update={"envs": learning.settings.envs * len(players)})
-    looks_back = settings.memory != "none" or settings.frame_stack > 1
-    if environment.lineup.kind == "turns" and isinstance(settings, ReplaySettings) and looks_back:
-        raise UsageError(f"In a turn-based game, {learning.agent} cannot have --memory or --frame-stack. Use ppo.")
     if spaces.judge and resumed and resumed.policy.exists():
         stored = storage.read_header(resumed.policy, "policy")["groups"][name]["spaces"]
         if stored.get("judge", "") != spaces.judge:
             raise UsageError(f"{resumed} was rewarded by another {run.video_reward} than is there now. Put it back.")
     borrow = partial(policy_file.borrow, player=players[0], environment=environment, trusted=trusted)
-    context = Context(
-        run, settings, spaces, players, environment, borrow, resumed.guides / name if resumed else None, shared
-    )
-    guides = {switch: stack.enter_context(closing(guide(context))) for switch, guide in wanted_guides(run).items()}
+    switches = tuple(switch for switch in GUIDES if getattr(run, switch))
+    folder = resumed.guides / name if resumed else None
+    context = Context(switches, run.schedule_length, settings, spaces, players, environment, borrow, folder, shared)
+    guides = {switch: stack.enter_context(closing(load_guide(switch)(run, context))) for switch in switches}
     return Learner(partial(load_agent(learning.agent), settings, spaces), run.seed, name, run.steps, guides)

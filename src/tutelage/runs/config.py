@@ -1,26 +1,23 @@
-"""A run's whole configuration, and TOML files of settings."""
+"""A run's whole configuration."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from tutelage.agents import load_agent, settings_class
 from tutelage.core.code import Code
-from tutelage.core.errors import UsageError
-from tutelage.core.files import FORMAT, require_known_format
-from tutelage.core.settings import AgentSettings, Settings, flag, spelt_as_settings
+from tutelage.core.files import FORMAT
+from tutelage.core.settings import AgentSettings, Settings, flag
 from tutelage.core.text import NO_ENCODER, require_at_hand
 from tutelage.runs import trust
 from tutelage.runs.arguments import storable
 from tutelage.runs.assignments import Assignment, Learning
-from tutelage.runs.settings import CHANGEABLE, RunSettings, role_tables
+from tutelage.runs.run_settings import CHANGEABLE, RunSettings
+from tutelage.runs.settings import role_tables
 
 ARGUMENT_TABLES = ("env_args", "eval_env_args")
-LARGEST_FILE = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -65,24 +62,6 @@ class Config:
             for name in ours
             if name in stored and _differ(stored[name], ours[name])
         ]
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """A TOML file's settings."""
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise UsageError(f"{path} is over {LARGEST_FILE:,} bytes, which is too large for a file of settings.")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "100k".') from None
-    values = spelt_as_settings(content, path)
-    if "format" in values:
-        require_known_format(values["format"], path)
-    return values
 
 
 def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> dict[str, Any]:

@@ -100,4 +100,4 @@ def train_transfer(source: Path | str, target: Path | str, *, progress: bool = T
 
     folders = (Path(folder).expanduser() for folder in (source, target))
     with running_on("auto"):
-        return train_transfer(next(folders), next(folders), checked(TransferSettings, options), progress)[0]
+        return train_transfer(next(folders), next(folders), checked(TransferSettings, options), progress)

@@ -93,16 +93,17 @@ class Evaluation:
         metrics |= {f"info/{name}": value for name, value in self.info.items()}
         return metrics | {f"info_sum/{name}": value for name, value in self.info_sum.items()}
 
-    def score(self, best_by: str) -> float:
-        """The metric that `--best-by` names, negated if lower is better."""
-        key = best_by.removeprefix("min:")
-        known = {"success_rate": 0.0, **self.info, **self.metrics()}
-        if key not in known:
-            raise UsageError(
-                f"--best-by cannot be {key}: evaluation does not report it.{suggestion(key, known)} "
-                f"It reports {', '.join(self.metrics())}."
-            )
-        return known[key] if key == best_by else -known[key]
+
+def score(metrics: Mapping[str, float], best_by: str) -> float:
+    """The one of an evaluation's metrics that `--best-by` names, negated if lower is better."""
+    key = best_by.removeprefix("min:")
+    known = {"success_rate": 0.0, **{name.removeprefix("info/"): x for name, x in metrics.items()}, **metrics}
+    if key not in known:
+        raise UsageError(
+            f"--best-by cannot be {key}: evaluation does not report it.{suggestion(key, known)} "
+            f"It reports {', '.join(metrics)}."
+        )
+    return known[key] if key == best_by else -known[key]
 
 
 def episode_cap(traits: Traits, eval_max_steps: int | None) -> float:

@@ -11,7 +11,7 @@ from tutelage.core.files import FORMAT, DamagedFileError, write_atomically
 from tutelage.runs import policy_file, storage
 from tutelage.runs.assignments import learning_groups
 from tutelage.runs.config import Config
-from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
+from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play, score
 from tutelage.runs.folder import RunFolder, numbered_path
 from tutelage.runs.imagining import Seer
 from tutelage.runs.snapshot import Snapshot
@@ -46,7 +46,7 @@ class Examiner:
     def check_best_by(self, snapshot: Snapshot) -> None:
         """Finds a misspelt key before training, at the cost of one evaluation."""
         if self._config.run.best_by.removeprefix("min:") not in ("return", "length", "success_rate"):
-            self._evaluate("eval", snapshot).score(self._config.run.best_by)
+            score(self._evaluate("eval", snapshot).metrics(), self._config.run.best_by)
 
     def evaluate(self, snapshot: Snapshot) -> dict[str, Evaluation]:
         """By the group of metrics that each goes under, or nothing if an episode failed at every try.
@@ -85,9 +85,9 @@ class Examiner:
         returns = {"format": FORMAT, "step": snapshot.step, "seed": SEED, "returns": result.returns}
         write_atomically(folder.evaluation, json.dumps(returns).encode())
         with contextlib.suppress(UsageError):  # these episodes did not mention the key
-            score = result.score(self._config.run.best_by)
-            if score >= _best_score(folder):
-                policy_file.write(folder.best, snapshot, score=score)
+            latest = score(result.metrics(), self._config.run.best_by)
+            if latest >= _best_score(folder):
+                policy_file.write(folder.best, snapshot, score=latest)
         if self._camera:
             out = numbered_path(folder.videos, snapshot.step, self._camera.suffix)
             copies = self._config.run.video_copies

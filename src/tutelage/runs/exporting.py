@@ -14,7 +14,7 @@ from jax import Array
 
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, needing
-from tutelage.core.files import write_atomically
+from tutelage.core.files import require_output, write_atomically
 from tutelage.core.keys import Keys
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Step
@@ -38,10 +38,10 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
     with needing("onnx", "tutelage export"):
         from tutelage.nets.onnx_model import InexpressibleError, as_onnx, run_onnx
     source = policy_file.locate(run, settings.best, settings.at)
-    name = f"{source.stem if settings.at is None else 'policy'}{f'-{settings.player}' * bool(settings.player)}.onnx"
+    stem = f"policy-{int(source.stem)}" if source.stem.isdecimal() else source.stem
+    name = f"{stem}{f'-{settings.player}' * bool(settings.player)}.onnx"
     out = settings.out or (Path(run) if Path(run).expanduser().is_dir() else Path(run).parent) / name
-    if out.suffix.lower() != ".onnx":
-        raise UsageError(f"--out must name a file that ends in .onnx, which {out} does not.")
+    require_output(out, "--out", [".onnx"])
     with running_on("cpu"):
         snapshot = policy_file.read(source, settings.trust, live)
         trained = snapshot.of(settings.player or None)
@@ -69,8 +69,7 @@ class Graph:
         self.spaces: Spaces = trained.agent.spaces
         self._actor, self._weights = trained.actor(greedy=True), trained.weights()
         self._start = self._actor.initial_memory(1)
-        settings = trained.agent.settings
-        self._remembers = settings.memory != "none" or settings.frame_stack > 1
+        self._remembers = trained.agent.settings.looks_back
         self._takes_mask = self.spaces.mask in ("info", "method")
         self.outputs = {part.name: part.dtype for part in self.spaces.action.parts}
         self.outputs |= {NEXT_MEMORY: np.dtype(np.float32)} if self._remembers else {}
@@ -80,7 +79,7 @@ class Graph:
         observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
         mask = inputs[len(parts)][None] if self._takes_mask else None
         if self.spaces.mask == "observation":
-            flags = [x.reshape(1, -1) != 0 for name, x in observation.items() if name.split("/")[1] == "action_mask"]
+            flags = [observation[part.name].reshape(1, -1) != 0 for part in self.spaces.mask_parts]
             mask = jnp.concatenate(flags, -1)
         first, memory = jnp.ones(1, bool), self._start
         if self._remembers:
@@ -105,7 +104,7 @@ class Graph:
             mask = np.hstack(allowed) | (generator.random((STREAMS, sum(self.spaces.action.choices))) < 0.5)
             if self._takes_mask:
                 inputs[MASK] = mask
-            for name in (name for name in inputs if name.split("/")[1:2] == ["action_mask"] and not self._takes_mask):
+            for name in (part.name for part in self.spaces.mask_parts):
                 own, mask = np.split(mask, [inputs[name][0].size], 1)
                 inputs[name] = own.reshape(inputs[name].shape).astype(inputs[name].dtype)
         size = 1 + sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._start))

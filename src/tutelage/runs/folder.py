@@ -11,7 +11,7 @@ import filelock
 
 from tutelage.core.errors import TutelageError, UsageError, suggestion
 from tutelage.core.files import PARTIAL
-from tutelage.runs.config import read_settings
+from tutelage.runs.settings_file import read_settings
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
@@ -42,10 +42,9 @@ class RunFolder:
 
     @classmethod
     def latest(cls) -> "RunFolder":
-        runs = sorted(
-            (*DEFAULT_PARENT.glob("*/metrics.jsonl"), *DEFAULT_PARENT.glob("*/seed-*/metrics.jsonl")),
-            key=lambda path: path.stat().st_mtime,
-        )
+        # No deeper, where a sweep keeps its trials.
+        found = (path for depth in (1, 2, 3) for path in DEFAULT_PARENT.glob("*/" * depth + "metrics.jsonl"))
+        runs = sorted(found, key=lambda path: path.stat().st_mtime)
         if not runs:
             raise UsageError(f"Name a run: there is none in {DEFAULT_PARENT.absolute()}.")
         return cls(runs[-1].parent)

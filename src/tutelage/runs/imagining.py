@@ -12,9 +12,10 @@ from tutelage.core.acting import Actor, as_seen
 from tutelage.core.agent import Foreseeing
 from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.spaces import Part, Space
+from tutelage.runs.settings import ImagineSettings
 from tutelage.runs.snapshot import Trained
 
-CONTEXT, HORIZON, LOGGED_HORIZON = 5, 30, 15
+CONTEXT, HORIZON, LOGGED_HORIZON = *(ImagineSettings.model_fields[name].default for name in ("context", "horizon")), 15
 MOST_FILMED = 6
 FASTEST_FPS = 10
 

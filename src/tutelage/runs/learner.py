@@ -17,10 +17,11 @@ from tutelage.core.guidance import Guidance
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import EpisodeSettings, ReplaySettings, flag
+from tutelage.core.statistics import LOSSES
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import Guide, Turn
 from tutelage.runs.backend import require_memory
-from tutelage.runs.program import LOSSES, Program
+from tutelage.runs.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Learner:
         self.diverged = 0
         """Updates thrown away since the last sound one."""
         self._keys = Keys(seed, f"learn {group}")
-        self._guide_keys = Keys(seed, f"guide {group}")
+        self._guide_keys = {name: Keys(seed, f"{name} {group}") for name in guides}
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
         self._calls = 0
         self._guided = bool(self._guidance.ignored)
@@ -59,9 +60,9 @@ class Learner:
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
         self._policy_places = jax.tree.leaves(numbered.policy)
         self.feed = _feed(self.actor(greedy=False), seed, list(guides.values()))
-        self._networks = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
-        self._needs = self.feed.memory_needs(steps) | self._networks
-        require_memory(self._needs)
+        self.feed_needs = self.feed.memory_needs(steps)
+        self.network_needs = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
+        require_memory(self.feed_needs, self.network_needs)
         with jax.disable_jit(False):
             self._leaves = jax.tree.leaves(
                 from_arrays(self._blueprint, to_arrays(self._program.init(Keys(seed, f"init {group}")[0])))
@@ -87,7 +88,7 @@ class Learner:
         """What the guides make of a turn's rollout. Nothing here changes until that is learnt from."""
         states, metrics = {}, dict[str, float]()
         for name, guide in self.guides.items():
-            now = Turn(steps, self._guide_keys[turn])
+            now = Turn(steps, self._guide_keys[name][turn])
             states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
             metrics |= numbers
         notes = {name: (rollout.steps.notes or {})[name] for name in self.feed.notes}
@@ -134,8 +135,8 @@ class Learner:
         self._calls = int(snapshot["calls"])
         self.feed.restore(under("feed", snapshot), chunks)
 
-    def compile(self) -> None:
-        """Compiles the learning call now, so that a run which cannot fit is refused before it starts."""
+    def compile(self) -> int:
+        """Compiles the learning call, and returns the bytes of its scratch memory."""
         arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
         compiles = not jax.config.values["jax_disable_jit"]
         if compiles or self._guided:  # tracing shows whether the agent takes its guides' losses
@@ -143,15 +144,16 @@ class Learner:
                 traced = self._program.update.trace(*arguments)
         for switch, need in self._guidance.ignored.items():
             raise UsageError(f"{flag(switch)} needs an agent {need}, which this one is not.")
-        if compiles:
-            scratch = getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0)
-            learning = {"learning (lower --envs, --rollout-steps or --batch-size)": scratch}
-            require_memory(self._needs, self._networks | learning)
+        return getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0) if compiles else 0
 
 
 def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:
     """The kind of an agent's settings says what it learns from."""
     notes = {name: note for guide in guides for name, note in guide.notes.items()}
     if isinstance(actor.agent.settings, ReplaySettings):
+        if actor.agent.spaces.kind == "turns" and actor.agent.settings.looks_back:
+            raise UsageError(
+                "In a turn-based game, an agent with replay cannot have --memory or --frame-stack. Use ppo."
+            )
         return Replay(actor, seed, guides, notes)
     return (EpisodeBuffer if isinstance(actor.agent.settings, EpisodeSettings) else Feed)(actor, notes)

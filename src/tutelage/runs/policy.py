@@ -1,5 +1,6 @@
 """A trained policy, for use in the user's own program."""
 
+import functools
 import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tutelage.core.acting import Memory, stack_frames
+from tutelage.core.acting import Memory, Weights, stack_frames
 from tutelage.core.code import Code
 from tutelage.core.distributions import Distribution
 from tutelage.core.errors import ContractError, UsageError
@@ -46,7 +47,7 @@ class Policy:
         self._actor = trained.actor(greedy=True)
         self._act = {sample: jax.jit(trained.actor(not sample).__call__) for sample in (False, True)}
         self._weights = jax.device_put(trained.weights(), jax.devices("cpu")[0])
-        self._predict = jax.jit(self._prediction)
+        self._predict = functools.partial(jax.jit(self._prediction), self._weights)
         self._keys = Keys(secrets.randbits(64) if seed is None else seed, "act")
         self._draws = 0
         self._blank = self.initial_memory(1)
@@ -117,8 +118,8 @@ class Policy:
         memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
         return memory, np.asarray(actions)
 
-    def _prediction(self, memory: Memory, step: Step) -> tuple[Distribution, Array]:
-        _, distribution, value = self._actor.blueprint.predict(memory.agent, stack_frames(memory.frames, step)[1])
+    def _prediction(self, weights: Weights, memory: Memory, step: Step) -> tuple[Distribution, Array]:
+        _, distribution, value = self._actor.policy(weights).predict(memory.agent, stack_frames(memory.frames, step)[1])
         return distribution._replace(logits=distribution.probabilities()), value
 
     def _step(self, observations: list, masks: Any, first: np.ndarray) -> Step:

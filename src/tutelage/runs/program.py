@@ -14,8 +14,8 @@ from tutelage.core.guidance import Augment
 from tutelage.core.keys import KEY_KIND
 from tutelage.core.replayed import ERRORS
 from tutelage.core.rollout import Array, Rollout
+from tutelage.core.statistics import LOSSES, counted
 
-LOSSES = "loss/"
 MOST_KEPT = 32
 
 _kept: dict[tuple, "Program"] = {}
@@ -75,4 +75,5 @@ class Program:
         # Whatever goes wrong in an optimiser or a target network shows in these within the same call or the next.
         losses = values[:, np.flatnonzero([name.startswith(LOSSES) for name in self.metric_names])]
         sound = jnp.stack([jnp.isfinite(array).all() for array in (losses, *jax.tree.leaves(state.policy))]).all()
-        return jax.tree.leaves(state), jnp.append(values.mean(0), sound), None if experience.weights is None else errors
+        sums, counts = counted(self.metric_names, values).sum(1)
+        return jax.tree.leaves(state), jnp.append(sums / counts, sound), None if experience.weights is None else errors

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tutelage.core.errors import UsageError
+from tutelage.core.files import require_output
 from tutelage.runs import policy_file
 from tutelage.runs.arguments import restored
+from tutelage.runs.assignments import policy_code
 from tutelage.runs.backend import running_on
 from tutelage.runs.config import Config, recalled
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
@@ -18,17 +20,16 @@ from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.policy import Policy
 from tutelage.runs.recording import Recording
+from tutelage.runs.run_settings import RunSettings
 from tutelage.runs.settings import (
     ChartSettings,
-    EnvSettings,
     EvalSettings,
     ImagineSettings,
     OwnEnvSettings,
     PlaySettings,
-    RunSettings,
     WatchSettings,
 )
-from tutelage.runs.stage import Stage
+from tutelage.runs.stage import Stage, environment_of
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +135,7 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         stage = _stage(policy, EvalSettings, options)
         settings, environment = stage.settings, stage.environment
         if settings.record:
-            _require_output(settings.record, "--record", (".npz",))
+            require_output(settings.record, "--record", (".npz",))
         recording = Recording(environment.lineup.only("--record")) if settings.record or stage.recorded else None
         cap = episode_cap(environment.traits, settings.eval_max_steps)
         copies, name = min(stage.copies, settings.episodes), environment.recipe.env.name
@@ -161,12 +162,15 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
 def evaluate_as_in(run: RunFolder, policy: Any, trust: bool, **options: Any) -> Evaluation:
     """In the environment of a run's own evaluations, with that run's fixed players."""
     values = recalled(run.stored(), trust, RunSettings)
-    kept = {name: values[name] for name in ("env", *EnvSettings.model_fields) if name in values}
+    kept = environment_of(values)
     arguments = values.get("env_args", {}) if values.get("eval_env") in (None, "", values["env"]) else {}
     kept |= {
         "env": values.get("eval_env") or values["env"],
         "env_args": restored(arguments | values.get("eval_env_args", {})),
     }
+    if policy_file.is_stored(policy_code(policy)):  # it keeps its own pace and words, and nothing else of its run's
+        policy = policy_file.locate(policy)
+        kept = {name: value for name, value in kept.items() if name not in ("action_repeat", "text_encoder")}
     tables = run.stored().get("roles", {})
     fixed = {name: run.path for name, table in tables.items() if "policy" in table}
     return evaluate(policy, trust=trust, roles=fixed, **kept | options)
@@ -182,7 +186,7 @@ def watch(policy: Any, **options: Any) -> Path | None:
         if out and settings.live:
             raise UsageError("Give either --out or --live, not both.")
         if out:
-            _require_output(out, "--out", (".mp4", ".gif", ".png"))
+            require_output(out, "--out", (".mp4", ".gif", ".png"))
         camera = Camera.set_up(stage.environment, settings.eval_max_steps, stage.cast)
         if not out and not settings.live:
             name = re.sub(r"[^\w.]+", "-", stage.title)
@@ -206,7 +210,7 @@ def chart(run: Any, **options: Any) -> Path:
         if stage.step is None:
             raise UsageError(f"A chart shows a trained policy, which {run} is not.")
         out = stage.settings.out or Path(stage.folder.name if stage.folder else "", "chart.png")
-        _require_output(out, "--out", (".png",))
+        require_output(out, "--out", (".png",))
         if stage.settings.blend:
             chart_blend(stage.snapshot.of(None), stage.environment, stage.settings, out.expanduser(), stage.title)
         else:
@@ -227,7 +231,7 @@ def imagine(run: Any, **options: Any) -> Imagined:
         if not models:
             raise UsageError(f"{stage.name} has no world model to imagine with. Train dreamer or planet.")
         sheet = settings.out or Path(stage.folder.name if stage.folder else "", "imagine.png")
-        _require_output(sheet, "--out", (".png",))
+        require_output(sheet, "--out", (".png",))
         group = min(models)
         seer, copies = (
             Seer(group, models[group], settings.context, settings.horizon),
@@ -250,8 +254,3 @@ def _stage(policy: Any, model: type[PlaySettings], options: dict[str, Any]) -> S
     if isinstance(policy, Run):
         return Stage.set_up(policy.path, model, options, policy._live)
     return Stage.set_up(policy, model, options)
-
-
-def _require_output(path: Path, option: str, suffixes: tuple[str, ...]) -> None:
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise UsageError(f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not.")

@@ -1,9 +1,9 @@
-"""The settings of training, evaluating and watching that belong to no agent."""
+"""The settings of an environment, and of the commands that play in one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -16,12 +16,10 @@ from tutelage.collect.video_reward import Judging
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import (
-    AnyCase,
     Count,
     FilePath,
     Horizon,
     Names,
-    NonNegative,
     OptionalName,
     OrAuto,
     PathText,
@@ -34,10 +32,12 @@ from tutelage.core.settings import (
     spelt_as_settings,
 )
 from tutelage.core.text import DEFAULT_ENCODER
-from tutelage.guides.settings import GuideSettings, TeacherChoice
+from tutelage.guides.teacher.choice import TeacherChoice
 
 
 class EnvSettings(Settings):
+    MAY_CHANGE: ClassVar[tuple[str, ...]] = ("workers", "address", "step_timeout", "start_timeout", "max_restarts")
+
     env_args: dict[str, Any] = Field(default_factory=dict)
     """A keyword for the environment's constructor; env:NAME reads a variable, which is never stored."""
     wrapper: Names = ()
@@ -122,124 +122,26 @@ def role_tables(given: Any) -> Any:
 RoleTables = Annotated[dict[str, dict[str, Any]], BeforeValidator(role_tables)]
 
 
-class RoleSettings(GuideSettings):
-    """What a role may have of its own, besides its agent and that agent's settings."""
-
-    weights: Annotated[Literal["shared", "separate"], AnyCase] = "shared"
-    """Whether the players of a role learn one policy together, or one each."""
-    init_from: PathText = ""
-    """Start from the weights of this run or policy file."""
-
-
-class RunSettings(RoleSettings, EnvSettings):
-    steps: Count = 1_000_000
-    """Calls to the environment's step, over all copies. The rollout that reaches this count is the last."""
-    seed: Whole = 0
-    """Decides the starting weights, the episodes and every random choice."""
-    schedule_steps: OrAuto[Count] = None
-    """Length of schedules such as the learning rate's; auto is --steps at the first train."""
-    roles: RoleTables = Field(default_factory=dict)
-    """For one role or player: NAME.SETTING=VALUE, NAME.agent=AGENT, or NAME=POLICY for one that does not learn."""
-    eval_every: OrAuto[Whole] = None
-    """Steps between evaluations; 0 is never, auto is a tenth of the run, kept between 25k and 1M."""
-    eval_episodes: Count = 10
-    """Episodes in each evaluation."""
-    eval_sample: bool = False
-    """Evaluate with the exploration noise as well as without it."""
-    eval_env: OptionalName = None
-    """Evaluate on this environment instead."""
-    eval_env_args: dict[str, Any] = Field(default_factory=dict)
-    """A keyword that differs in evaluation, such as held-out data."""
-    best_by: str = "return"
-    """What best.safetensors is best at: return, length, success_rate or a key of info; min:KEY for lowest."""
-    video: bool = False
-    """Film the policy at each evaluation."""
-    video_copies: Annotated[Count, Field(le=64)] = 1
-    """Copies shown side by side in those videos."""
-    log_every: OrAuto[Count] = None
-    """Steps between rows of metrics; auto is 1/200 of the run, at most 20k."""
-    checkpoint_every: NonNegative = 60.0
-    """Seconds between checkpoints."""
-    callback: Names = ()
-    """A function that sees each row of metrics and may add to it or stop the run, as module:name."""
-    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    """auto takes a GPU, if there is one, for pictures, compiled worlds and a larger --size."""
-    compile: bool = True
-    """--no-compile runs the agent line by line, slowly, for a debugger."""
-
-    @model_validator(mode="after")
-    def _videos_need_evaluations(self) -> "RunSettings":
-        if self.video and self.eval_every == 0:
-            raise ValueError("--video films each evaluation, but --eval-every 0 turns them off.")
-        return self
-
-    @model_validator(mode="after")
-    def _nothing_goes_unused(self) -> "RunSettings":
-        teachers = {str(self.teacher), *(str(table.get("teacher")) for table in self.roles.values())}
-        if "llm" not in teachers and (self.llm_url or self.llm_model or self.llm_offline):
-            raise ValueError("The --llm options have no effect without --teacher llm.")
-        if not teachers & {"llm", "planner"} and self.briefing:
-            raise ValueError("--briefing has no effect without --teacher llm or --teacher planner.")
-        return self
-
-    @property
-    def schedule_length(self) -> int:
-        return self.schedule_steps or self.steps
-
-    def with_lengths(self) -> "RunSettings":
-        """Fixes what follows from the run's length, so that extending the run does not change it."""
-        lengths = automatic_lengths(self.schedule_length) | ({} if self.teacher else {"teacher_steps": None})
-        return self.model_copy(update={name: value for name, value in lengths.items() if getattr(self, name) is None})
+class PolicyChoice(Settings):
+    best: bool = False
+    """Use the policy that did best in the periodic evaluations."""
+    at: Whole | None = None
+    """Use the stored policy nearest to this step."""
+    trust: bool = False
+    """Import the code that the run names, even if you did not train it here."""
 
 
-def automatic_lengths(schedule_steps: int) -> dict[str, Any]:
-    return {
-        "schedule_steps": schedule_steps,
-        "eval_every": min(max(schedule_steps // 10, 25_000), 1_000_000),
-        "teacher_steps": max(schedule_steps // 4, 1),
-        "log_every": min(max(schedule_steps // 200, 1), 20_000),
-    }
-
-
-CHANGEABLE = frozenset(
-    [
-        "steps",
-        "workers",
-        "address",
-        "step_timeout",
-        "start_timeout",
-        "max_restarts",
-        "eval_every",
-        "video",
-        "video_copies",
-        "log_every",
-        "checkpoint_every",
-        "callback",
-        "device",
-        "compile",
-        *("llm_url", "llm_budget", "llm_timeout", "llm_retries", "llm_concurrency", "llm_cache", "llm_offline"),
-    ]
-)
-"""Settings that do not touch what is learnt, so a run may resume with other values."""
-
-
-class PlaySettings(EnvSettings):
+class PlaySettings(PolicyChoice, EnvSettings):
     """Those that are not given are as in the run."""
 
     env: OptionalName = None
     """The environment to play, if not the run's own."""
     seed: Annotated[Whole, Field(lt=2**30)] = 0
     """Episode i is reset with this seed plus i."""
-    best: bool = False
-    """Use the policy that did best in the periodic evaluations."""
-    at: Whole | None = None
-    """Use the stored policy nearest to this step."""
     roles: RoleTables = Field(default_factory=dict)
     """NAME=POLICY hands a role or a player to another policy, such as random or another run."""
     sample: bool = False
     """Draw actions at random from the policy instead of taking the likeliest."""
-    trust: bool = False
-    """Import the code that the run names, even if you did not train it here."""
 
     @property
     def is_a_test(self) -> bool:
@@ -319,14 +221,8 @@ class DemoSettings(EnvSettings):
     """Decides the episodes and the slips."""
 
 
-class ExportSettings(Settings):
+class ExportSettings(PolicyChoice):
     out: Path | None = None
     """An .onnx file; by default policy.onnx in the run's folder."""
-    best: bool = False
-    """Use the policy that did best in the periodic evaluations."""
-    at: Whole | None = None
-    """Use the stored policy nearest to this step."""
     player: str = ""
     """Whose policy, where several were trained."""
-    trust: bool = False
-    """Import the code that the run names, even if you did not train it here."""

@@ -7,10 +7,11 @@ from tutelage.agents import load_agent, settings_class
 from tutelage.collect.environment import Environment
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import reject_unknown, validated
-from tutelage.runs.assignments import Learning, assignments
+from tutelage.core.settings import flag, reject_unknown, validated
+from tutelage.guides import GUIDES, guide_settings
+from tutelage.runs.assignments import Learning, assignments, learning_groups
 from tutelage.runs.config import Config
-from tutelage.runs.settings import RunSettings
+from tutelage.runs.run_settings import RunSettings
 
 
 def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSettings:
@@ -18,6 +19,8 @@ def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSe
     model = settings_class(load_agent(agent))
     if clash := model.model_fields.keys() & RunSettings.model_fields.keys():
         raise UsageError(f"{agent} defines {min(clash)}, which is a setting of every run. Give it another name.")
+    if "seeds" in given:
+        raise UsageError(f"seeds is not a setting of one run{where}. Call train_seeds.")
     reject_unknown(given, RunSettings, model, where=where)
     validated(model, model.implied(given) | given)
     settings = validated(RunSettings, given)
@@ -43,6 +46,7 @@ class Setup:
             given = given | {"text_encoder": encoders.pop()}  # with its revision
         top = Learning.resolve(agent, first, environment, given)
         config = Config(agent, env, top.run, top.settings, assignments(top, environment, given))
+        _require_switches(config, given)
         return cls(config, environment, _eval_environment(top.run, environment))
 
     @property
@@ -53,6 +57,15 @@ class Setup:
         )
         gains |= self.config.learning.is_large
         return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
+
+
+def _require_switches(config: Config, given: dict[str, Any]) -> None:
+    """A stored run names every switch, so its settings pass."""
+    learners = [learning.run for _, learning in learning_groups(config.roles).values()]
+    for switch in GUIDES:
+        unused = given.keys() & guide_settings(switch).model_fields.keys()
+        if unused and switch not in given and not any(getattr(run, switch) for run in learners):
+            raise UsageError(f"{flag(min(unused))} has no effect without {flag(switch)}.")
 
 
 def _eval_environment(settings: RunSettings, training: Environment) -> Environment:

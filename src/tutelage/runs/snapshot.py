@@ -66,7 +66,7 @@ class Snapshot:
                 if found
                 else f"There is no trained policy for {name}.{suggestion(name or '', known)}"
             )
-            raise UsageError(f"{problem} Choose one with player=, from {', '.join(known)}.")
+            raise UsageError(f"{problem} Choose one with --player or player=, from {', '.join(known)}.")
         return found[0]
 
     def seated(self, players: Iterable[str], lineup: Lineup, source: object) -> "Snapshot":

@@ -15,7 +15,7 @@ from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import SOLO
 from tutelage.core.settings import PlanningSettings, Settings, flag, reject_unknown, ungrouped, validated
-from tutelage.guides.settings import TeacherChoice
+from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.hiring import hire
 from tutelage.guides.teacher.solo import Solo
 from tutelage.guides.teacher.teachers import Teacher
@@ -24,7 +24,8 @@ from tutelage.runs.arguments import restored
 from tutelage.runs.assignments import policy_code
 from tutelage.runs.config import Config, recalled
 from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import EnvSettings, EvalSettings, PlaySettings, RunSettings
+from tutelage.runs.run_settings import RunSettings
+from tutelage.runs.settings import EnvSettings, EvalSettings, PlaySettings
 from tutelage.runs.snapshot import Snapshot
 from tutelage.worlds.searching import Searching
 
@@ -65,7 +66,7 @@ class Stage:
         if not is_stored and (policy.imports or policy.name in names or (asked.env and "/" not in policy.name)):
             if asked.best or asked.at is not None:
                 raise UsageError(f"--best and --at choose among a run's policies, but {policy} is not a run.")
-            builders = {TEACHER: cls._for_teacher, CEM: cls._for_planner}
+            builders = {TEACHER: cls._for_teacher, CEM: cls._for_cem}
             return builders.get(special, partial(cls._for_script, policy))(asked)
         if not is_stored and (hint := suggestion(policy.name, names)):
             raise UsageError(f"There is no run or policy {source}.{hint}")
@@ -125,20 +126,20 @@ class Stage:
         return cls(settings, environment, TEACHER, Snapshot(), solo=solo)
 
     @classmethod
-    def _for_planner(cls, settings: Any) -> "Stage":
+    def _for_cem(cls, settings: Any) -> "Stage":
         environment = _open(settings, CEM)
-        space = environment.lineup.only(CEM).action
+        spaces = environment.lineup.only(CEM)
         _opponents(settings, environment)
         if environment.world is None:
             raise UsageError(
-                "cem plans with a compiled world's own rules, so it needs one (see tutelage list) with no --wrapper or "
-                "--pixels. For any other environment, train planet."
+                "cem plans with a compiled world's own rules, so it needs one (see tutelage list) that nothing "
+                "wraps, as --wrapper, --video-reward and the options for pictures do. For any other, train planet."
             )
-        space.require_bounds(CEM)
+        spaces.action.require_bounds(CEM)
         given = {name: getattr(settings, name) for name in settings.model_fields_set}
         search = validated(PlanningSettings, environment.preset(CEM, SOLO) | given)
         wrapper = Code(
-            CEM, target=partial(Searching, space=space, settings=search, action_repeat=settings.action_repeat)
+            CEM, target=partial(Searching, spaces=spaces, settings=search, action_repeat=settings.action_repeat)
         )
         environment = replace(environment, recipe=replace(environment.recipe, wrappers=(wrapper,)))
         snapshot = Snapshot(scripts={SOLO: Code(SCRIPTED)}, action_repeat=settings.action_repeat)
@@ -173,6 +174,10 @@ def _opponents(settings: PlaySettings, environment: Environment) -> tuple[Snapsh
     return snapshot, tuple(player for player in lineup.players if player not in sources)
 
 
+def environment_of(run: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: run[name] for name in ("env", *EnvSettings.model_fields) if name in run}
+
+
 def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> dict[str, Any]:
     """The run's environment and how it is run, with the arguments that were asked for on top."""
     values = {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust, RunSettings)
@@ -180,8 +185,7 @@ def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> d
     kept = {
         name: value for name, value in values.get("env_args", {}).items() if same_env and name not in asked.env_args
     }
-    inherited = {name: values[name] for name in ("env", *EnvSettings.model_fields) if name in values}
-    return inherited | {"env_args": (kept if live else restored(kept)) | asked.env_args}
+    return environment_of(values) | {"env_args": (kept if live else restored(kept)) | asked.env_args}
 
 
 def _open(settings: PlaySettings, player: str, is_a_test: bool = True) -> Environment:

@@ -18,16 +18,18 @@ from tutelage.core.settings import flag, reject_unknown, ungrouped
 from tutelage.runs import checkpoints, provenance
 from tutelage.runs import trust as trust_list
 from tutelage.runs.arguments import restored
-from tutelage.runs.backend import configure, running_on
+from tutelage.runs.backend import configure, device_name, running_on
 from tutelage.runs.company import Company
-from tutelage.runs.config import ARGUMENT_TABLES, Config, read_settings, recalled
+from tutelage.runs.config import ARGUMENT_TABLES, Config, recalled
 from tutelage.runs.examiner import Examiner
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder, numbered
 from tutelage.runs.loop import Loop
 from tutelage.runs.metrics import MetricsLog, read_rows
 from tutelage.runs.progress import Display
 from tutelage.runs.run import Run
-from tutelage.runs.settings import CHANGEABLE, RunSettings, automatic_lengths, role_tables
+from tutelage.runs.run_settings import CHANGEABLE, RunSettings, automatic_lengths
+from tutelage.runs.settings import role_tables
+from tutelage.runs.settings_file import read_settings
 from tutelage.runs.setup import Setup, check_settings
 from tutelage.runs.tally import Tally
 
@@ -103,8 +105,7 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     company = Company.gather(config, setup.environment, stack, None if is_new else folder, trust)
     collector = setup.environment.collector(company.cast(), config.learning.envs, config.env.name)
     stack.enter_context(closing(collector))
-    for learner in company.learners.values():  # while the workers start
-        learner.compile()
+    company.compile()  # while the workers start
     if is_new:
         company.give_head_start()
     examiner = None
@@ -129,6 +130,8 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
         display.say(f"{folder} has already taken {tally.steps:,} steps. A larger --steps extends it.")
     else:
         display.say(f"Resuming {folder} at step {tally.steps:,}." if checkpoint else f"Training in {folder}.")
+        if (device := device_name()) != "cpu":
+            display.say(f"It runs on the {device}.")
     try:
         with interrupts.held(), display:
             if checkpoint:
@@ -157,6 +160,7 @@ def _open_folder(folder: RunFolder, company: Company, tally: Tally) -> MetricsLo
     config = company.config
     rows = [row for row in read_rows(folder.metrics) if row["step"] <= tally.logged_at]
     stamp = provenance.stamp(config.codes)
+    stamp["packages"]["the device"] = device_name()
     if tally.steps and (changes := provenance.changes(folder, stamp)):
         logger.warning("Since this run last trained, %s.", "; ".join(changes))
     try:
@@ -192,6 +196,8 @@ def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -
         if isinstance(values[name], dict):
             values[name] = restored({key: x for key, x in values[name].items() if key not in settings.get(name, ())})
     values = {name: value for name, value in values.items() if name not in ("agent", "env")}
+    if "seeds" in values:
+        raise UsageError(f"seeds is not a setting of one run (in {path}). Give the flag --seeds.")
     reject_unknown(values, RunSettings, model, where=f" (in {path})")
     return values
 

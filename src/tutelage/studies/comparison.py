@@ -13,7 +13,8 @@ from tutelage.core.errors import TutelageError
 from tutelage.runs.assignments import policy_code
 from tutelage.runs.examiner import SEED
 from tutelage.runs.run import evaluate_as_in
-from tutelage.runs.settings import CHANGEABLE, EnvSettings
+from tutelage.runs.run_settings import CHANGEABLE
+from tutelage.runs.settings import EnvSettings
 from tutelage.studies.records import Record, grouped
 from tutelage.studies.settings import ReportSettings
 from tutelage.studies.statistics import (

@@ -15,7 +15,7 @@ from tutelage.runs import provenance
 from tutelage.runs.config import fixed_part
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import Row, read_rows
-from tutelage.runs.settings import RunSettings, automatic_lengths
+from tutelage.runs.run_settings import RunSettings, automatic_lengths
 
 MOST_RUNS = 2000
 STEP, SECONDS = "step", "time/seconds"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tutelage.core.errors import TutelageError, UsageError, suggestion
-from tutelage.core.files import replacing, write_atomically
+from tutelage.core.files import replacing, require_output, write_atomically
 from tutelage.core.settings import checked
 from tutelage.media.comparing import Panel, comparison_figure
 from tutelage.runs.folder import DEFAULT_PARENT
@@ -32,8 +32,7 @@ def report(*runs: Path | str, **options: Any) -> list[Path]:
     settings = checked(ReportSettings, options)
     out = settings.out.expanduser()
     writers = {".html": _write_page, ".png": _write_figure, ".pdf": _write_figure, ".csv": _write_tables}
-    if out.suffix.lower() not in writers or out.is_dir():
-        raise UsageError(f"--out must name a file that ends in {' or '.join(writers)}, which {out} does not.")
+    require_output(out, "--out", writers)
     by_env = defaultdict(list)
     for record in find_records(runs or [DEFAULT_PARENT]):
         by_env[record.config["env"]].append(record)

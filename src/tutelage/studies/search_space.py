@@ -10,7 +10,7 @@ from typing import Any
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.settings import checked, spelt_as_settings
-from tutelage.runs.config import read_settings
+from tutelage.runs.settings_file import read_settings
 from tutelage.runs.setup import check_settings
 from tutelage.runs.training import stacked
 from tutelage.studies.settings import SweepFile

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -17,19 +17,21 @@ import cloudpickle
 from rich.console import Console
 from rich.progress import Progress
 
+from tutelage.agents import load_agent, settings_class
 from tutelage.collect.site import usable_cores
 from tutelage.core import interrupts
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
-from tutelage.core.settings import checked
+from tutelage.core.settings import checked, validated
 from tutelage.runs import provenance
 from tutelage.runs.arguments import storable
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.run import Run
-from tutelage.runs.settings import CHANGEABLE
+from tutelage.runs.run_settings import CHANGEABLE
 from tutelage.runs.setup import check_settings
 from tutelage.runs.training import given_settings
+from tutelage.runs.trust import codes_in
 from tutelage.studies.settings import SeedSettings
 
 LOOK_SECONDS, LOOKS_FOR_A_BAR = 0.05, 20
@@ -143,8 +145,16 @@ def _default_folder(agent: Code, env: Code, given: dict[str, Any]) -> Path:
         for name, value in given.items()
         if name not in {*CHANGEABLE - {"steps"}, "seed"}
     }
-    if env.imports and env.target is None:
-        env.module()  # only loaded files are hashed
-    sources = provenance.stamp([agent, env])["sources"] if agent.imports or env.imports else {}
+    model = settings_class(load_agent(agent))
+    values = [
+        *dict(check_settings(agent, given)).values(),
+        *dict(validated(model, model.implied(given) | given)).values(),
+    ]
+    codes = codes_in([agent, env, *values])
+    for code in codes:
+        if code.target is None:
+            with suppress(UsageError):  # a teacher may be a run, and the seeds themselves report any other mistake
+                code.module()  # only loaded files are hashed
+    sources = provenance.stamp(codes)["sources"]
     digest = hashlib.sha256(repr((agent.name, env.name, sorted(fixed.items()), sources)).encode()).hexdigest()[:6]
     return DEFAULT_PARENT / re.sub(r"[^\w.]+", "-", f"{agent.short_name}-{env.short_name}-{digest}")

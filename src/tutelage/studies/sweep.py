@@ -77,11 +77,14 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
         checks = _tuned(folder.path, name, brief, best["point"] | {"seed": {"grid_search": seeds}}, {}, progress)
     if failed := [check["failure"] for check in checks if "failure" in check]:
         raise TutelageError(f"The best settings, in {config}, failed on a fresh seed. {failed[0]}")
+    if any(check["score"] == WORST for check in checks):
+        raise TutelageError(f"The best settings, in {config}, did not report {plan.file.best_by} on a fresh seed.")
     sign = -1 if plan.file.best_by.startswith("min:") else 1
     scores = sign * np.array([check["score"] for check in checks])
     listed = [
         {"settings": plan.chosen_at(trial["point"]), "steps": trial["steps"]}
-        | ({"failure": trial["failure"]} if "failure" in trial else {"score": sign * trial["score"]})
+        | ({"failure": trial["failure"]} if "failure" in trial else {})
+        | ({"score": sign * trial["score"]} if trial.get("score", WORST) > WORST and "failure" not in trial else {})
         for trial in trials
     ]
     write_atomically(folder.path / "trials.json", json.dumps(storable(listed), indent=1).encode())

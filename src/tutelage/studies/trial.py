@@ -9,8 +9,9 @@ from typing import Any
 
 from ray import tune
 
-from tutelage.core.errors import TutelageError
+from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs.callbacks import Report
+from tutelage.runs.evaluation import score
 from tutelage.runs.training import train
 from tutelage.studies.search_space import Plan
 
@@ -36,6 +37,7 @@ def run_trial(point: dict[str, Any], brief: Brief) -> None:
         os.chdir(brief.directory)
     file, settings = brief.plan.file, brief.plan.settings_at(point)
     settings |= {
+        "steps": brief.steps,  # a preset's may depend on the point
         "eval_every": brief.stage_steps,
         "best_by": file.best_by,
         "seed": point.get("seed", settings.get("seed", 0)),
@@ -66,6 +68,9 @@ def stop_when_evaluated(report: Report) -> None:
 
 def score_of(rows: list[dict[str, float]], best_by: str) -> float:
     """Of the latest evaluation, and negated if lower is better."""
-    key, row = best_by.removeprefix("min:"), [row for row in rows if "eval/return" in row][-1:]
-    values = [its[name] for its in row for name in (f"eval/{key}", f"eval/info/{key}") if name in its]
-    return WORST if not values else values[0] if key == best_by else -values[0]
+    latest = [row for row in rows if "eval/return" in row][-1:]
+    metrics = {name.removeprefix("eval/"): x for row in latest for name, x in row.items() if name.startswith("eval/")}
+    try:
+        return score(metrics, best_by)
+    except UsageError:
+        return WORST

@@ -43,7 +43,7 @@ WORLDS = {
     "tutelage/RigidClothDrop-v0": Listing("soft.cloth:RigidClothDrop", "Swing a rigid plate so that it lands flat."),
     "tutelage/Arm-v0": Listing("arm.world:Arm", "Tell a robot arm which of 20 things to do.", is_compiled=False),
     "tutelage/Commons-v0": Listing(
-        "commons.world:Commons", "Harvesters share apples that regrow only near others.", True
+        "commons.world:Commons", "Harvesters share apples that regrow only near others.", is_game=True
     ),
 }
 

@@ -96,7 +96,8 @@ def blobs(x: Array, y: Array, centres: Array, radii: Array, strengths: Array) ->
     A bell curve is the product of one along each axis, so the discs in sight are a matrix product, which is quick
     enough for observations. `x` and `y` must rise.
     """
-
+    if not len(strengths):
+        return jnp.zeros((len(y), len(x)))
     scales = (1 - 0.5**0.25) ** 0.5 / jnp.broadcast_to(radii, strengths.shape)
     beyond = [
         jnp.maximum(pixels[0] - places, places - pixels[-1]) for pixels, places in zip((x, y), centres, strict=True)

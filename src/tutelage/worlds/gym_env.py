@@ -1,15 +1,15 @@
 """A compiled world as an ordinary Gymnasium environment."""
 
+import functools
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 from jax import Array
 
 from tutelage.core.rollout import Tree
 from tutelage.core.spaces import Space, describe
-from tutelage.worlds.world import Outcome, World
+from tutelage.worlds.world import Outcome, Simulation, World
 
 
 def step_key(seed: Array, step: Array | int) -> Array:
@@ -18,7 +18,7 @@ def step_key(seed: Array, step: Array | int) -> Array:
 
 
 class Episode:
-    """One copy of a world, stepped from the host."""
+    """One copy of a world, stepped from the host and on the CPU, which is quicker at that than a GPU."""
 
     def __init__(self, world: World) -> None:
         def reset(seed: Array) -> tuple[Tree, Tree]:
@@ -35,7 +35,7 @@ class Episode:
         self.steps, self._seed = 0, np.uint32(0)
 
     def reset(self, seed: int) -> Tree:
-        self.steps, self._seed = 0, np.uint32(seed % 2**32)
+        self.steps, self._seed = 0, jax.device_put(np.uint32(seed % 2**32), jax.devices("cpu")[0])
         self.state, observation = self._reset(self._seed)
         return jax.tree.map(np.asarray, observation)
 
@@ -51,16 +51,17 @@ class Episode:
         return np.array(self._draw(self.state))
 
 
-class WorldEnv(gymnasium.Env):
+class WorldEnv(Simulation):
     def __init__(self, world: World, render_mode: str | None = None) -> None:
         self.world, self.render_mode, self._episode = world, render_mode, Episode(world)
         self.observation_space, self.action_space = world.observation_space, world.action_space
         self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
         self.dt, self._max_episode_steps = world.dt, world.max_steps
         self._observed = Space(describe(world.observation_space), "observation")
-        if world.has("scripted"):
-            acted = Space(describe(world.action_space), "action")
-            self.scripted_action = lambda: on_host(acted, self._episode.scripted("scripted"))
+        self.preset, acted = world.preset, Space(describe(world.action_space), "action")
+        self.scripts = {name: functools.partial(self._scripted, name, acted) for name in world.scripts()}
+        if "scripted" in self.scripts:
+            self.scripted_action = self.scripts["scripted"]
 
     @property
     def state(self) -> Tree:
@@ -83,6 +84,9 @@ class WorldEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return self._episode.draw() if self.render_mode == "rgb_array" else None
+
+    def _scripted(self, name: str, acted: Space) -> Any:
+        return on_host(acted, self._episode.scripted(name))
 
 
 def on_host(space: Space, value: Tree, index: Any = ()) -> Any:

@@ -30,7 +30,7 @@ class Pendulum(World):
         self._sight = world_arguments(Sight, sight)
         self.preset = self._sight.preset
         if self._sight.observation == "pixels":  # near the top, one step moves it by less than a pixel
-            self.preset["sac"] |= {"action_repeat": 2, "updates_per_step": 0.25}
+            self.preset["sac"] = {"action_repeat": 2, "updates_per_step": 0.25}
         self.keep_time(dt, EPISODE_SECONDS, training_seconds=5000)
         self.gravity = float(g)
         high = np.array([1, 1, FASTEST_SPIN], np.float32)

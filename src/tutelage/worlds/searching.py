@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.core.actions import ActionSpace
 from tutelage.core.planning import improved, moved_on, nearest_allowed, no_plan
+from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Tree
 from tutelage.core.settings import PlanningSettings
 from tutelage.worlds.gym_env import WorldEnv, on_host
@@ -20,9 +20,10 @@ class Searching(gymnasium.Wrapper):
 
     env: WorldEnv
 
-    def __init__(self, env: WorldEnv, space: ActionSpace, settings: PlanningSettings, action_repeat: int) -> None:
+    def __init__(self, env: WorldEnv, spaces: Spaces, settings: PlanningSettings, action_repeat: int) -> None:
         super().__init__(env)
-        self._space, self._settings, self._repeat = space, settings, action_repeat
+        self._space, self._settings, self._repeat = spaces.action, settings, action_repeat
+        self._mask_parts = spaces.mask_parts
         self._search = jax.jit(self._planned)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
@@ -53,7 +54,7 @@ class Searching(gymnasium.Wrapper):
 
     def _decoded(self, state: Tree, action: Array) -> Tree:
         space, world = self._space, self.env.world
-        if space.choices and "action_mask" in getattr(world.observation_space, "spaces", {}):
-            flags = jax.tree.leaves(world.observe(state)["action_mask"])
+        if self._mask_parts:
+            flags = [part.select(world.observe(state)) for part in self._mask_parts]
             action = nearest_allowed(action, space, jnp.concatenate([flag.ravel() != 0 for flag in flags]))
         return space.assemble({name: values[0] for name, values in space.decode_parts(action[None], jnp).items()})

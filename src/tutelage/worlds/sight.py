@@ -9,9 +9,9 @@ from pydantic import Field
 from tutelage.core.rollout import Array, Tree
 from tutelage.core.settings import AnyCase, Count, Settings
 from tutelage.core.spaces import SMALLEST_IMAGE_SIDE
+from tutelage.worlds.world import WITHOUT_MEMORY
 
 Side = Annotated[Count, Field(ge=SMALLEST_IMAGE_SIDE, le=512)]
-WITHOUT_MEMORY = ("ppo", "a2c", "ac", "reinforce", "dqn", "sac", "td3", "dau")
 
 
 class Sight(Settings):
@@ -21,7 +21,7 @@ class Sight(Settings):
     @property
     def preset(self) -> dict[str, Any]:
         """One picture shows no motion."""
-        return {agent: {"frame_stack": 2} for agent in WITHOUT_MEMORY if self.observation == "pixels"}
+        return {WITHOUT_MEMORY: {"frame_stack": 2}} if self.observation == "pixels" else {}
 
     def space(self, state: spaces.Box) -> spaces.Space:
         chosen = self.of(state, spaces.Box(0, 255, (self.size, self.size, 3), np.uint8))

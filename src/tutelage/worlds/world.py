@@ -10,6 +10,9 @@ import gymnasium
 from tutelage.core.briefing import Planning
 from tutelage.core.rollout import Array, Tree
 
+WITHOUT_MEMORY = "without_memory"
+"""A preset's table for every agent that by default remembers nothing."""
+
 
 class Outcome(NamedTuple):
     reward: Array
@@ -88,6 +91,8 @@ class World(ABC):
 
 
 class Simulation(gymnasium.Env):
-    """A built-in environment that is not compiled. Its `preset` is as a `World`'s."""
+    """The Gymnasium face of a built-in environment or of a `World`."""
 
     preset: Mapping[str, Any] = MappingProxyType({})
+    scripts: Mapping[str, Callable[[], Any]] = MappingProxyType({})
+    """By name, functions that give the next action."""

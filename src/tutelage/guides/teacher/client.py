@@ -13,7 +13,7 @@ from anyio.from_thread import start_blocking_portal
 
 from tutelage.core.briefing import Plan
 from tutelage.core.errors import UsageError
-from tutelage.guides.settings import KEY_VARIABLE, TeacherChoice
+from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherChoice
 
 LONGEST_PLAN = 4
 LARGEST_REPLY = 10_000_000

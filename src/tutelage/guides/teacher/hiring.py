@@ -8,7 +8,7 @@ from tutelage.core.briefing import Planning
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import Spaces
 from tutelage.guides.guide import StoredPolicy
-from tutelage.guides.settings import TeacherChoice
+from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.planner import Planner
 from tutelage.guides.teacher.teachers import POLICY_COPY, FunctionTeacher, PolicyTeacher, Teacher
 
@@ -53,6 +53,7 @@ def _planning(settings: TeacherChoice, spaces: Spaces, environment: Environment)
     if environment.world and environment.world.has("planning"):
         return environment.world.planning()
     raise UsageError(
-        f"--teacher {settings.teacher} needs to be told the task. The door worlds tell it, if they have no --wrapper; "
-        f"for {environment.recipe.env}, write a tutelage.Briefing and name it with --briefing module:name."
+        f"--teacher {settings.teacher} needs to be told the task. A world with `planning`, such as a door world, "
+        f"tells it if nothing wraps it; for {environment.recipe.env}, write a tutelage.Briefing "
+        "and name it with --briefing module:name."
     )

@@ -1,30 +1,55 @@
 """The guide: the teacher labels the student's own steps, and a loss towards those labels fades to zero."""
 
 from pathlib import Path
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import model_validator
 
 from tutelage.core.distributions import Distribution, choice_table
 from tutelage.core.guidance import Term
 from tutelage.core.rollout import ARRIVED_BY, Rollout, Step, Tree, transitions
+from tutelage.core.settings import AnyCase, Count, OrAuto, Positive
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Context, Guide, Turn
 from tutelage.guides.teacher import labels
+from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.hiring import hire
 
 AGREES_WITHIN = 0.2
 """For a continuous entry, whose range is 2 wide."""
 
 
+class KickstartSettings(TeacherChoice):
+    teacher_weight: Positive = 1.0
+    """Weight of the teacher's loss at the start."""
+    teacher_steps: OrAuto[Count] = None
+    """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
+    teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
+    """Learn the teacher's probabilities, or one action drawn from them."""
+
+    @model_validator(mode="after")
+    def _nothing_goes_unused(self) -> "KickstartSettings":
+        tables = getattr(self, "roles", {}).values()  # a run's settings extend these
+        teachers = {str(self.teacher), *(str(table.get("teacher")) for table in tables)}
+        if "llm" not in teachers and (self.llm_url or self.llm_model or self.llm_offline):
+            raise ValueError("The --llm options have no effect without --teacher llm.")
+        if not teachers & {"llm", "planner"} and self.briefing:
+            raise ValueError("--briefing has no effect without --teacher llm or --teacher planner.")
+        return self
+
+
 class Kickstart(Guide):
-    def __init__(self, context: Context) -> None:
-        self._settings, self._space, self._streams = context.settings, context.spaces.action, context.agent.envs
+    def __init__(self, settings: KickstartSettings, context: Context) -> None:
+        self._settings, self._space, self._streams = settings, context.spaces.action, context.agent.envs
+        self._steps = settings.teacher_steps or max(context.schedule_steps // 4, 1)
+        self._fading = context.schedule_steps / self._steps
         teachers = context.shared.setdefault("teachers", [])
         self._teacher = hire(
-            context.settings, context.spaces, context.environment, context.open_policy, teachers, context.folder
+            settings, context.spaces, context.environment, context.open_policy, teachers, context.folder
         )
         teachers.append(self._teacher)
         self.notes = {
@@ -44,7 +69,7 @@ class Kickstart(Guide):
 
     def annotate(self, state: Tree, rollout: Rollout, turn: Turn) -> tuple[Tree, Rollout, dict[str, float]]:
         advice, metrics = labels.unlabelled(self._space, *rollout.steps.valid.shape), {}
-        if turn.steps < self._settings.teacher_steps:
+        if turn.steps < self._steps:
             steps = jax.device_get(rollout.steps)
             acted, steps = transitions(steps).valid, jax.tree.map(lambda values: values[:-1], steps)
             # A rollout's first row was reached by the last action of the one before.
@@ -74,7 +99,7 @@ class Kickstart(Guide):
         )
         agrees = favoured.any(-1).all(-1) & (abs(errors) <= AGREES_WITHIN).all(-1)
         labelled = valid & steps.notes["labelled"]
-        left = jnp.maximum(1 - progress * (settings.schedule_length / settings.teacher_steps), 0)
+        left = jnp.maximum(1 - progress * self._fading, 0)
         weight = settings.teacher_weight * left**2
         measured = {"teacher/loss": losses, "teacher/agreement": agrees}
         return weight * masked_mean(losses * labelled, valid), {"teacher/weight": weight} | {

@@ -15,16 +15,14 @@ import platformdirs
 
 from tutelage.core.actions import ActionSpace
 from tutelage.core.briefing import Plan, Planning, Table
-from tutelage.core.errors import UsageError
-from tutelage.guides.settings import KEY_VARIABLE, TeacherChoice
+from tutelage.core.errors import UsageError, needing
 from tutelage.guides.teacher.answers import Answer, Choice, append_answer, read_answers
+from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherChoice
 from tutelage.guides.teacher.planner import Planner
 from tutelage.guides.teacher.teachers import Teacher
 
-try:
+with needing("llm", "--teacher llm"):
     from tutelage.guides.teacher.client import LONGEST_PLAN, Client, Inquiry
-except ModuleNotFoundError:
-    raise UsageError('--teacher llm needs the extra `llm`: pip install "tutelage[llm]"') from None
 
 logger = logging.getLogger(__name__)
 

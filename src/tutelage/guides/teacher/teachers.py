@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.core.acting import Memory, stack_frames
+from tutelage.core.acting import Memory, Weights, stack_frames
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import Spaces
@@ -76,11 +76,11 @@ class PolicyTeacher(Teacher):
         self._stored.save(folder / POLICY_COPY)
 
     def advise(self, memory: Memory, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
-        memory, result = self._labels(self._stored.weights.leaves, memory, steps, wanted)
+        memory, result = self._labels(self._stored.weights, memory, steps, wanted)
         return Advice(memory, np.where(wanted[..., None], np.asarray(result), np.float32(np.nan)))
 
-    def _follow(self, leaves: list[Array], memory: Memory, steps: Step, wanted: Array) -> tuple[Memory, Array]:
-        policy = jax.tree.unflatten(jax.tree.structure(self._stored.actor.blueprint), leaves)
+    def _follow(self, weights: Weights, memory: Memory, steps: Step, wanted: Array) -> tuple[Memory, Array]:
+        policy = self._stored.actor.policy(weights)
 
         def advance(memory: Memory, row: tuple[Step, Array]) -> tuple[Memory, Array]:
             frames, step = stack_frames(memory.frames, row[0])
@@ -94,10 +94,13 @@ class PolicyTeacher(Teacher):
 
 
 def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
-    """Each row in the environment's own terms, as a copy that its reader may change."""
+    """Each row in the environment's own terms, as a copy that its reader may change. Text is not kept."""
     columns = [
         arrays[part.name].tolist() if part.kind == "Discrete" else arrays[part.name].astype(part.dtype)
         for part in space.parts
+    ]
+    columns = [
+        [""] * len(column) if part.encoder else column for part, column in zip(space.parts, columns, strict=True)
     ]
     names = [part.name for part in space.parts]
     return (space.assemble(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True))

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from tutelage.core.errors import TutelageError, UsageError
-from tutelage.core.files import write_atomically
+from tutelage.core.files import require_output, write_atomically
 from tutelage.nets.onnx_model import as_onnx, run_onnx
 
 State = TypeVar("State")
@@ -19,8 +19,7 @@ State = TypeVar("State")
 
 def check_output(out: Path) -> Path:
     out = out.expanduser()
-    if out.suffix.lower() != ".onnx":
-        raise UsageError(f"--out must name a file that ends in .onnx, which {out} does not.")
+    require_output(out, "--out", [".onnx"])
     for path in (out, out.with_suffix(".png")):
         if path.exists():
             raise UsageError(f"{path} exists, and runs may depend on it. Choose another --out, or remove it.")
@@ -51,7 +50,8 @@ def fitted(
 
 def write_model(out: Path, function: Any, example: np.ndarray, output: str, metadata: Mapping[str, str]) -> None:
     """Takes pictures as bytes, and gives numbers from 0 to 1 or bytes."""
-    expected = np.asarray(function(example))
+    with jax.default_matmul_precision("highest"):  # as ONNX computes, and a GPU otherwise does not
+        expected = np.asarray(function(example))
     model = as_onnx(lambda one: function(one[None])[0], {"pictures": example}, {output: expected.dtype}, metadata)
     error = abs(run_onnx(model, {"pictures": example})[0].astype(float) - expected).max()
     if error > (1 if expected.dtype == np.uint8 else 1e-3):

@@ -43,7 +43,7 @@ class Painter(eqx.Module):
 
     def __call__(self, frames: Array) -> Array:
         """Colours run from -1 to 1."""
-        tiles = jnp.pad(jax.nn.relu(self.tile(_in_tiles(frames, TILE))), [(0, 0), (1, 1), (1, 1), (0, 0)])
+        tiles = jnp.pad(jax.nn.relu(self.tile(_folded(frames, TILE))), [(0, 0), (1, 1), (1, 1), (0, 0)])
         side = frames.shape[1] // TILE
         windows = [tiles[:, row : row + side, column : column + side] for row in range(3) for column in range(3)]
         around = self.context(jnp.concatenate(windows, -1)).repeat(TILE, 1).repeat(TILE, 2)
@@ -68,13 +68,13 @@ class Critic(eqx.Module):
         """The least-squares loss (Mao et al., 2017)."""
         x, total = frames, jnp.zeros(())
         for layer, place, verdict in zip(self.layers, self.places, self.verdicts, strict=True):
-            x = jax.nn.leaky_relu(layer(_in_tiles(x, 2)) + place, 0.2)
+            x = jax.nn.leaky_relu(layer(_folded(x, 2)) + place, 0.2)
             total += ((verdict(x) - target) ** 2).mean()
         return total
 
 
-def train_transfer(source: Path, target: Path, settings: TransferSettings, progress: bool) -> tuple[Path, Path]:
-    """Returns the model's file and the sheet of examples."""
+def train_transfer(source: Path, target: Path, settings: TransferSettings, progress: bool) -> Path:
+    """Returns the model's file. A sheet of examples goes beside it."""
     out, generator = check_output(settings.out), np.random.default_rng(settings.seed)
     looks = []
     for paths in [clips_in(source), clips_in(target)]:
@@ -89,7 +89,7 @@ def train_transfer(source: Path, target: Path, settings: TransferSettings, progr
         Image.fromarray(tiled([*ours, *np.asarray(redrawn(ours)), *theirs], captions, columns=SHOWN)).save(
             unfinished, "PNG"
         )
-    return out, sheet
+    return out
 
 
 def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) -> Painter:
@@ -134,7 +134,7 @@ def _redrawn(painter: Painter, pictures: Any) -> Array:
     return jnp.round(127.5 * (painter(pictures.astype(jnp.float32) / 127.5 - 1) + 1)).clip(0, 255).astype(jnp.uint8)
 
 
-def _in_tiles(x: Array, side: int) -> Array:
+def _folded(x: Array, side: int) -> Array:
     count, height, width, depth = x.shape
     cut = x.reshape(count, height // side, side, width // side, side * depth)
     return cut.swapaxes(2, 3).reshape(count, height // side, width // side, -1)

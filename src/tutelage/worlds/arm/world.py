@@ -26,9 +26,9 @@ FILM_SIZE = 400
 class Arguments(Settings):
     observation: Annotated[Literal["poses", "pixels"], AnyCase] = "poses"
     size: Side = 48
-    control: Annotated[Literal["primitive", "steps"], AnyCase] = "primitive"
+    actions: Annotated[Literal["primitive", "steps"], AnyCase] = "primitive"
     bases: Annotated[Whole, Field(ge=2, le=16)] = 2
-    phrasings: Annotated[Literal["training", "held_out"], AnyCase] = "training"
+    held_out: bool = False
     look: Annotated[Literal["robot", "human"], AnyCase] = "robot"
 
 
@@ -38,9 +38,9 @@ class Arm(Simulation):
     def __init__(self, render_mode: str | None = None, **given: Any) -> None:
         arguments = self._arguments = world_arguments(Arguments, given)
         self.render_mode = render_mode
-        self.instructions = {task: phrasings(task, arguments.phrasings == "held_out") for task in TASKS}
+        self.instructions = {task: phrasings(task, arguments.held_out) for task in TASKS}
         self._primitive = Primitive(arguments.bases, np.arange(1, MOVING + SETTLING + 1) / MOVING)
-        self._stepwise = arguments.control == "steps"
+        self._stepwise = arguments.actions == "steps"
         self._max_episode_steps = STEPS if self._stepwise else 1
         self.frames_per_step = TICKS_IN_A_STEP if self._stepwise else MOVING + SETTLING
         self.action_space = spaces.Box(-1, 1, (4 if self._stepwise else 4 + 3 * arguments.bases,))
@@ -115,4 +115,4 @@ def _preset(arguments: Arguments) -> dict[str, Any]:
     replayed |= {"batch_size": 128 if has_pixels else 256, "warmup_steps": 20_000, "replay_size": 200_000}
     preset = {"steps": 100_000, "eval_episodes": 100, "sac": replayed, "td3": replayed | {"noise": 0.15, "refine": 2}}
     preset |= {"network": "keypoints"} if has_pixels else {}
-    return preset | ({"gamma": 0.95, "n_step": 3} if arguments.control == "steps" else {"gamma": 0.0})
+    return preset | ({"gamma": 0.95, "n_step": 3} if arguments.actions == "steps" else {"gamma": 0.0})

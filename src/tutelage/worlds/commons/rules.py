@@ -70,6 +70,7 @@ OPEN_HARVEST = """
 """
 
 Reach = Annotated[Whole, Field(le=50)]
+Observation = Annotated[Literal["codes", "pixels"], AnyCase]
 
 
 class Rules(Settings):
@@ -89,10 +90,10 @@ class Rules(Settings):
     fine: NonNegative = 0.0
     time_out: Annotated[Whole, Field(le=10**6)] = 5
     view: tuple[Reach, Reach, Reach] = (4, 2, 3)
-    pixels: bool = False
+    observation: Observation = "codes"
     cell_pixels: Annotated[Count, Field(ge=4, le=32)] = 4
     manager: bool = False
-    manager_pixels: bool = False
+    manager_observation: Observation = "codes"
     punish_cost: NonNegative = 0.1
     punish_time_out: Annotated[Whole, Field(le=10**6)] = 15
 
@@ -109,8 +110,8 @@ NAMED: dict[str, dict[str, Any]] = {
 }
 
 
-def rules_from(preset: str, arguments: dict[str, Any]) -> Rules:
-    name = str(preset).lower().replace("-", "_")
+def rules_from(named: str, arguments: dict[str, Any]) -> Rules:
+    name = str(named).lower().replace("-", "_")
     if name not in NAMED:
-        raise ValueError(f"preset is one of {', '.join(NAMED)}, not {preset!r}")
+        raise ValueError(f"rules is one of {', '.join(NAMED)}, not {named!r}")
     return world_arguments(Rules, NAMED[name] | arguments)

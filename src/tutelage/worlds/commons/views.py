@@ -36,11 +36,11 @@ def harvester_views(rules: Rules, layout: Layout, field: Field) -> Array:
     places = field.places[:, None, None] + max(rules.view) + offsets(field.headings, cells)
     views = codes.ravel()[places[..., 0] * codes.shape[1] + places[..., 1]]
     views = jnp.where(field.present[:, None, None], views, WALL)
-    return sprites(jnp.array(_atlas(rules.cell_pixels))[views]) if rules.pixels else views
+    return sprites(jnp.array(_atlas(rules.cell_pixels))[views]) if rules.observation == "pixels" else views
 
 
 def manager_view(rules: Rules, layout: Layout, field: Field) -> Array | dict[str, Array]:
-    if rules.manager_pixels:
+    if rules.manager_observation == "pixels":
         return _overview(layout, field, rules.cell_pixels)
     places = field.places / np.array(layout.walls.shape)
     states = jnp.stack([field.away / max(rules.punish_time_out, 1), field.present, field.ate], 1)

@@ -15,7 +15,7 @@ from tutelage.core.rollout import Tree
 from tutelage.worlds.commons import scripts, views
 from tutelage.worlds.commons.field import BEAM, Field, measures, started, stepped
 from tutelage.worlds.commons.layout import Layout
-from tutelage.worlds.commons.rules import rules_from
+from tutelage.worlds.commons.rules import Rules, rules_from
 from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Outcome
 
@@ -34,24 +34,29 @@ class Commons(Game):
     fps = 10
     preset = MappingProxyType(PRESET)
 
-    def __init__(self, preset: str = "default", **arguments: Any) -> None:
-        rules = self.rules = rules_from(preset, arguments)
+    def __init__(self, rules: str = "default", **arguments: Any) -> None:
+        self.rules = rules_from(rules, arguments)
+        self._set_up(self.rules)
+
+    def _set_up(self, rules: Rules) -> None:
         self.layout = Layout.of(rules)
         self.max_steps = rules.episode_length * (1 if rules.ending_chance == 1 else OVERTIME)
 
-        def sight(shape: tuple[int, ...], pixels: bool) -> spaces.Space:
-            if pixels:
+        def sight(shape: tuple[int, ...], observation: str) -> spaces.Space:
+            if observation == "pixels":
                 return spaces.Box(0, 255, (*(side * rules.cell_pixels for side in shape), 3), np.uint8)
             return spaces.MultiDiscrete(np.full(shape, views.CODES), np.uint8)
 
         ahead, behind, aside = rules.view
         actions = spaces.Discrete(BEAM + (rules.beam and not rules.manager))
         roles = {
-            "harvester": Players(rules.harvesters, sight((ahead + 1 + behind, 2 * aside + 1), rules.pixels), actions)
+            "harvester": Players(
+                rules.harvesters, sight((ahead + 1 + behind, 2 * aside + 1), rules.observation), actions
+            )
         }
         if rules.manager:
-            seen = sight(self.layout.walls.shape, rules.manager_pixels)
-            if not rules.manager_pixels:
+            seen = sight(self.layout.walls.shape, rules.manager_observation)
+            if rules.manager_observation == "codes":
                 seen = spaces.Dict(map=seen, harvesters=spaces.Box(-1, 1, (rules.harvesters, 7)))
             roles["manager"] = Players(1, seen, spaces.Discrete(rules.harvesters + 1))
         self.roles = roles

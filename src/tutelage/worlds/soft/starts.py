@@ -30,7 +30,8 @@ def cached_starts(start: Callable[[Array], Tree], count: int, settings: dict[str
     path = platformdirs.user_cache_path("tutelage") / "starts" / f"{digest[:32]}.npz"
     make = jax.jit(jax.vmap(lambda number: start(jax.random.key(number))))
     batches = np.arange(-(-count // AT_A_TIME) * AT_A_TIME).reshape(-1, AT_A_TIME)
-    with jax.disable_jit(False):
+    # Always on the CPU, so that they do not depend on which command made them first.
+    with jax.disable_jit(False), jax.default_device(jax.devices("cpu")[0]):
         structure = jax.tree.structure(make.eval_shape(batches[0]))
         try:
             with np.load(path) as stored:

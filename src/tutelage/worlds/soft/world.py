@@ -17,11 +17,11 @@ from pydantic import Field
 
 from tutelage.core.rollout import Tree
 from tutelage.core.settings import AnyCase, Count, Settings, world_arguments
-from tutelage.worlds.sight import WITHOUT_MEMORY, Side
+from tutelage.worlds.sight import Side
 from tutelage.worlds.soft.camera import Camera, Things
 from tutelage.worlds.soft.solver import TICK, Particles, floats
 from tutelage.worlds.soft.starts import cached_starts
-from tutelage.worlds.world import Outcome, World
+from tutelage.worlds.world import WITHOUT_MEMORY, Outcome, World
 
 HELD_OUT_EVERY = 5
 FILM_SIZE = 400
@@ -66,14 +66,13 @@ class SoftWorld(World):
         self.fps = 1 / self.dt
         self.build()
         stacked = {} if arguments.observation == "key_points" else {"frame_stack": 2}
-        self.preset = PRESET | {agent: PRESET.get(agent, {}) | stacked for agent in WITHOUT_MEMORY}
+        self.preset = PRESET | {WITHOUT_MEMORY: stacked}
         starts = cached_starts(self.start, arguments.variations, self._made_by())
         chosen = (np.arange(1, arguments.variations + 1) % HELD_OUT_EVERY == 0) == arguments.held_out
         self.starts = jax.tree.map(lambda x: x[chosen], starts)
 
     def _made_by(self) -> dict[str, Any]:
-        """What decides the starts, besides this package's code. Tasks that start alike share them."""
-        kind = type(self).start.__qualname__.partition(".")[0]
+        """What decides the starts, besides this package's code."""
         own = self.arguments.model_dump(mode="json", exclude={"observation", "size", "held_out", "actions"})
         foreign = [
             sys.modules[its.__module__] for its in type(self).__mro__ if not its.__module__.startswith("tutelage.")
@@ -81,7 +80,7 @@ class SoftWorld(World):
         files = [getattr(module, "__file__", None) for module in foreign if module.__name__ not in ("abc", "builtins")]
         # A class with no file, as in a notebook, may have been edited.
         code = [Path(file).read_bytes().hex() if file else secrets.token_hex() for file in files]
-        return {"kind": type(self).__name__ if code else kind, "material": self.material, "code": code, **own}
+        return {"kind": type(self).__name__, "material": self.material, "code": code, **own}
 
     @cached_property
     def observation_space(self) -> spaces.Box:  # type: ignore[override]

@@ -1,24 +1,20 @@
-"""The settings of all guides."""
+"""Which teacher, for training and for `eval teacher` alike."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tutelage.core.code import Code
 from tutelage.core.settings import (
-    AnyCase,
     Count,
-    Fraction,
     NonNegative,
-    Number,
     OptionalName,
     OrAuto,
     PathText,
     Positive,
     Settings,
     Whole,
-    listed,
     path_as_text,
 )
 
@@ -33,7 +29,9 @@ def _server(url: Code | None) -> Code | None:
 
 
 class TeacherChoice(Settings):
-    """Which teacher, for training and for `eval teacher` alike."""
+    MAY_CHANGE: ClassVar[tuple[str, ...]] = (
+        *("llm_url", "llm_budget", "llm_timeout", "llm_retries", "llm_concurrency", "llm_cache", "llm_offline"),
+    )
 
     teacher: Annotated[OptionalName, BeforeValidator(path_as_text)] = None
     """Learn from a run or policy file, module:function, planner (a table of plans) or llm."""
@@ -66,42 +64,3 @@ class TeacherChoice(Settings):
         if parts and ("@" in parts.netloc or parts.query):
             raise ValueError(f"--llm.url is stored, so it cannot hold a password or a query. Set {KEY_VARIABLE}.")
         return self
-
-
-class GuideSettings(TeacherChoice):
-    teacher_weight: Positive = 1.0
-    """Weight of the teacher's loss at the start."""
-    teacher_steps: OrAuto[Count] = None
-    """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
-    teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
-    """Learn the teacher's probabilities, or one action drawn from them."""
-    clip_rewards: bool = False
-    """Learn from rewards cut to the range -1 to 1. Returns are reported uncut."""
-    svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
-    """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
-    svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"
-    """blend mixes a player's reward with its peers'; angle fines it when their split is not the one it wants."""
-    svo_smoothing: Annotated[Number, Field(ge=1)] = 5.0
-    """Rewards are averaged over about this many steps."""
-    svo_weight: NonNegative = 1.0
-    """With the rule angle, the fine at each step for each radian."""
-    cpc: bool = False
-    """Contrastive predictive coding, for agents with memory."""
-    cpc_steps: Annotated[Count, Field(le=64)] = 4
-    """How many steps ahead memory has to predict."""
-    cpc_weight: Positive = 0.1
-    """Weight of its loss."""
-    curl: bool = False
-    """CURL, for pictures: a contrastive loss on random crops."""
-    curl_weight: Positive = 0.01
-    """Weight of its loss."""
-    drq: bool = False
-    """DrQ, for pictures: each is shifted at random whenever it is replayed."""
-    her: bool = False
-    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
-    her_share: Fraction = 0.8
-    """The share of samples whose goal is swapped for one reached later in their episode."""
-    relabel: bool = False
-    """Replay each episode as an attempt at any task that fits its scene, for environments with instructions."""
-    relabel_boost: Annotated[Number, Field(ge=1)] = 8.0
-    """A step that paid 1 for a task is replayed for it this many times as often as one that paid nothing."""
