@@ -90,7 +90,7 @@ def test_recorded_exploration_is_relabelled_for_a_subset_of_tasks(monkeypatch):
         Relabelling, "transform", lambda self, draw, rng: transform(self, draw, rng) or seen.append(draw)
     )
     monkeypatch.setattr(Learner, "_learn_from", lambda *_: {})
-    monkeypatch.setattr(Learner, "compile", lambda *_: None)
+    monkeypatch.setattr(Learner, "compile", lambda *_: 0)
     train(
         "td3",
         Slider,

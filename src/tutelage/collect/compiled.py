@@ -14,6 +14,7 @@ from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import Phase
 from tutelage.collect.world_steps import Copy, WorldSteps
 from tutelage.core.acting import Memory, Weights
+from tutelage.core.compiling import repeatable
 from tutelage.core.keys import for_group
 from tutelage.core.roles import PEERS, Lineup
 from tutelage.core.rollout import Array, Rollout, Step, Tree
@@ -43,7 +44,7 @@ class CompiledCollector:
         self._copies = copies
         self._supervisor = Supervisor(name, patience, endless_progress=True)
         self._rows = 0
-        self._rollout = jax.jit(self._scan)
+        self._rollout = repeatable(self._scan)
         self.start(Seeds(0))
 
     def start(self, seeds: Seeds) -> None:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tutelage.collect.collector import Group
 from tutelage.collect.table import as_steps, copy_dtype, role_field
 from tutelage.core.acting import Actor, Weights
+from tutelage.core.compiling import repeatable
 from tutelage.core.roles import Lineup
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import select
@@ -22,7 +22,7 @@ class Streams:
         self._lineup, self._role = lineup, lineup.players[group.players[0]]
         self._spaces, self._seats = lineup.spaces[self._role], lineup.seats(group.players)
         self._columns = np.r_[tuple(lineup.columns[player] for player in group.players)]
-        self._choose = jax.jit(self._compiled) if isinstance(self.actor, Actor) else self.actor
+        self._choose = repeatable(self._compiled) if isinstance(self.actor, Actor) else self.actor
 
     def initial_memory(self) -> Tree:
         return self.actor.initial_memory(self.count) if self.actor else None

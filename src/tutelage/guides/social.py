@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from pydantic import BeforeValidator, Field
 
+from tutelage.core.compiling import repeatable
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import PEERS
 from tutelage.core.rollout import Rollout, Step
@@ -69,7 +70,7 @@ class Social(Guide):
             )
         chosen = [angles[named.index(player) if named else 0] for player in context.players]
         self._targets = jnp.asarray(np.resize(np.radians(chosen), context.agent.envs))
-        self._shape = jax.jit(self._shaped)
+        self._shape = repeatable(self._shaped)
 
     def initial_state(self) -> Feelings:
         return Feelings(*jnp.zeros((4, len(self._targets))))

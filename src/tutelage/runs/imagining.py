@@ -10,6 +10,7 @@ import numpy as np
 from tutelage.collect.collector import Harvest
 from tutelage.core.acting import Actor, as_seen
 from tutelage.core.agent import Foreseeing
+from tutelage.core.compiling import repeatable
 from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.spaces import Part, Space
 from tutelage.runs.settings import ImagineSettings
@@ -91,7 +92,7 @@ class Seer:
     def __init__(self, group: str, trained: Trained, context: int = CONTEXT, horizon: int = HORIZON) -> None:
         self.group, self._context, self._length = group, context, context + horizon
         self._actor: Actor = trained.actor(greedy=True)
-        self._foresee = jax.jit(self._predicted)
+        self._foresee = repeatable(self._predicted)
         self._episodes: list[list[tuple[Tree, np.ndarray]]] = []
 
     @staticmethod

@@ -10,6 +10,7 @@ import numpy as np
 
 from tutelage.core.acting import as_seen
 from tutelage.core.agent import Agent
+from tutelage.core.compiling import repeatable
 from tutelage.core.guidance import Augment
 from tutelage.core.keys import KEY_KIND
 from tutelage.core.replayed import ERRORS
@@ -28,8 +29,8 @@ class Program:
         self.twins: list[list[int]] = []
         """For each array of the state, those that start as the very same one, as a target network's do."""
         # It runs once, so optimising it would take longer than it saves.
-        self.init = jax.jit(self._init, compiler_options={"xla_backend_optimization_level": 0})
-        self.update = jax.jit(self._learn)
+        self.init = repeatable(self._init, xla_backend_optimization_level=0)
+        self.update = repeatable(self._learn)
         with jax.disable_jit(False):
             self.blueprint = self.init.eval_shape(np.zeros(2, np.uint32))
         self.structure = jax.tree.structure(self.blueprint)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tutelage.core.acting import Memory, Weights, stack_frames
 from tutelage.core.code import Code, summary
+from tutelage.core.compiling import repeatable
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Array, Step, Tree
@@ -67,7 +68,7 @@ class PolicyTeacher(Teacher):
 
     def __init__(self, stored: StoredPolicy, spaces: Spaces) -> None:
         self._stored, self._space = stored, spaces.action
-        self._labels = jax.jit(self._follow)
+        self._labels = repeatable(self._follow)
 
     def initial_memory(self, streams: int) -> Memory:
         return self._stored.actor.initial_memory(streams)

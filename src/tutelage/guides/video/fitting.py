@@ -10,6 +10,7 @@ import optax
 from rich.console import Console
 from rich.progress import track
 
+from tutelage.core.compiling import repeatable
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import require_output, write_atomically
 from tutelage.nets.onnx_model import as_onnx, run_onnx
@@ -36,7 +37,7 @@ def fitted(
 ) -> State:
     structure = jax.tree.structure(state)
 
-    @jax.jit
+    @repeatable
     def flat_update(leaves: list, batch: tuple) -> list:
         return jax.tree.leaves(update(jax.tree.unflatten(structure, leaves), *batch))
 
