@@ -31,8 +31,13 @@ def raced(library, agent, env, seed, limit=LONGEST, cold=False):
 
 
 def middle(results):
-    """A run that was cut off, or never got there, counts as endless."""
-    return median(result["seconds"] or math.inf for result in results) if all(results) else None
+    """The median of lazily measured runs. One that was cut off counts as endless, and two of those settle it."""
+    seconds = []
+    for result in results:
+        seconds.append(result and (result["seconds"] or math.inf))
+        if seconds.count(math.inf) > len(SEEDS) / 2:
+            return math.inf
+    return median(seconds) if all(seconds) else None
 
 
 if __name__ == "__main__":
@@ -42,7 +47,7 @@ if __name__ == "__main__":
         def seconds(name, library, agent=agent, env=env, **options):
             cases = {seed: f"{agent} {env} {name} seed {seed}" for seed in SEEDS}
             return middle(
-                [results.measure(case, raced, library, agent, env, seed, **options) for seed, case in cases.items()]
+                results.measure(case, raced, library, agent, env, seed, **options) for seed, case in cases.items()
             )
 
         warm, cold, sbx = seconds("warm", "tutelage"), seconds("cold", "tutelage", cold=True), seconds("sbx", "sbx")
