@@ -13,6 +13,7 @@ INTRODUCTION = """# Settings
 
 `docs/generate.py` writes this page. Each flag of `tutelage train` is also a TOML key and a Python keyword, as
 `learning_rate`. The kind of spaces or a built-in world may change a default, and a run's `config.toml` has the outcome.
+`--out`, `--config`, `--trust` and [`--seeds`](studies.md#seeds) say how a run is started, and are not keys.
 For the other commands, see `tutelage COMMAND --help`.
 """
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tutelage.core.briefing import Briefing
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.haste import uncollected
 from tutelage.worlds import register_worlds
 from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Axis, Outcome, World
@@ -73,7 +74,8 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(importlib.import_module(f"tutelage.{module}"), name)
+            with uncollected():
+                return getattr(importlib.import_module(f"tutelage.{module}"), name)
     raise AttributeError(f"module 'tutelage' has no attribute {name!r}")
 
 

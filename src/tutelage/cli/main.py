@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 from tutelage.core.errors import TutelageError, UsageError, suggestion
+from tutelage.core.haste import uncollected
 
 HELP = """\
 usage: tutelage COMMAND ...
@@ -57,7 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser, command = COMMANDS[name]
         if is_the_program and name not in LEARNING:
             os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or JAX would take memory on any GPU, and seconds to do so
-        options = parser(arguments).parse(arguments)
+        with uncollected():
+            options = parser(arguments).parse(arguments)
         as_json = options.pop("json")
         with _output_to_stderr() if as_json else contextlib.nullcontext():
             outcome = command(**options)

@@ -68,7 +68,7 @@ def for_each_batch(
     metrics = jax.eval_shape(next_update, jnp.int32(0), carry)[1]
 
     def accumulate(index: Array, totals: tuple[Carry, Array]) -> tuple[Carry, Array]:
-        carry, latest = next_update(index, totals[0])
+        carry, latest = next_update(jnp.asarray(index, jnp.int32), totals[0])
         return carry, totals[1] + counted(metrics, jnp.stack([latest[name] for name in metrics]))
 
     carry, (sums, counts) = jax.lax.fori_loop(0, epochs * batches, accumulate, (carry, jnp.zeros((2, len(metrics)))))

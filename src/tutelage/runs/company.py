@@ -14,6 +14,7 @@ from tutelage.collect.replay import Replay
 from tutelage.core.acting import Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
+from tutelage.core.haste import uncollected
 from tutelage.core.roles import Lineup
 from tutelage.core.trees import under
 from tutelage.guides import GUIDES, load_guide
@@ -36,6 +37,7 @@ class Company:
     fixed: Snapshot
 
     @classmethod
+    @uncollected()
     def gather(
         cls, config: Config, environment: Environment, stack: ExitStack, resumed: RunFolder | None, trusted: bool
     ) -> "Company":
@@ -50,6 +52,7 @@ class Company:
         }
         return cls(config, environment.lineup, learners, fixed)
 
+    @uncollected()
     def compile(self) -> None:
         """Compiles learning now, so that a run which cannot fit is refused before it starts."""
         on_host, on_device = Counter[str](), Counter[str]()
