@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from tutelage.core.trees import Arrays
 
 logger = logging.getLogger(__name__)
 
-CHUNK_BYTES = 2**26
+CHUNK_BYTES = 2**24
+WRITERS = 3
+"""So that some chunks are copied and hashed while another waits for the disk."""
 
 
 class Ring:
@@ -70,11 +73,15 @@ class Ring:
         for span in self._chunks:
             chunks.keep(_name(*span))
         stride = max(CHUNK_BYTES // (self.streams * self.flat.itemsize), 1)
-        for start in range(self._chunks[-1][1] if self._chunks else kept_from, self.head, stride):
+        starts = range(self._chunks[-1][1] if self._chunks else kept_from, self.head, stride)
+
+        def write(start: int) -> tuple[int, int]:
             end = min(start + stride, self.head)
-            rows = raw(self.rows).take(np.arange(start, end) % self.length, 0)
-            chunks.write(_name(start, end), {"rows": rows})
-            self._chunks.append((start, end))
+            chunks.write(_name(start, end), {"rows": raw(self.rows).take(np.arange(start, end) % self.length, 0)})
+            return start, end
+
+        with ThreadPoolExecutor(WRITERS) as pool:
+            self._chunks += pool.map(write, starts)
         newest = raw(self.rows)[self.head % self.length].copy()
         return {
             "head": np.array(self.head),

@@ -49,7 +49,7 @@ class Chunks:
 
 
 def save(folder: RunFolder, step: int, checkpoint: Checkpoint, chunks: Chunks) -> None:
-    header = checkpoint.header | {"chunks": chunks.needed}
+    header = checkpoint.header | {"chunks": sorted(chunks.needed)}
     storage.write(numbered_path(folder.checkpoints, step), "checkpoint", header, checkpoint.arrays)
     saved = numbered(folder.checkpoints)
     # One from a later step was passed over as damaged.
