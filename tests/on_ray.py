@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -72,6 +73,7 @@ def training_outlives_a_node():
         def kill_once(report):
             if report.step > 500 and not killed:
                 killed.append(cluster.remove_node(node, allow_graceful=False))
+                time.sleep(5)  # its workers outlive it for a moment, in which so short a run could end
 
         run = train("ppo", "CartPole-v1", steps=2000, callback=kill_once, **remote)
         assert run.steps >= 2000 and run.restarts >= 1

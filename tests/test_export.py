@@ -104,6 +104,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@jax.default_matmul_precision("highest")
 def test_the_translation_agrees_with_jax(name):
     batch = np.random.default_rng(1).normal(size=(5, 4, 6)).astype(np.float32)
     model = as_onnx(FUNCTIONS[name], {"x": batch[:2]}, {"y": np.float32}, {})

@@ -96,7 +96,7 @@ def test_each_role_has_its_own_agent_and_settings(capfd):
     assert {"train/temperature/pointer", "train/kl/guesser", "return/guesser_1"} <= set().union(*run.metrics)
     assert tutelage.load("run", player="guesser_1").act(1, mask=[1, 1, 0]) == 1
     assert tutelage.load("run", player="pointer").act([0]).shape == (1,)
-    with pytest.raises(tutelage.UsageError, match="Choose one with player="):
+    with pytest.raises(tutelage.UsageError, match="Choose one with --player"):
         tutelage.load("run")
 
     pitted = cli(capfd, "eval", "run", "--role", "guesser=random", "--role", "guesser_0=run", "--json").json
@@ -214,5 +214,5 @@ def test_a_runs_config_repeats_it_and_flags_reach_its_roles():
 def test_separate_weights_must_fit_in_memory_together(monkeypatch):
     asked = []
     monkeypatch.setattr("tutelage.runs.backend._require", lambda needs, available: asked.append(sum(needs.values())))
-    train("dqn", games.Gift, steps=10_000, weights="separate", callback=lambda report: report.stop())
+    train("dqn", games.Gift, steps=10_000, weights="separate", device="cpu", callback=lambda report: report.stop())
     assert asked[-1] >= sum(asked[:-1]) > asked[0]

@@ -70,6 +70,7 @@ def test_pictures_that_cannot_be_made(env, settings, message):
         train("ppo", env, **settings)
 
 
+@jax.default_matmul_precision("highest")
 def test_the_encoder_is_a_stack_of_strided_convolutions():
     encoder = jax.jit(lambda key: PixelEncoder((2, 100, 30, 3), key, 48))(jax.random.key(0))
     pictures = np.random.default_rng(0).normal(size=(2, 2, 100, 30, 3)).astype(np.float32)

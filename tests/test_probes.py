@@ -61,9 +61,9 @@ def test_discrete_spaces_that_start_below_zero(agent):
 
 
 @pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
-def test_nested_observations_with_text(agent, continuous, caplog):
-    train(agent, probes.Nested, steps=1500, env_args={"continuous": continuous})
-    assert caplog.text.count("observation/words is text") == 1
+def test_nested_observations_with_text(agent, continuous):
+    run = train(agent, probes.Nested, steps=1500, env_args={"continuous": continuous})
+    assert list(run.policy().spaces.observation.left_out) == ["observation/words"]
     assert tutelage.evaluate("run").return_mean == 1
 
 

@@ -49,7 +49,8 @@ class Moments(NamedTuple):
         offset = (weights * offsets).sum(0)
         variance = (weights * (offsets - offset) ** 2).sum(0)
 
-        share = added / jnp.maximum(self.seen + added, 1)
+        # A GPU's x / x can fall short of 1, which would let the first shift, however large, into the variance.
+        share = jnp.where(self.seen > 0, added / jnp.maximum(self.seen + added, 1), added > 0)
         shift = jnp.where(added > 0, origin + offset - self.mean, 0.0)
         pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift * shift
         return Moments(self.seen + added, self.mean + share * shift, pooled)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import onnxruntime
 from jax.extend.core import Literal, jaxpr_as_fun
-from onnx import helper
+from onnx import helper, load_from_string
 
 from tutelage.nets.onnx_rules import RULES, Graph, Node
 
@@ -62,6 +62,10 @@ def as_onnx(
 
 def run_onnx(model: bytes, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     return onnxruntime.InferenceSession(model).run(None, dict(inputs))
+
+
+def makes_choices(model: bytes) -> bool:
+    return any(node.op_type in ("ArgMax", "TopK") for node in load_from_string(model).graph.node)
 
 
 def _walk(graph: Graph, traced: Any, arguments: Sequence[Any]) -> list[Any]:

@@ -29,14 +29,15 @@ from tutelage.runs.snapshot import Trained
 
 MASK, MEMORY, NEXT_MEMORY = "mask", "memory", "next_memory"
 STREAMS, STEPS = 32, 6
-TOLERANCE, MOST_TIES = 1e-3, 2
+TOLERANCE, MOST_TIPPED = 1e-3, 3
+"""Rounding may tip a choice between options, or plans, that are as good as equal. A stream then goes its own way."""
 
 
 def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Path:
     """Writes a run's or a policy file's greedy policy as ONNX. Takes the options of `tutelage export`."""
     settings = checked(ExportSettings, options)
     with needing("onnx", "tutelage export"):
-        from tutelage.nets.onnx_model import InexpressibleError, as_onnx, run_onnx
+        from tutelage.nets.onnx_model import InexpressibleError, as_onnx, makes_choices, run_onnx
     source = policy_file.locate(run, settings.best, settings.at)
     stem = f"policy-{int(source.stem)}" if source.stem.isdecimal() else source.stem
     name = f"{stem}{f'-{settings.player}' * bool(settings.player)}.onnx"
@@ -53,7 +54,9 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
             model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata)
         except InexpressibleError as error:
             raise UsageError(f"{trained.code} cannot be exported: there is no ONNX rule for its {error}.") from None
-        if not graph.agrees(partial(run_onnx, model), Policy(snapshot, player=settings.player or None)):
+        if not graph.agrees(
+            partial(run_onnx, model), Policy(snapshot, player=settings.player or None), makes_choices(model)
+        ):
             raise UsageError(
                 f"{trained.code} cannot be exported: the model does not act as the policy does. "
                 "That is to be expected of an agent whose greedy action is still random."
@@ -110,9 +113,9 @@ class Graph:
         size = 1 + sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._start))
         return inputs | ({MEMORY: np.zeros((STREAMS, size), np.float32)} if self._remembers else {})
 
-    def agrees(self, model: Callable[[dict], list[np.ndarray]], policy: Policy) -> bool:
+    def agrees(self, model: Callable[[dict], list[np.ndarray]], policy: Policy, chooses: bool) -> bool:
         """Against the policy as users load it, over some steps of random observations."""
-        generator, memory, remembered, ties = np.random.default_rng(1), None, None, 0
+        generator, memory, remembered, tipped = np.random.default_rng(1), None, None, np.zeros(STREAMS, bool)
         for _ in range(STEPS):
             inputs = self.example(generator) | ({} if remembered is None else {MEMORY: remembered})
             outputs = dict(zip(self.outputs, model(inputs), strict=True))
@@ -121,8 +124,8 @@ class Graph:
             for part in self.spaces.action.parts:
                 radius = self.spaces.action.scales[part.name][1]
                 wrong = ~(abs(outputs[part.name].astype(float) - part.select(decision.actions)) <= TOLERANCE * radius)
-                ties += wrong.reshape(STREAMS, -1).any(1).sum() * (1 if part.dtype.kind != "f" else MOST_TIES + 1)
-        return ties <= MOST_TIES  # rounding may tip a choice between two options that are as good as equal
+                tipped |= wrong.reshape(STREAMS, -1).any(1)
+        return tipped.sum() <= (MOST_TIPPED if chooses else 0)
 
 
 def _drawn(part: Part, generator: np.random.Generator) -> np.ndarray:
