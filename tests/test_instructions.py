@@ -24,7 +24,7 @@ def encoder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(encoder, tmp_path_factory):
-    return train("td3", Slider, tmp_path_factory.mktemp("told") / "run", steps=1000, text_encoder=encoder, **TD3)
+    return train("td3", Slider, tmp_path_factory.mktemp("told") / "run", steps=2500, text_encoder=encoder, **TD3)
 
 
 def test_tokens_keep_their_order_and_a_long_sentence_still_fits(encoder):

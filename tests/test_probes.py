@@ -103,6 +103,7 @@ def test_observations_far_from_zero(agent, continuous):
 @pytest.mark.parametrize(("memory", "mask"), [("gru", "key"), ("lstm", "method")])
 def test_memory_with_masks_and_rollouts_shorter_than_the_delay(memory, mask):
     settings = {"memory": memory, "rollout_steps": 4, "env_args": {"mask": mask}, "log_every": 5000}
+    settings["entropy_weight"] = 0.05  # or half of all seeds settle on one answer before the faint cue is found
     assert score(tutelage.train("ppo", probes.Recall, steps=16_000, progress=False, **DEFAULTS | settings)) == 1
 
 
