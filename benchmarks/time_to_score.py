@@ -59,4 +59,4 @@ if __name__ == "__main__":
         rows.append([agent, env, warm, cold, f"over {limit}" if sb3 == math.inf else sb3, sbx, ratio])
     table(["Agent", "Environment", "Tutelage", "Cold", "Stable-Baselines3", "SBX", "Over the faster"], rows)
     if len(ratios) == len(CASES):
-        print(f"Geometric mean: {geometric_mean(ratios):.1f}x")
+        table(["Geometric mean"], [[f"{geometric_mean(ratios):.1f}x"]])
