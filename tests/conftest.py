@@ -9,14 +9,6 @@ TESTS = Path(__file__).parent
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
-def pytest_collection_modifyitems(items):
-    """slow.txt names whole tests or single cases, nearly all of whose time goes into compiling."""
-    slow = set((TESTS / "slow.txt").read_text().split())
-    for item in items:
-        if {item.name, item.originalname} & slow:
-            item.add_marker("slow")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     """Keeps the user's trust list and compilation cache out of it. Parallel test processes share one cache."""

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 import tutelage
 from tutelage.cli.main import main
 from tutelage.core.settings import flag
@@ -36,6 +38,16 @@ SMALL = {
     "dau": _REPLAY | {"dt": 1, "learning_rate": 0.003, "eval_sample": False},
 }
 AGENTS = list(SMALL)
+
+
+def mark_slow(cases, *slow):
+    """Cases for `parametrize`, of which the given ones are marked as slow."""
+    assert all(case in cases for case in slow)
+    marked = []
+    for case in cases:
+        values = case if isinstance(case, tuple) else (case,)
+        marked.append(pytest.param(*values, marks=pytest.mark.slow) if case in slow else case)
+    return marked
 
 
 def train(agent, env, out="run", **settings):

@@ -88,5 +88,6 @@ def test_it_keeps_to_gymnasiums_api():
         tutelage.check("tutelage/Arm-v0", env_args={"look": "cat"}, workers=0)
 
 
+@pytest.mark.slow
 def test_the_arm_resumes_exactly():
     assert_resumes_exactly("td3", "tutelage/Arm-v0", 400, text_encoder="code", env_args={"observation": "pixels"})

@@ -81,6 +81,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(capfd, command, message):
     assert not result.out and not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_json_is_alone_on_standard_output_even_if_the_environment_prints():
     for workers in (0, 1):
         words = ["train", "ppo", "faulty:Chatty", *flags(steps=100, workers=workers), "--out", workers, "--json"]
@@ -103,6 +104,7 @@ def test_train_then_eval_and_watch_find_the_latest_run(capfd):
     assert cli(capfd, "watch").out == "Wrote runs/ppo-Wage-2/videos/watch.png\n"
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar():
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "tutelage", "train", "ppo", "CartPole-v1", *flags(steps=1000)]
@@ -111,6 +113,7 @@ def test_a_terminal_gets_a_bar():
     assert "━" in shown and "return" in shown and "steps/s" in shown and "left" in shown
 
 
+@pytest.mark.slow
 def test_check(capfd):
     found = cli(capfd, "check", "CartPole-v1", "--json").json
     assert (found["problems"], found["notes"], found["agents"]["ppo"], found["time_limit"]) == ([], [], None, 500)

@@ -176,6 +176,7 @@ def test_the_dilemma_is_real_compiled_or_not():
     assert hosted.info.keys() == restrained.info.keys() > {"harvester_0/apples", "equality"}
 
 
+@pytest.mark.slow
 def test_a_manager_trains_beside_scripted_and_learning_harvesters():
     roles = {"harvester_0": "greedy", "manager": {"agent": "a2c", "memory": "gru", "cpc": True}}
     arguments = {"manager": True, "episode_length": 20, "harvesters": 3}

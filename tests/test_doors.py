@@ -180,6 +180,7 @@ def test_the_map_encoder_ignores_the_compass_and_which_colours_they_are():
     assert all((same == other).all() for other in others) and (same != different).sum() == 2
 
 
+@pytest.mark.slow
 def test_the_teacher_alone_is_good_but_flawed():
     def success(policy, name):
         return tutelage.evaluate(policy, env=f"tutelage/{name}-v0", episodes=16, workers=0).success_rate

@@ -19,6 +19,7 @@ def beside_the_examples(in_empty_directory):
     Path("examples").symlink_to(EXAMPLES)
 
 
+@pytest.mark.slow
 def test_an_agent_beats_the_heuristic_on_held_out_prices(capfd):
     env, test = "examples/battery.py:Battery", "prices=examples/prices-test.csv"
     training = ["--env-arg", "prices=examples/prices-train.csv", "--eval-env-arg", test, "--workers", "0"]
@@ -31,6 +32,7 @@ def test_an_agent_beats_the_heuristic_on_held_out_prices(capfd):
     assert worn["return_mean"] == pytest.approx(plain["return_mean"] - 2 * plain["info_sum"]["trades"])
 
 
+@pytest.mark.slow
 def test_a_network_is_trained_stored_and_loaded():
     run = train("ppo", "CartPole-v1", steps=500, network="examples/network.py:Fourier", memory="gru")
     early, late = (tutelage.load("run", at=at)._actor.blueprint.network.torso.encoder.weights for at in (1, 500))
@@ -44,11 +46,13 @@ def test_a_callback_logs_and_stops():
     assert run.steps == 256 and run.metrics[-1]["shortfall"] == -5 and tutelage.load("run").step == 256
 
 
+@pytest.mark.slow
 def test_a_world():
     run = tutelage.train("ppo", "examples/world.py:Reach", progress=False)
     assert run.evaluate(episodes=50).success_rate == 1
 
 
+@pytest.mark.slow
 def test_a_copy_of_ppo_with_another_loss_and_a_new_setting(capfd):
     source = Path(shutil.copy(Path(tutelage.__file__).parent / "agents/ppo.py", "my_ppo.py"))
     setting = '    kl_weight: NonNegative = 0.0\n    """Penalty for leaving the policy that acted."""\n'
@@ -70,6 +74,7 @@ def test_a_copy_of_ppo_with_another_loss_and_a_new_setting(capfd):
     assert debugged.status == 0 and re.search(r"KL .*primal=-?\d", debugged.out)
 
 
+@pytest.mark.slow
 def test_a_script_with_its_own_class_and_no_main_guard():
     Path("script.py").write_text(
         "import helpers, probes\n"

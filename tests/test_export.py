@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 import probes
 import pytest
-from helpers import cli, train
+from helpers import cli, mark_slow, train
 from mazes import Corridor
 from told import Slider, make_encoder
 
@@ -30,7 +30,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("agent", CASES)
+@pytest.mark.parametrize("agent", mark_slow(CASES, "dqn", "sac"))
 def test_an_exported_policy_gets_the_same_returns(agent):
     env, settings = CASES[agent]
     run = train(agent, env, steps=1000, **settings)
@@ -38,6 +38,7 @@ def test_an_exported_policy_gets_the_same_returns(agent):
     assert json.loads(played) == pytest.approx(run.evaluate(episodes=5).returns, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env"),
     [
@@ -81,6 +82,7 @@ class Sorting(eqx.Module):
         return jnp.sort(parts["observation"])
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exported_says_so(capfd):
     train("ppo", Slider, steps=100, text_encoder=make_encoder("encoder"))
     assert "reads text cannot be exported" in cli(capfd, "export", "run").err

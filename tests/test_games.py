@@ -85,6 +85,7 @@ def test_roles_follow_names_and_spaces():
     assert list(roles.values()) == ["red", "blue", "red", "odd0", "odd1", "player", "boss"]
 
 
+@pytest.mark.slow
 def test_each_role_has_its_own_agent_and_settings(capfd):
     Path("roles.toml").write_text('gamma = 0.5\n[Roles.pointer]\nagent = "sac"\nBatch-Size = 32\nwarmup_steps = 100\n')
     words = [*flags(steps=1500, out="run", config="roles.toml"), "--role", "pointer.gamma=0.25"]
@@ -107,6 +108,7 @@ def test_each_role_has_its_own_agent_and_settings(capfd):
     assert "guesser: guesser_0, guesser_1" in cli(capfd, "check", "games:Signal", "--workers", 0).out
 
 
+@pytest.mark.slow
 def test_scripted_and_frozen_players_stay_with_the_run():
     train("ppo", games.Signal, "old", steps=1500)
     roles = {"guesser_0": games.first_option, "pointer": Path("old")}
@@ -152,6 +154,7 @@ def test_roles_that_make_no_sense(settings, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "settings"), [("ppo", {"memory": "gru", "sequence_length": 4}), ("ac", {"frame_stack": 3})]
 )
@@ -160,7 +163,9 @@ def test_memory_advances_on_a_players_own_turns(agent, settings):
     assert run.evaluate().player_means == {"a": 100, "b": 100}
 
 
-@pytest.mark.parametrize(("agent", "env"), [("dqn", "classic/tictactoe-v3"), ("ppo", games.Shifts)])
+@pytest.mark.parametrize(
+    ("agent", "env"), [("dqn", "classic/tictactoe-v3"), pytest.param("ppo", games.Shifts, marks=pytest.mark.slow)]
+)
 def test_games_resume_exactly(agent, env):
     assert_resumes_exactly(agent, env, 900, svo=30)
 
@@ -193,6 +198,7 @@ def test_the_contrastive_loss_is_chance_without_information_and_stays_inside_epi
     assert jax.jit(loss.__call__)(heads, features, steps._replace(first=~first), None)[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "a2c", "dqn"])
 def test_memory_learns_to_predict(agent):
     settings = {"memory": "gru", "memory_size": 16, "cpc": True, "cpc_weight": 1, "cpc_steps": 2}
@@ -203,6 +209,7 @@ def test_memory_learns_to_predict(agent):
     assert losses[-1] < 0.8 * losses[0]
 
 
+@pytest.mark.slow
 def test_a_runs_config_repeats_it_and_flags_reach_its_roles():
     settings = {"steps": 400, "teacher": games.first_option, "roles": {"0.teacher": "", "1.gamma": 0.5}}
     train("ppo", games.Gift, **settings)

@@ -44,6 +44,7 @@ def test_a_policy_tells_instructions_apart_by_word_order_alone(run, capfd):
     assert "Did you mean right?" in cli(capfd, "eval", run, "--tasks", "rigth").err
 
 
+@pytest.mark.slow
 def test_a_blend_is_drawn_and_any_sentence_is_filmed(run):
     assert run.chart(blend=["go from right to left", "stay"], out="blend.png").stat().st_size > 20_000
     assert run.watch(say="please stay", out="said.gif").exists()
@@ -125,10 +126,12 @@ def test_a_strangers_run_downloads_no_encoder(pole_run, capfd, monkeypatch):
     assert "you have not downloaded" in cli(capfd, "eval", "theirs").err
 
 
+@pytest.mark.slow
 def test_relabelled_text_resumes_exactly(encoder):
     assert_resumes_exactly("td3", Slider, 600, text_encoder=encoder, **TD3)
 
 
+@pytest.mark.slow
 def test_the_default_encoder_reads_a_minigrid_mission():
     name = "MiniGrid-Fetch-5x5-N2-v0"
     run = train("ppo", name, steps=200, text_encoder=DEFAULT_ENCODER)

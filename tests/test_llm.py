@@ -39,6 +39,7 @@ def client(server, **settings):
     return Client(chosen, "Advise.", ["left", "right"])
 
 
+@pytest.mark.slow
 def test_taxi_is_taught_by_plans_of_skills(server, capfd):
     fetch, deliver = ["drive to the passenger", "pick up"], ["drive to the destination", "drop off"]
     server.answer = lambda situation: deliver if "aboard" in situation else fetch

@@ -100,6 +100,7 @@ def test_atari_steps_are_the_games_own_with_the_last_two_frames_merged():
     assert score > 5 and picture.shape == (84, 84) and ours._max_episode_steps == 27_000
 
 
+@pytest.mark.slow
 def test_atari_learns_from_clipped_rewards_and_reports_whole_scores():
     run = train("ppo", "ALE/SpaceInvaders-v5", steps=50, envs=1, epochs=1)
     assert (run.config["frame_stack"], run.config["clip_rewards"]) == (4, True)

@@ -4,7 +4,7 @@ import helpers
 import numpy as np
 import probes
 import pytest
-from helpers import DEFAULTS
+from helpers import DEFAULTS, mark_slow
 
 import tutelage
 from tutelage.agents import AGENTS
@@ -30,21 +30,23 @@ def score(run):
     return run.evaluate(episodes=20).return_mean
 
 
-@pytest.mark.parametrize(("agent", "continuous"), KINDS)
+@pytest.mark.parametrize(
+    ("agent", "continuous"), mark_slow(KINDS, ("dreamer", False), ("planet", False), ("planet", True))
+)
 def test_action_follows_the_observation(agent, continuous):
     policy = train(agent, probes.Match, steps=1500, env_args={"continuous": continuous}).policy()
     assert [np.ravel(policy.act([cue]))[0] > 0 for cue in (-1, 1)] == [False, True]
     assert policy.value([1]) == pytest.approx(np.nan if agent in WITHOUT_VALUES else 1, abs=0.15, nan_ok=True)
 
 
-@pytest.mark.parametrize(("agent", "continuous"), WITH_VALUES)
+@pytest.mark.parametrize(("agent", "continuous"), mark_slow(WITH_VALUES, ("dreamer", False)))
 def test_values_are_discounted(agent, continuous):
     policy = train(agent, probes.Delayed, steps=3000, gamma=0.5, env_args={"continuous": continuous}).policy()
     values = [policy.value(observation) for observation in ([0, 0], [1, 0], [0, 0.5], [1, 0.5])]
     assert values == pytest.approx([0.5, 1.5, 1, 3], abs=0.15)
 
 
-@pytest.mark.parametrize(("agent", "continuous"), WITH_VALUES)
+@pytest.mark.parametrize(("agent", "continuous"), mark_slow(WITH_VALUES, ("dreamer", False)))
 @pytest.mark.parametrize("terminates", [False, True])
 def test_a_time_limit_is_no_ending_unless_it_also_terminates(agent, continuous, terminates):
     arguments = {"continuous": continuous, "terminates": terminates}
@@ -60,6 +62,7 @@ def test_discrete_spaces_that_start_below_zero(agent):
     assert [policy.act(observation) for observation in (-1, 0, 1)] == [-1, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "continuous"), ONE_KIND)
 def test_nested_observations_with_text(agent, continuous):
     run = train(agent, probes.Nested, steps=1500, env_args={"continuous": continuous})
@@ -67,6 +70,7 @@ def test_nested_observations_with_text(agent, continuous):
     assert tutelage.evaluate("run").return_mean == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "continuous", "shape"),
     [("ppo", False, (2, 30, 30)), ("dqn", False, (18, 18)), ("sac", True, (18, 21, 3))],
@@ -76,12 +80,14 @@ def test_pictures(agent, continuous, shape):
     assert score(train(agent, probes.Picture, steps=500, frame_stack=2, learning_rate=1e-3, env_args=arguments)) == 1
 
 
+@pytest.mark.slow
 def test_mixed_actions():
     choice, amount, rest = train("ppo", probes.Mixed, steps=5000).policy().act([0])
     assert (choice, rest["flags"].tolist(), rest["level"].tolist()) == (2, [1, 0], [8])
     assert amount[0] == pytest.approx(35, abs=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", CONTINUOUS)
 def test_off_centre_bounds(agent):
     action = train(agent, probes.Aim, steps=8000).policy().act([0])
@@ -95,11 +101,13 @@ def test_unbounded_actions(bound):
     assert action == pytest.approx([2.5, -1], abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "continuous"), [("ppo", False), ("dqn", False), ("td3", True)])
 def test_observations_far_from_zero(agent, continuous):
     assert score(train(agent, probes.Distant, steps=1500, env_args={"continuous": continuous})) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "mask"), [("gru", "key"), ("lstm", "method")])
 def test_memory_with_masks_and_rollouts_shorter_than_the_delay(memory, mask):
     settings = {"memory": memory, "rollout_steps": 4, "env_args": {"mask": mask}, "log_every": 5000}
@@ -107,6 +115,7 @@ def test_memory_with_masks_and_rollouts_shorter_than_the_delay(memory, mask):
     assert score(tutelage.train("ppo", probes.Recall, steps=16_000, progress=False, **DEFAULTS | settings)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "continuous"), [("a2c", False), ("ac", False), ("dqn", False), ("sac", True), ("dreamer", False)]
 )
@@ -116,6 +125,7 @@ def test_memory_over_episodes_and_replayed_sequences(agent, continuous):
     assert score(train(agent, probes.Flash, steps=3000, env_args={"continuous": continuous}, **settings)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "ac", "dqn"])
 def test_frame_stacking_with_action_repeat(agent):
     assert score(train(agent, probes.Recall, steps=8000, frame_stack=3, action_repeat=2)) == 1
@@ -132,6 +142,7 @@ def test_the_first_update_sees_the_policy_that_acted():
     assert max(abs(row["train/kl"]) + row["train/clip_fraction"] for row in run.metrics) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "dqn", "dau", "dreamer", "planet"])
 def test_one_allowed_action_among_many(agent):
     run = train(agent, probes.Needle, steps=400, action_repeat=2)

@@ -208,6 +208,7 @@ def test_bad_arrays_are_refused(change, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_hindsight_solves_a_sparse_task_that_is_hopeless_without_it():
     settings = {"steps": 6000, "hidden": [64], "learning_rate": 3e-3, "gamma": 0.9, "env_args": {"bits": 10}}
     with_it, without = (
@@ -216,6 +217,7 @@ def test_hindsight_solves_a_sparse_task_that_is_hopeless_without_it():
     assert with_it.success_rate > 0.9 and without.success_rate < 0.3
 
 
+@pytest.mark.slow
 def test_hindsight_resumes_exactly_with_a_worker():
     assert_resumes_exactly("dqn", BitFlip, 1000, her=True, workers=1, frame_stack=2, env_args={"bits": 4})
 
@@ -228,6 +230,7 @@ def test_hindsight_refuses_rewards_that_the_goals_do_not_give():
         train("dqn", make, her=True)
 
 
+@pytest.mark.slow
 def test_dau_reports_in_simulated_time_with_and_without_noise():
     run = tutelage.train("dau", "tutelage/Pusher-v0", steps=30_000, hidden=[32], progress=False)
     row = run.metrics[-1]

@@ -123,6 +123,7 @@ def test_fresh_episodes_score_the_latest_policy(pole_run):
     assert float(read_table("r.csv")[0]["mean"]) == pytest.approx(pole_run.evaluate(episodes=7).return_mean)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_draws_in_a_browser(study, pole_run):
     invent(pole_run, "runs/odd", 5, env_args={"name": HOSTILE})
@@ -132,6 +133,7 @@ def test_the_page_draws_in_a_browser(study, pole_run):
     assert len(re.findall(r'<polyline points="\d', page)) == 2 * 2 * 3 and "<img" not in page and "Scores" in page
 
 
+@pytest.mark.slow
 def test_seeds_are_ordinary_runs_that_outlive_a_signal_to_the_same_bits():
     def command(out):
         return spawn(

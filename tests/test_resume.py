@@ -16,6 +16,7 @@ from helpers import (
     contents,
     finish,
     flags,
+    mark_slow,
     outcome,
     spawn,
     stop_at,
@@ -32,7 +33,7 @@ def checkpoints(folder="run"):
     return sorted(Path(folder, "checkpoints").glob("*.safetensors"))
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", mark_slow(AGENTS, "ac", "dau", "dreamer", "planet", "reinforce"))
 @pytest.mark.parametrize("compiled", [False, True])
 def test_every_agent_resumes_exactly_on_both_collectors(agent, compiled):
     name = "Pendulum" if agent in ("sac", "td3", "dau") else "CartPole"
@@ -42,10 +43,10 @@ def test_every_agent_resumes_exactly_on_both_collectors(agent, compiled):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("Hopper-v5", {"workers": 2}),
+        pytest.param("Hopper-v5", {"workers": 2}, marks=pytest.mark.slow),
         ("LunarLander-v3", {"action_repeat": 2}),
         ("MiniGrid-Empty-Random-5x5-v0", {}),
-        (probes.Recall, {"memory": "gru", "frame_stack": 2}),
+        pytest.param(probes.Recall, {"memory": "gru", "frame_stack": 2}, marks=pytest.mark.slow),
         (probes.Match, {}),
     ],
 )
@@ -54,7 +55,14 @@ def test_resume_in_mid_episode(env, settings, caplog):
     assert "did not repeat" not in caplog.text
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number",
+    [
+        signal.SIGKILL,
+        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, marks=pytest.mark.slow),
+    ],
+)
 def test_a_signal_loses_nothing(number, capfd):
     settings = {"steps": 20_000, "eval_every": 4000, "eval_episodes": 2}
     whole = train("ppo", "CartPole-v1", "whole", **settings)
@@ -72,6 +80,7 @@ def test_a_signal_loses_nothing(number, capfd):
     assert [event.step for event in events] == [row["step"] for row in whole.metrics]
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_at_once_while_an_environment_hangs():
     arguments = ["--env-arg", "how=hang", "--env-arg", "call=300", "--step-timeout", "500"]
     process = spawn("train", "ppo", "faulty:Faulty", "--out", "run", *arguments, *flags(workers=1))
@@ -175,6 +184,7 @@ def test_divergence_never_replaces_a_good_checkpoint():
     assert tutelage.load("run").step == 256 and tutelage.load("run").value([0]) == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.slow
 def test_init_from_starts_a_new_run_from_a_policy(pole_run):
     run = train("ppo", "CartPole-v1", steps=1, learning_rate=1e-9, init_from=pole_run.path, seed=1)
     observation = [0, 0.1, 0.05, 0]
@@ -192,6 +202,7 @@ def test_init_from_fills_target_networks_too():
     assert second.policy().value([1, 0]) == pytest.approx(1.5, abs=0.15)
 
 
+@pytest.mark.slow
 def test_seeds_started_together_get_a_folder_each():
     processes = [spawn("train", "ppo", "CartPole-v1", *flags(steps=100, seed=seed), "--json") for seed in (1, 2)]
     assert {finish(process).json["run"] for process in processes} == {"runs/ppo-CartPole-v1", "runs/ppo-CartPole-v1-2"}

@@ -85,6 +85,7 @@ def test_the_senses_put_things_where_they_are():
     assert rim[9] == pytest.approx(0.75**3)
 
 
+@pytest.mark.slow
 def test_the_score_leaves_the_penalty_out_and_the_script_beats_chance():
     options = {"env": "tutelage/Snake-v0", "episodes": 4, "workers": 0, "eval_max_steps": 150}
     arguments = {"observation": "sensors", "boost": True, "death_penalty": 7}

@@ -10,7 +10,7 @@ import platformdirs
 import pytest
 from crossings import crossings
 from gymnasium.utils.env_checker import check_env
-from helpers import assert_resumes_exactly
+from helpers import assert_resumes_exactly, mark_slow
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
@@ -114,7 +114,7 @@ def test_a_fold_has_two_layers_that_never_cross():
     assert crossings(through) > 0
 
 
-@pytest.mark.parametrize("resolution", [256, 640])
+@pytest.mark.parametrize("resolution", [256, pytest.param(640, marks=pytest.mark.slow)])
 def test_resting_water_keeps_its_volume_and_stays_in_a_moving_cup(resolution):
     world = task("PassWater", resolution=resolution)[0]
     for scene in played("PassWater", (0,), 25, resolution=resolution)[0][::12]:
@@ -135,7 +135,18 @@ def test_a_shaken_cup_spills_over_its_rim_and_not_through_its_walls():
     assert kept(scene).max() < 0.95 and kept(tall).min() == 1
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(
+    "name",
+    mark_slow(
+        TASKS,
+        "ClothFoldCrumpled",
+        "ClothFoldDrop",
+        "PourWaterAmount",
+        "RigidClothDrop",
+        "RigidClothFold",
+        "RopeConfiguration",
+    ),
+)
 def test_random_actions_blow_nothing_up_and_the_script_does_better(name):
     world = task(name)[0]
     assert len(world.observation_space.shape) == 1
@@ -147,6 +158,7 @@ def test_random_actions_blow_nothing_up_and_the_script_does_better(name):
     assert scripted.info["normalized_performance"].mean() > max(aimless.info["normalized_performance"].mean(), 0.5)
 
 
+@pytest.mark.slow
 def test_pick_and_place_folds_in_a_few_steps():
     outcome = played("ClothFold", "scripted", 8, actions="pick_and_place", resolution=8)[1]
     assert (outcome.info["normalized_performance"] > 0.8).all()
@@ -219,6 +231,7 @@ def test_evaluation_has_starts_that_training_never_sees():
     assert seen == held_out and set(np.load("demos.npz")["observation"][:, 48 * 3 + 4]) <= trained
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["PourWaterAmount", "RopeConfiguration", "ClothDrop"])
 @pytest.mark.filterwarnings("ignore:.*infinity")
 def test_a_task_is_a_gymnasium_environment(name):
@@ -227,6 +240,7 @@ def test_a_task_is_a_gymnasium_environment(name):
     assert len(np.unique(env.reset()[0])) > 30
 
 
+@pytest.mark.slow
 def test_a_rope_from_pixels_resumes_exactly():
     assert_resumes_exactly(
         "sac", "tutelage/RopeFlatten-v0", 600, env_args={"variations": 5, "observation": "pixels", "size": 16}

@@ -30,7 +30,12 @@ QUICK = {"workers": 1, "step_timeout": 2, "start_timeout": 8}
 @pytest.mark.parametrize(
     ("how", "where"),
     [(how, "step") for how in CAUSES]
-    + [("raise", "reset"), ("segfault", "reset"), ("raise", "construction"), ("hang", "construction")],
+    + [
+        ("raise", "reset"),
+        ("segfault", "reset"),
+        ("raise", "construction"),
+        pytest.param("hang", "construction", marks=pytest.mark.slow),
+    ],
 )
 def test_training_goes_on_after_a_fault(how, where, caplog):
     arguments = {"how": how, "where": where, "call": {"step": 26, "reset": 6, "construction": 2}[where]}
@@ -43,6 +48,7 @@ def test_training_goes_on_after_a_fault(how, where, caplog):
     assert ("in misbehave" in message) == (how in ("raise", "quit", "segfault", "hang"))
 
 
+@pytest.mark.slow
 def test_a_cut_episode_is_not_learnt_as_an_ending():
     class Fragile(probes.TimeLimited):
         def reward(self, action):

@@ -15,6 +15,7 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 START = 'agent = "ppo"\nenv = "CartPole-v1"\n'
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "scene", ["training_outlives_a_node", "a_sweep_outlives_a_node", "a_private_sweep_stays_on_loopback_and_resumes"]

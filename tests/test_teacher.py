@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import probes
 import pytest
-from helpers import assert_resumes_exactly, cli, outcome, stop_at, train
+from helpers import assert_resumes_exactly, cli, mark_slow, outcome, stop_at, train
 
 import tutelage
 from tutelage.core.actions import ActionSpace
@@ -31,7 +31,7 @@ class Unpaid(probes.Recall):
         return 0.0
 
 
-@pytest.mark.parametrize("agent", ["ppo", "ac", "sac", "td3", "dau"])
+@pytest.mark.parametrize("agent", mark_slow(["ppo", "ac", "sac", "td3", "dau"], "td3", "dau"))
 def test_the_student_follows_a_heavy_teacher_against_the_reward(agent):
     continuous = agent in ("sac", "td3", "dau")
     settings = {"teacher": halfway if continuous else contrary, "teacher_weight": 300, "teacher_steps": 10**6}
@@ -62,6 +62,7 @@ def test_probabilities_are_learnt_and_silence_is_not():
     assert run.metrics[-1]["teacher/loss"] == pytest.approx(-0.2 * np.log(0.2) - 0.8 * np.log(0.8), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_trained_teacher_brings_its_own_memory_and_stays_with_the_run():
     train("ppo", probes.Recall, "old", steps=8000, frame_stack=3, action_repeat=2)
     settings = {"teacher": Path("old"), "teacher_steps": 6000, "frame_stack": 4, "action_repeat": 2, "steps": 4000}
@@ -78,7 +79,7 @@ def test_a_trained_teacher_brings_its_own_memory_and_stays_with_the_run():
     assert tutelage.evaluate("whole", env=probes.Recall).return_mean == 1
 
 
-@pytest.mark.parametrize("agent", ["ac", "sac"])
+@pytest.mark.parametrize("agent", [pytest.param("ac", marks=pytest.mark.slow), "sac"])
 def test_stored_labels_resume_exactly(agent):
     continuous = agent == "sac"
     settings = {"teacher": halfway if continuous else unsure, "teacher_labels": "hard", "teacher_steps": 600}
@@ -133,6 +134,7 @@ def test_teachers_that_cannot_teach(agent, teacher, message):
         train(agent, probes.Match, steps=1500, teacher=teacher)
 
 
+@pytest.mark.slow
 def test_the_planner_teaches_a_door_world():
     settings = {"teacher": "planner", "teacher_steps": 10**6, "teacher_weight": 10, "learning_rate": 0.003}
     rows = train("ppo", "tutelage/DoorKey-v0", steps=8000, log_every=2000, **settings).metrics

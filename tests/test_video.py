@@ -91,6 +91,7 @@ def test_demos_are_filed_by_what_they_achieved_and_overwrite_nothing():
         tutelage.demos(Slider)
 
 
+@pytest.mark.slow
 def test_a_video_reward_resumes_exactly_and_only_with_its_own_classifier():
     settings = {"text_encoder": "code", "relabel": True, "video_reward": make_classifier("a.onnx")}
     assert_resumes_exactly("td3", Slider, 600, **settings)
@@ -99,6 +100,7 @@ def test_a_video_reward_resumes_exactly_and_only_with_its_own_classifier():
         tutelage.resume("whole", steps=1000)
 
 
+@pytest.mark.slow
 def test_a_classifier_learns_from_demos_and_has_a_class_for_nothing(capfd):
     tutelage.demos(Slider, clips=10, size=24, workers=0, progress=False, tasks=["left", "right"])
     Path("clips/none").rename("unused")
@@ -109,6 +111,7 @@ def test_a_classifier_learns_from_demos_and_has_a_class_for_nothing(capfd):
     assert "exists" in cli(capfd, "reward", "train", "clips").err
 
 
+@pytest.mark.slow
 def test_frame_transfer_learns_a_change_of_colours_from_unpaired_frames():
     def frames(ground, thing, seed):
         pictures = np.tile(np.uint8(ground), (4, 16, 16, 1))

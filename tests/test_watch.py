@@ -44,6 +44,7 @@ def test_so_is_one_whose_rendering_fails(caplog):
     assert "no OpenGL" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_video_for_each_evaluation():
     run = train("ppo", "tutelage/CartPole-v0", steps=300, eval_every=200, video=True, video_copies=2)
     steps = [row["step"] for row in run.metrics if "eval/return" in row]
@@ -54,6 +55,7 @@ def test_a_run_ends_with_its_learning_curve(pole_run):
     assert Image.open(pole_run.path / "curve.png").size == (880, 495)
 
 
+@pytest.mark.slow
 def test_charts_of_worlds_and_of_small_observation_spaces(pole_run):
     for env in ("tutelage/Pendulum-v0", "tutelage/Pusher-v0", probes.Match):
         path = train("ppo", env, None, steps=100).chart()

@@ -195,6 +195,7 @@ def test_what_cannot_work_is_refused(capfd, words, cause):
     assert result.status == 2 and cause in result.err
 
 
+@pytest.mark.slow
 def test_planet_foresees_pictures_and_state(capfd):
     sight = {"observation": "both", "size": 24}
     settings = {"steps": 3000, "eval_every": 3000, "eval_episodes": 2, "channels": 24, "sequence_length": 8}
@@ -207,7 +208,14 @@ def test_planet_foresees_pictures_and_state(capfd):
         assert len(list(film.decode(video=0))) >= 5 + 6
 
 
-@pytest.mark.parametrize(("agent", "guide"), [("sac", "curl"), ("dqn", "curl"), ("td3", "drq")])
+@pytest.mark.parametrize(
+    ("agent", "guide"),
+    [
+        ("sac", "curl"),
+        pytest.param("dqn", "curl", marks=pytest.mark.slow),
+        pytest.param("td3", "drq", marks=pytest.mark.slow),
+    ],
+)
 def test_pictures_are_learnt_from_other_views(agent, guide):
     arguments = {"continuous": agent != "dqn", "shape": (18, 21, 3)}
     run = train(
@@ -218,6 +226,7 @@ def test_pictures_are_learnt_from_other_views(agent, guide):
     assert guide == "drq" or run.metrics[-1]["curl/loss"] == pytest.approx(np.log(16), abs=0.25)
 
 
+@pytest.mark.slow
 def test_a_world_model_teaches_by_the_students_own_actions():
     teacher = train("dreamer", probes.Match, "teacher", steps=4000)
     student = train("ppo", probes.Match, steps=1000, teacher=teacher, teacher_steps=10**6)

@@ -34,7 +34,13 @@ def test_each_world_is_a_gymnasium_environment(env_id):
     assert frame.dtype == np.uint8 and frame.shape[2] == 3 and len(np.unique(frame)) > 10
 
 
-@pytest.mark.parametrize("env_id", [f"tutelage/{name}-v0" for name in ("Pendulum", "LavaDoorKey", "Commons", "Snake")])
+@pytest.mark.parametrize(
+    "env_id",
+    [
+        "tutelage/Commons-v0",
+        *(pytest.param(f"tutelage/{name}-v0", marks=pytest.mark.slow) for name in ("Pendulum", "LavaDoorKey", "Snake")),
+    ],
+)
 def test_each_kind_of_world_resumes_exactly(env_id):
     assert_resumes_exactly("ppo", env_id, 1000, eval_max_steps=20, eval_sample=False, weights="shared")
 
