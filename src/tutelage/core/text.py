@@ -82,9 +82,14 @@ def sentence_encoder(name: str) -> SentenceEncoder:
         return SentenceEncoder(name, folder) if lasting == name else sentence_encoder(lasting)
 
 
+def same_encoder(one_digest: str, other_digest: str) -> bool:
+    """Whether two digests are of one encoder. An older policy has only the first part, which is the model's."""
+    return one_digest.startswith(other_digest) or other_digest.startswith(one_digest)
+
+
 def tokens_of(sentence: str, name: str, digest: str) -> np.ndarray:
     encoder = sentence_encoder(name)
-    if encoder.digest != digest:
+    if not same_encoder(encoder.digest, digest):
         raise ContractError(f"the text encoder {name} has changed since it was recorded")
     return encoder.encode(sentence)
 
