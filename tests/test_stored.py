@@ -1,0 +1,36 @@
+"""Runs that released versions stored. They are never written again, so a change of format must bring a migration."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import mark_slow
+from storing import STORED, behaviour
+
+import tutelage
+
+RUNS = sorted(path.name for path in STORED.glob("format-*"))
+SLOW = ("dreamer", "planet", "teacher", "text", "reinforce", "td3", "parallel", "pictures")
+
+
+@pytest.mark.parametrize("name", mark_slow(RUNS, *(name for name in RUNS if name.endswith(SLOW))))
+def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
+    shutil.copytree(STORED / name, "run")
+    run, expected = tutelage.Run("run"), json.loads((STORED / f"expected-{name}.json").read_text())
+    if "observation" in expected:
+        policy, observation = run.policy(), expected["observation"]
+        found = [policy.value(observation), *np.ravel(policy.act(observation))]
+        assert found == pytest.approx(expected["value and action"], rel=1e-4)
+    else:
+        found = behaviour(run, expected.get("actions"))
+        for key, values in expected.items():
+            now, then = (list(side.values()) if isinstance(side, dict) else side for side in (found[key], values))
+            np.testing.assert_allclose(now, then, rtol=1e-3, atol=1e-4 * np.abs(then).max(), err_msg=key)
+    assert run.policy(best=True, trust=True).step > 0
+
+    rows, steps = run.metrics, run.steps
+    run = tutelage.resume("run", steps=2 * steps, trust=True, progress=False)
+    assert run.metrics[: len(rows)] == rows and run.steps >= 2 * steps
+    assert "did not repeat" not in caplog.text and "left out" not in caplog.text
+    assert tutelage.resume("run", steps=3 * steps, trust=True, progress=False).policy().step >= 3 * steps
