@@ -150,7 +150,7 @@ def test_what_is_wrong_at_the_start_is_an_error(server, monkeypatch):
     server.key = "right"
     monkeypatch.setenv("TUTELAGE_LLM_KEY", "wrong-key")
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-this-server")
-    assert "wrong-key" not in refused("HTTP 401.*TUTELAGE_LLM_KEY") and not Path("run").exists()
+    assert "wrong-key" not in refused("HTTP 401.*TUTELAGE_LLM_KEY", out="keyless")
     monkeypatch.setenv("TUTELAGE_LLM_KEY", "right")
     refused("gave no plan: HTTP 404 'no such model'", llm_model="missing")
     server.answer = lambda _: "Go left, I think."
@@ -219,7 +219,7 @@ def test_an_answer_that_an_outage_cut_short_is_not_shared(server, caplog):
     server.script = [["left"], 503]
     taught(server, steps=1, llm_retries=0, llm_concurrency=1, llm_cache="shared.jsonl")
     assert "The LLM server failed" in caplog.text and not Path("shared.jsonl").exists()
-    assert read_answers(Path("run/guides/agent/answers.jsonl"))[0].plans[0].count == 1
+    assert read_answers(Path("run/guides/agent/answers.jsonl"))[0].plans is None
 
 
 def test_players_with_separate_weights_share_the_answers_and_the_budget(server):

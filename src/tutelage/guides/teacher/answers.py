@@ -1,5 +1,6 @@
 """An LLM's answers in a file, one to a line."""
 
+import codecs
 import json
 import os
 from pathlib import Path
@@ -22,7 +23,7 @@ class Answer(pydantic.BaseModel):
     format: int = FORMAT
     situation: str
     plans: list[Choice] | None
-    """Empty if the model gave no sound plan, and None if the server failed."""
+    """Empty if the model gave no sound plan, and None if queries failed, so that it is asked again."""
     model: str
     prompt: str
     """A hash of all else that shapes the answer: the task, the skills and the sampling."""
@@ -35,9 +36,8 @@ class Answer(pydantic.BaseModel):
 
 def read_answers(path: Path) -> list[Answer]:
     answers = []
-    lines = path.read_bytes().split(b"\n") if path.exists() else []
-    for number, line in enumerate(lines, 1):
-        if line.strip() and not (number == len(lines) and _is_torn(line)):
+    for number, line in enumerate(_lines(path), 1):
+        if line.strip() and not _is_torn(line):
             try:
                 content = json.loads(line)
                 require_known_format(content["format"], path)
@@ -54,7 +54,7 @@ def append_answer(path: Path, answer: Answer) -> None:
     with filelock.FileLock(path.with_name(f".{path.name}.lock")), path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
         if file.read() not in (b"", b"\n"):
-            unfinished = path.read_bytes().rpartition(b"\n")[2]
+            unfinished = b"".join(_lines(path)[-1:])
             if _is_torn(unfinished):
                 file.truncate(file.tell() - len(unfinished))
             else:
@@ -64,8 +64,15 @@ def append_answer(path: Path, answer: Answer) -> None:
         os.fsync(file.fileno())
 
 
+def _lines(path: Path) -> list[bytes]:
+    """With their line ends. They stay bytes, because a crash may have cut the last within a character."""
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(keepends=True) if path.exists() else []
+
+
 def _is_torn(line: bytes) -> bool:
     """Whether this is the start of an answer that a crash cut short."""
+    if line.endswith((b"\n", b"\r")):
+        return False
     try:
         json.loads(line)
     except ValueError:

@@ -31,6 +31,7 @@ def _server(url: Code | None) -> Code | None:
 class TeacherChoice(Settings):
     MAY_CHANGE: ClassVar[tuple[str, ...]] = (
         *("llm_url", "llm_budget", "llm_timeout", "llm_retries", "llm_concurrency", "llm_cache", "llm_offline"),
+        "llm_max_tokens",
     )
 
     teacher: Annotated[OptionalName, BeforeValidator(path_as_text)] = None
@@ -45,6 +46,8 @@ class TeacherChoice(Settings):
     """Plans drawn for each situation. Their frequencies make the labels."""
     llm_temperature: OrAuto[NonNegative] = None
     """How freely the model answers; auto leaves it to the server."""
+    llm_max_tokens: Whole = 2048
+    """The most tokens in one answer, reasoning included; 0 leaves it to the server."""
     llm_budget: Whole = 2500
     """The most queries that the run may send, retries included."""
     llm_timeout: Positive = 60.0

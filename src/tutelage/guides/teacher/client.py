@@ -1,10 +1,15 @@
 """Asking an OpenAI-compatible server for plans."""
 
+import contextlib
+import email.utils
 import json
+import math
 import os
+import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import anyio
@@ -17,31 +22,57 @@ from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherChoice
 
 LONGEST_PLAN = 4
 LARGEST_REPLY = 10_000_000
-FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0
+FIRST_WAIT, LONGEST_WAIT = 0.25, 120.0
 ABOUT_THE_QUERY = (400, 413, 422)
 """Statuses that say nothing about whether other queries will work."""
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens", None)
+"""Many servers ignore the second name, and OpenAI's reasoning models refuse the first. A server that refuses both,
+as one does whose context is shorter than the limit, is sent none."""
+UNANSWERED_IN_AN_OUTAGE = 3
+"""The server counts as down when this many situations in a row get no answer."""
 
 
 @dataclass
 class Inquiry:
-    """All the queries about one situation."""
+    """The samples that one situation has so far, and what the latest round of queries about it cost."""
 
     situation: str
     plans: list[Plan] = field(default_factory=list)
+    missing: int = 0
+    """The samples still to be drawn. One in which the model finished an unsound answer is not drawn again."""
     queries: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
     problem: str = ""
+    postponed: bool = False
+    """Whether a query failed, so that the missing samples are left for a later round."""
     outage: bool = False
-    """Whether the server failed, as opposed to the model."""
-    refused: bool = False
-    """Whether the server turned this query down, which a mended one might not."""
+    """Whether that was because the server is down or busy."""
+    retry_after: float = 0.0
+    """The seconds for which the server asked to be left alone."""
 
 
+class _Fault(Enum):
+    """What a failed query says about the model and the server."""
+
+    MODEL = auto()
+    """The model finished an answer that is no plan."""
+    QUERY = auto()
+    """The server works, but it refused this query or cut the answer short."""
+    UNCLEAR = auto()
+    """No answer came, for which either the query or the server may be to blame."""
+    SERVER = auto()
+    """Other queries would fail too."""
+
+
+@dataclass
 class _QueryError(Exception):
-    def __init__(self, problem: str, outage: bool, may_pass: bool = True, wait: float = 0.0) -> None:
-        super().__init__(problem)
-        self.outage, self.may_pass, self.wait = outage, may_pass, wait
+    problem: str
+    fault: _Fault
+    may_pass: bool = True
+    """Whether to try again in this round."""
+    retry_after: float = 0.0
+    refuses_limit: bool = False
 
 
 @dataclass
@@ -61,9 +92,15 @@ class Client:
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UsageError(f"{KEY_VARIABLE} holds characters that no key has.")
+        self._limit_names = LIMIT_NAMES if settings.llm_max_tokens else (None,)
+        self._unfinished: dict[str, Inquiry] = {}
+        self._unanswered: set[str] = set()
 
     def greet(self) -> list[str]:
-        """The server's models, if it lists them. Raises UsageError unless it is there and takes the key."""
+        """The server's models, if it lists them. Raises UsageError unless it is there.
+
+        Any status will do, because a key may be good for chat alone.
+        """
 
         async def listing() -> Any:
             async with self._http() as http:
@@ -73,10 +110,10 @@ class Client:
             with start_blocking_portal() as portal:
                 return [str(model["id"]) for model in portal.call(listing)["data"]]
         except _QueryError as error:
-            if error.__cause__ or str(error).startswith("HTTP 401"):
+            if error.__cause__:
                 raise UsageError(
-                    f"The LLM server at {self.url} cannot be used: {error}. Start it or correct --llm.url, "
-                    "or use the stored answers alone with --llm.offline."
+                    f"The LLM server at {self.url} cannot be used: {error.problem}. Start it or correct "
+                    "--llm.url, or use the stored answers alone with --llm.offline."
                 ) from None
         except (LookupError, TypeError):
             pass
@@ -98,31 +135,66 @@ class Client:
 
     async def _inquire(self, shared: _Round, situation: str) -> Inquiry:
         """One query for each sample, because servers refuse an `n` above their number of slots."""
-        inquiry = Inquiry(situation)
+        earlier = self._unfinished.pop(situation, Inquiry(situation, missing=self._settings.llm_samples))
+        inquiry = Inquiry(situation, list(earlier.plans), earlier.missing)
         async with anyio.create_task_group() as group:
-            for _ in range(self._settings.llm_samples):
+            for _ in range(inquiry.missing):
                 group.start_soon(self._sample, shared, inquiry)
+        if inquiry.missing:
+            self._unfinished[situation] = inquiry
         return inquiry
 
     async def _sample(self, shared: _Round, inquiry: Inquiry) -> None:
         async with shared.slots:
-            if shared.outage:
-                inquiry.problem, inquiry.outage = shared.outage, True
+            if inquiry.postponed:
                 return
-            for attempt in range(self._settings.llm_retries + 1):
-                try:
-                    return inquiry.plans.append(await self._query(shared.http, inquiry))
-                except _QueryError as error:
-                    failure = error
-                if not (failure.may_pass and shared.retries_left and attempt < self._settings.llm_retries):
-                    break
-                shared.retries_left -= 1
-                await anyio.sleep(min(max(failure.wait, FIRST_WAIT * 2**attempt) * failure.outage, LONGEST_WAIT))
-            inquiry.problem, inquiry.outage = str(failure), inquiry.outage or failure.outage
-            inquiry.refused |= not failure.may_pass
-            shared.outage = shared.outage or str(failure) * failure.outage
+            if shared.outage:
+                inquiry.problem = shared.outage
+                inquiry.postponed = inquiry.outage = True
+                return
+            try:
+                inquiry.plans.append(await self._query_with_retries(shared, inquiry))
+            except _QueryError as error:
+                self._note_failure(shared, inquiry, error)
+            else:
+                inquiry.missing -= 1
 
-    async def _query(self, http: httpx2.AsyncClient, inquiry: Inquiry) -> Plan:
+    def _note_failure(self, shared: _Round, inquiry: Inquiry, error: _QueryError) -> None:
+        if not inquiry.outage:
+            inquiry.problem = error.problem
+        if error.fault is _Fault.MODEL:
+            inquiry.missing -= 1
+            return
+        inquiry.postponed = True
+        inquiry.retry_after = max(inquiry.retry_after, error.retry_after)
+        if error.fault is _Fault.UNCLEAR:
+            self._unanswered.add(inquiry.situation)
+        if error.fault is _Fault.SERVER or len(self._unanswered) >= UNANSWERED_IN_AN_OUTAGE:
+            inquiry.outage = True
+            shared.outage = shared.outage or error.problem
+
+    async def _query_with_retries(self, shared: _Round, inquiry: Inquiry) -> Plan:
+        limit_names = self._limit_names
+        retries = 0
+        while True:
+            try:
+                plan = await self._query(shared.http, inquiry, limit_names[0])
+            except _QueryError as error:
+                may_retry = error.may_pass and retries < self._settings.llm_retries
+                if not (shared.retries_left and (may_retry or error.refuses_limit)):
+                    raise
+                shared.retries_left -= 1
+                if error.refuses_limit:
+                    limit_names = limit_names[1:]
+                    continue
+                if error.fault in (_Fault.SERVER, _Fault.UNCLEAR):
+                    await anyio.sleep(error.retry_after or min(FIRST_WAIT * 2**retries, LONGEST_WAIT))
+                retries += 1
+            else:
+                self._limit_names = limit_names
+                return plan
+
+    async def _query(self, http: httpx2.AsyncClient, inquiry: Inquiry, limit_name: str | None) -> Plan:
         settings = self._settings
         steps = {
             "type": "array",
@@ -131,7 +203,7 @@ class Client:
             "maxItems": LONGEST_PLAN,
         }
         schema = {"type": "object", "properties": {"plan": steps}, "required": ["plan"], "additionalProperties": False}
-        body = {
+        body: dict[str, Any] = {
             "model": settings.llm_model,
             "messages": [
                 {"role": "system", "content": self._instructions},
@@ -141,21 +213,41 @@ class Client:
                 "type": "json_schema",
                 "json_schema": {"name": "plan", "strict": True, "schema": schema},
             },
-        } | ({} if settings.llm_temperature is None else {"temperature": settings.llm_temperature})
+        }
+        if settings.llm_temperature is not None:
+            body["temperature"] = settings.llm_temperature
+        if limit_name:
+            body[limit_name] = settings.llm_max_tokens
         inquiry.queries += 1
         reply = await self._request(http, "POST", "chat/completions", body)
-        content = reply
         try:
             usage = reply.get("usage") or {}
+            tokens = int(usage.get("completion_tokens") or 0)
             inquiry.prompt_tokens += int(usage.get("prompt_tokens") or 0)
-            inquiry.completion_tokens += int(usage.get("completion_tokens") or 0)
-            content = reply["choices"][0]["message"]["content"]
+            inquiry.completion_tokens += tokens
+            choice = reply["choices"][0]
+            content = choice["message"].get("content") or choice["message"].get("refusal") or ""
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            # Gateways send their errors with status 200 once they have begun to reply.
+            raise _QueryError(f"its reply {self._quoted(reply)} holds no answer", _Fault.UNCLEAR) from None
+        self._unanswered.clear()
+        if plan := self._plan_in(content):
+            return plan
+        ending = choice.get("finish_reason") or "stop"
+        if ending == "length" or 0 < settings.llm_max_tokens <= tokens:
+            raise _QueryError("its answer was cut short at the limit of tokens (see --llm.max-tokens)", _Fault.QUERY)
+        if ending != "stop" or choice.get("error") or reply.get("error") or not str(content).strip():
+            raise _QueryError(f"its answer {self._quoted(choice)} is unfinished", _Fault.QUERY)
+        raise _QueryError(f"its answer {self._quoted(content)} does not follow the schema", _Fault.MODEL)
+
+    def _plan_in(self, content: Any) -> Plan | None:
+        try:
             plan = json.loads(content)["plan"]
-            if isinstance(plan, list) and 0 < len(plan) <= LONGEST_PLAN and all(step in self._skills for step in plan):
-                return tuple(plan)
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-            pass
-        raise _QueryError(f"its answer {self._quoted(content)} does not follow the schema", outage=False)
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return None
+        if isinstance(plan, list) and 0 < len(plan) <= LONGEST_PLAN and all(step in self._skills for step in plan):
+            return tuple(plan)
+        return None
 
     async def _request(self, http: httpx2.AsyncClient, method: str, path: str, body: Any = None) -> Any:
         content = bytearray()
@@ -165,21 +257,33 @@ class Client:
                     async for piece in response.aiter_bytes():
                         content += piece
                         if len(content) > LARGEST_REPLY:
-                            raise _QueryError(f"its reply is over {LARGEST_REPLY:,} bytes", outage=True)
+                            raise _QueryError(f"its reply is over {LARGEST_REPLY:,} bytes", _Fault.UNCLEAR)
         except TimeoutError as error:
-            raise _QueryError(f"no reply within {self._settings.llm_timeout:g} s (see --llm.timeout)", True) from error
+            problem = f"no reply within {self._settings.llm_timeout:g} s (see --llm.timeout)"
+            raise _QueryError(problem, _Fault.UNCLEAR) from error
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise _QueryError(f"{type(error).__name__} {self._quoted(str(error))}", outage=True) from error
-        status, text = response.status_code, content.decode(errors="replace")
-        if status != 200:
-            problem = f"HTTP {status} {self._quoted(text)}" + f"; the key is read from {KEY_VARIABLE}" * (status == 401)
-            asked = response.headers.get("retry-after", "")
-            may_pass = status in (408, 409, 429) or status >= 500
-            raise _QueryError(problem, status not in ABOUT_THE_QUERY, may_pass, int(asked) if asked.isdecimal() else 0)
+            raise _QueryError(f"{type(error).__name__} {self._quoted(str(error))}", _Fault.SERVER) from error
+        text = content.decode(errors="replace")
+        if response.status_code != 200:
+            raise self._status_error(response, text, body or {})
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
-            raise _QueryError(f"its reply {self._quoted(text)} is not JSON", outage=True) from None
+            raise _QueryError(f"its reply {self._quoted(text)} is not JSON", _Fault.UNCLEAR) from None
+
+    def _status_error(self, response: httpx2.Response, text: str, body: dict[str, Any]) -> _QueryError:
+        """Which statuses are tried again, and when, is as in OpenAI's own client."""
+        status = response.status_code
+        problem = f"HTTP {status} {self._quoted(text)}"
+        if status == 401:
+            problem += f"; the key is read from {KEY_VARIABLE}"
+        if status in ABOUT_THE_QUERY:
+            refuses_limit = any(name and name in body and name in text for name in LIMIT_NAMES)
+            return _QueryError(problem, _Fault.QUERY, may_pass=False, refuses_limit=refuses_limit)
+        may_pass = status in (408, 409, 429) or status >= 500
+        may_pass = {"true": True, "false": False}.get(response.headers.get("x-should-retry", ""), may_pass)
+        wait = retry_after(response.headers)
+        return _QueryError(problem, _Fault.SERVER, may_pass and wait <= LONGEST_WAIT, wait)
 
     def _http(self) -> httpx2.AsyncClient:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
@@ -188,3 +292,15 @@ class Client:
     def _quoted(self, said: Any) -> str:
         """Some servers repeat the key in their errors."""
         return f"{str(said).replace(self._key, '<key>') if self._key else said!r:.200}"
+
+
+def retry_after(headers: httpx2.Headers) -> float:
+    """The seconds that a server asks its client to wait, or 0. It may give milliseconds, seconds or a date."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with contextlib.suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) / per_second) < math.inf:
+                return seconds
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
+            return max(email.utils.mktime_tz(date) - time.time(), 0.0)
+    return 0.0

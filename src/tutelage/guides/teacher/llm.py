@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 RECORD = "answers.jsonl"
 SHORTEST_PAUSE, LONGEST_PAUSE = 2.0, 600.0
+PATIENCE_GROWTH = 4
+"""A situation whose queries keep failing is asked about again after 1, 4, 16... rounds."""
 INSTRUCTIONS = """You advise an agent.
 {task}
 
@@ -64,10 +66,16 @@ class LLMPlanner(Planner):
         self._table: dict[str, dict[Plan, float]] = {}
         self._warned: set[str] = set()
         self._pause, self._paused_until = 0.0, 0.0
+        self._has_worked = False
+        self._round = 0
+        self._postponements = Counter[str]()
+        self._due: dict[str, int] = {}
+        """For each postponed situation, the round from which it may be asked about again."""
 
     def start(self, folder: Path) -> None:
         self._record = folder / RECORD
         self._history = read_answers(self._record)
+        self._has_worked = any(answer.plans and answer.queries for answer in self._history)
         self._table = {situation: _weights(answer) for situation, answer in self._usable(self._record).items()}
 
     def totals(self, run_steps: int) -> dict[str, float]:
@@ -80,12 +88,14 @@ class LLMPlanner(Planner):
         }
 
     def plans(self, situations: Sequence[str], run_steps: int) -> Table:
+        self._round += 1
         if any(situation not in self._table for situation in situations):
             self._read_cache()
         for situation in situations:
             if situation not in self._table and situation in self._cached:
                 self._keep(self._answer(situation, self._cached[situation].plans, run_steps))
-        if new := [situation for situation in situations if situation not in self._table]:
+        unknown = [situation for situation in situations if situation not in self._table]
+        if new := [situation for situation in unknown if self._due.get(situation, 0) <= self._round]:
             if self._client is None:
                 self._warn("offline", f"There is no stored answer for {new[0]!r:.200}. Such steps get no label.")
             elif time.monotonic() >= self._paused_until:
@@ -110,28 +120,35 @@ class LLMPlanner(Planner):
         with contextlib.closing(client.ask(sorted(situations, key=failures.__getitem__), budget)) as inquiries:
             for inquiry in inquiries:
                 done.append(inquiry)
-                if inquiry.plans:
+                if inquiry.plans and not inquiry.missing:
                     counts = Counter(sorted(inquiry.plans)).most_common()
                     plans = [Choice(plan=plan, count=count) for plan, count in counts]
-                    self._keep(self._answer(inquiry.situation, plans, run_steps, inquiry), share=not inquiry.outage)
-        failed = [inquiry for inquiry in done if not inquiry.plans]
-        never_worked = run_steps == 0 and not any(answer.plans and answer.queries for answer in self._history)
-        for inquiry in (inquiry for inquiry in failed if inquiry.queries):
-            is_final = not (inquiry.outage or inquiry.refused or never_worked)
-            self._keep(self._answer(inquiry.situation, [] if is_final else None, run_steps, inquiry))
-            if not inquiry.outage:  # at least until the run is resumed
-                self._table[inquiry.situation] = {}
-        if failed and never_worked:
+                    self._keep(self._answer(inquiry.situation, plans, run_steps, inquiry), share=True)
+        self._has_worked |= run_steps > 0 or any(inquiry.plans for inquiry in done)
+        failed = [inquiry for inquiry in done if inquiry.missing or not inquiry.plans]
+        for inquiry in failed:
+            if inquiry.queries:
+                is_final = self._has_worked and not inquiry.missing
+                self._keep(self._answer(inquiry.situation, [] if is_final else None, run_steps, inquiry))
+            if inquiry.missing and not inquiry.outage:
+                self._due[inquiry.situation] = self._round + PATIENCE_GROWTH ** self._postponements[inquiry.situation]
+                self._postponements[inquiry.situation] += 1
+        if failed and not self._has_worked:
             raise UsageError(f"{self._settings.llm_model} at {client.url} gave no plan: {failed[0].problem}.")
         if outage := next((inquiry.problem for inquiry in done if inquiry.outage), None):
             self._warn("outage", f"The LLM server failed: {outage}. Until it is back, new situations get no label.")
+            asked = max(inquiry.retry_after for inquiry in done)
             self._pause = min(max(2 * self._pause, 2 * (time.monotonic() - started), SHORTEST_PAUSE), LONGEST_PAUSE)
-            self._paused_until = time.monotonic() + self._pause
+            self._paused_until = time.monotonic() + max(self._pause, min(asked, LONGEST_PAUSE))
             return
         self._pause = 0.0
         self._warned.discard("outage")
-        if failed:
-            self._warn("unsound", f"The LLM gave no plan for {failed[0].situation!r:.200}: {failed[0].problem}.")
+        for inquiry in failed:
+            about = f"{inquiry.situation!r:.200}: {inquiry.problem}"
+            if inquiry.missing:
+                self._warn("postponed", f"The LLM will be asked again later about {about}.")
+            else:
+                self._warn("unsound", f"The LLM gave no plan for {about}.")
 
     def _answer(self, situation: str, plans: list[Choice] | None, step: int, inquiry: Inquiry | None = None) -> Answer:
         cost = inquiry or Inquiry(situation)
