@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from tutelage.core.errors import UsageError
-from tutelage.media.reel import Reel
+from tutelage.media.decoding import DamagedVideoError, read_frames
 from tutelage.media.video import write_video
 
 logger = logging.getLogger(__name__)
@@ -46,9 +46,9 @@ def read_clips(paths: Sequence[Path], frames: int, side: int, progress: bool) ->
     clips, problems = np.empty(shape, np.uint8), []
     for number, path in enumerate(track(paths, "Reading", console=Console(stderr=True), disable=not progress)):
         try:
-            clips[number] = _read(path, frames, side)
-        except (av.FFmpegError, OSError, LookupError) as error:
-            problems.append(f"  {path}: {getattr(error, 'strerror', None) or 'it has no pictures'}")
+            clips[number] = read_frames(path, frames, side)
+        except (av.FFmpegError, OSError, LookupError, DamagedVideoError) as error:
+            problems.append(f"  {path}: {getattr(error, 'strerror', None) or error}")
             if len(problems) == MOST_NAMED:
                 break
     if problems:
@@ -60,17 +60,3 @@ def write_clip(path: Path, frames: np.ndarray, fps: float) -> None:
     """Tiny frames are enlarged, or the codec's coarse grid of colours would smear them."""
     scale = math.ceil(NARROWEST / frames.shape[2])
     write_video(path, frames.repeat(scale, 1).repeat(scale, 2), fps)
-
-
-def _read(path: Path, frames: int, side: int) -> np.ndarray:
-    reel, last = Reel(frames, (side, side)), []
-    with path.open("rb") as file, av.open(file, "r") as container:
-        for frame in container.decode(container.streams.video[0]):
-            reel.add(_upright(frame) if reel.wants_next else None)
-            last = [frame]
-        return reel.frames(_upright(last[0]))
-
-
-def _upright(frame: av.VideoFrame) -> np.ndarray:
-    """Phones store a turn beside their pictures."""
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))

@@ -18,6 +18,8 @@ from tutelage.core.files import replacing
 NARROWEST_TILE = 320
 WIDEST_SHEET = 1600
 FASTEST_GIF = 25
+SHORTEST_GIF_DELAY = 2
+"""In hundredths of a second. Players stretch a shorter one to ten."""
 CAPTION_HEIGHT = 22
 REMARK_LINES, LINE_HEIGHT = 4, 16
 DARK, LIGHT, GOLD = (36, 39, 46), (235, 235, 235), (244, 208, 120)
@@ -98,9 +100,23 @@ def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
 
 
 def _write_gif(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    images = _gif_images(frames, fps)
+    next(images).save(path, "GIF", save_all=True, append_images=images, loop=0)
+
+
+def _gif_images(frames: Iterator[np.ndarray], fps: float) -> Iterator[Image.Image]:
+    """Every nth frame and the last, each with its duration.
+
+    A GIF counts in hundredths of a second. Rounding the times, and not the durations, keeps it from drifting.
+    """
     stride = math.ceil(fps / FASTEST_GIF)
-    images = (
-        Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE)
-        for frame in itertools.islice(frames, 0, None, stride)
-    )
-    next(images).save(path, "GIF", save_all=True, append_images=images, duration=1000 * stride / fps, loop=0)
+    numbered = enumerate(itertools.chain(frames, [None]))
+    shown_until = 0
+    for (number, frame), (_, following) in itertools.pairwise(numbered):
+        if frame is not None and (number % stride == 0 or following is None):
+            end = number + (1 if following is None else stride)
+            hundredths = max(round(100 * end / fps) - shown_until, SHORTEST_GIF_DELAY)
+            shown_until += hundredths
+            image = Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE)
+            image.info["duration"] = 10 * hundredths
+            yield image
