@@ -1,5 +1,6 @@
 """A map as text, and what follows from it. Places are (row, column)."""
 
+import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,12 +46,12 @@ class Layout(NamedTuple):
 
 
 def _cells(source: str) -> np.ndarray:
-    """From a file, or from text whose rows end in a line break or a slash. A space is floor."""
-    if "\n" in source or set(source.upper()) <= {*WALL, APPLE, START, FIRST_START, FLOOR, " ", "/"}:
+    """From a file, or from text whose rows end in a line break or a slash."""
+    if "\n" in source or set("".join(source.upper().split())) <= {WALL, APPLE, START, FIRST_START, FLOOR, "/"}:
         text = source.replace("/", "\n")
     else:
         text = Path(source).expanduser().read_text(encoding="utf-8-sig")
-    rows = text.upper().strip("\r\n").replace(" ", FLOOR).splitlines()
+    rows = _rows(text.upper())
     if not rows or max(len(rows), *map(len, rows)) > LONGEST_SIDE:
         raise ValueError(f"a map has 1 to {LONGEST_SIDE} rows and columns")
     for number, row in enumerate(rows, 1):
@@ -59,3 +60,19 @@ def _cells(source: str) -> np.ndarray:
         if len(row) != len(rows[0]):
             raise ValueError(f"row {number} of the map has {len(row)} cells, but the first has {len(rows[0])}")
     return np.array([list(row) for row in rows])
+
+
+def _rows(text: str) -> list[str]:
+    """A map's rows without the blank margin around them. A space within the map is floor."""
+    written = text.strip("\r\n").splitlines()
+    rows = textwrap.dedent("\n".join(line.rstrip() for line in written)).strip("\n").splitlines()
+    width = max(map(len, rows), default=0)
+    if not any(" " in row for row in rows) and (FLOOR in text or all(len(row) == width for row in rows)):
+        return rows
+    # Spaces stand for floor here, so those at the edge are a margin only if a wall shuts them out.
+    edge = rows[0] + rows[-1] + "".join(row[:1] + row[-1:] for row in rows)
+    if set(edge) != {WALL}:
+        if len(written) > len(rows) or max(map(len, written)) > width:
+            raise ValueError("the spaces at the map's edge may be floor or a margin; write . for floor")
+        rows = written
+    return [row.replace(" ", FLOOR) for row in rows]
