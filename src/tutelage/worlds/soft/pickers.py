@@ -58,9 +58,14 @@ class Handling(SoftWorld):
     @abstractmethod
     def woven(self) -> Sheet: ...
 
-    @abstractmethod
     def route(self, scene: Scene) -> Sequence[Waypoint]:
-        """The scripted policy."""
+        """Optional: the way of the pickers, from which the scripted policy is made."""
+        raise NotImplementedError
+
+    def has(self, method: str) -> bool:
+        if method == "scripted" and type(self).scripted is Handling.scripted:
+            return type(self).route is not Handling.route
+        return super().has(method)
 
     def build(self) -> None:
         self.sheet, self.action_space = self.woven(), spaces.Box(-1, 1, (8,))

@@ -1,7 +1,6 @@
 """Carrying water in a cup, and pouring it into another."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
@@ -32,10 +31,11 @@ class WaterArguments(Arguments):
 
 
 class Water(SoftWorld):
-    """The tool is the held cup's pose, above its last move."""
+    """The tool is the held cup's pose, above its last move. Unless a task says otherwise, the cup slides along x."""
 
     takes = WaterArguments
-    speeds: ClassVar[np.ndarray]
+    camera = CARRYING_CAMERA
+    speeds: ClassVar[np.ndarray] = floats([CARRYING_SPEED])
     """The most that the cup's x, y and tilt change in a second, as far as the agent moves them."""
 
     def build(self) -> None:
@@ -43,9 +43,9 @@ class Water(SoftWorld):
         self.fluid = Fluid.of(self.arguments.resolution, self.ticks * TICK / self._rounds)
         self.material, self.action_space = repr(self.fluid), spaces.Box(-1, 1, (len(self.speeds),))
 
-    @abstractmethod
     def allowed(self, scene: Scene, pose: Array) -> Array:
         """Where the cup goes when it is sent to a pose."""
+        return pose.at[0].set(jnp.clip(pose[0], *TRACK))
 
     def cups(self, scene: Scene) -> list[Box]:
         return [Box(scene.tool[0], scene.setup["cup"])]
@@ -100,10 +100,7 @@ class Water(SoftWorld):
 
 
 class PassWater(Water):
-    camera, max_steps, speeds = CARRYING_CAMERA, 75, floats([CARRYING_SPEED])
-
-    def allowed(self, scene: Scene, pose: Array) -> Array:
-        return pose.at[0].set(jnp.clip(pose[0], *TRACK))
+    max_steps = 75
 
     def reward(self, scene: Scene) -> Array:
         return -abs(GOAL_X - scene.tool[0, 0]) - SPILL_WEIGHT * (1 - self._kept(scene))
