@@ -89,7 +89,7 @@ def test_runs_are_grouped_by_what_differs_and_compared_on_the_same_episodes(stud
     assert (slow["iqm"], float(slow["chance to beat the first"])) == ("125.0", 4.5 / 16)
     assert [row["finished"] for row in read_table("r-runs.csv")].count("False") == 2
     curve = [row for row in read_table("r-curves.csv") if row["group"] == slow["group"] and row["axis"] == "steps"]
-    assert [(float(row["mean"]), float(row["runs"])) for row in (curve[4], curve[9])] == [(100, 4), (250, 3)]
+    assert [(float(row["mean"]), float(row["ended"])) for row in (curve[4], curve[9])] == [(100, 0), (193.75, 1)]
 
 
 def test_names_stay_text_in_tables_figures_and_pages(pole_run):

@@ -18,7 +18,7 @@ class Panel(NamedTuple):
     across: str
     up: str
     curves: Mapping[str, np.ndarray]
-    """Each has rows for x, the mean and the interval's ends. The best comes first."""
+    """Each has rows for x, the mean, the interval's ends, the runs and those that have ended. The best comes first."""
     levels: Sequence[tuple[str, float]]
 
 
@@ -27,9 +27,14 @@ def comparison_figure(rows: Sequence[Sequence[Panel]]) -> Figure:
     for panels, row in zip(rows, figure.subplots(len(rows), len(rows[0]), squeeze=False, sharey="row"), strict=True):
         for panel, axes in zip(panels, row, strict=True):
             named = []
-            for place, (label, (x, mean, low, high, *_)) in enumerate(panel.curves.items()):
+            for place, (label, (x, mean, low, high, _, ended)) in enumerate(panel.curves.items()):
                 colour, layer = (f"C{place}", 3) if place < MOST_NAMED else ("0.8", 2)
-                (line,) = axes.plot(x, mean, "-" if len(x) > 1 else "o", color=colour, zorder=layer)
+                if len(x) == 1:
+                    axes.vlines(x, low, high, color=colour, alpha=0.4, zorder=layer)
+                    (line,) = axes.plot(x, mean, "o", color=colour, zorder=layer)
+                else:
+                    axes.plot(x, mean, "--", color=colour, zorder=layer)
+                    (line,) = axes.plot(x[ended == 0], mean[ended == 0], color=colour, zorder=layer)
                 axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
                 named += [(line, textwrap.fill(label, 40, max_lines=3))] * (place < MOST_NAMED)
             for place, (name, level) in enumerate(panel.levels):

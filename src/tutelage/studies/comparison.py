@@ -52,19 +52,28 @@ class Group:
         return np.array([returns.mean() for returns in self.returns.values()])
 
     def curve(self, metric: str, axis: str, points: int) -> np.ndarray | None:
-        """Rows: the place on the axis, the mean, the interval's ends and the count of runs that are there."""
-        series = [its.series[metric] for its in _distinct(self.records) if metric in its.series]
-        if not series:
+        """The mean of a metric over the group's runs, in which a run that has ended keeps its last value.
+
+        Its rows are the place on the axis, the mean, the interval's ends, the count of runs, and how many of those
+        had ended before.
+        """
+        records = [record for record in _distinct(self.records) if metric in record.series]
+        if not records:
             return None
-        lines = [(its[AXES.index(axis)], its[2]) for its in series]
+        lines = [record.series[metric][[AXES.index(axis), 2]] for record in records]
         start, end = max(x[0] for x, _ in lines), max(x[-1] for x, _ in lines)
         longest = max(lines, key=lambda line: line[0][-1])[0]
         grid = np.unique([start, *longest[longest > start]])
         grid = grid if len(grid) <= points else np.linspace(start, end, points)
-        # A run's last row falls within a rollout of the others', which should not make it drop out.
-        slack = 0.01 * end if axis == "steps" else 0
-        values = [np.where(grid <= x[-1] + slack, _at(grid, x, y), np.nan) for x, y in lines]
-        return np.vstack([grid, mean_curve(np.array(values))])
+        values = np.array([_at(grid, x, y) for x, y in lines])
+        ended = np.zeros(len(grid))
+        for record, (x, y), its_values in zip(records, lines, values, strict=True):
+            if metric.startswith("eval"):  # the last evaluation is the run's score, so it is not smoothed
+                its_values[grid >= x[-1]] = y[-1]
+            # Finished runs had the same budget of steps, and differ only in how far their last rollout overran it.
+            if not (axis == "steps" and record.is_finished):
+                ended += grid > x[-1]
+        return np.vstack([grid, mean_curve(values), ended])
 
 
 class Comparison:
@@ -118,8 +127,7 @@ class Comparison:
         group.mean = estimate(lambda scores: scores.mean(-1), group.scores)
         episodes = min(map(len, returns.values()))
         table = np.array([values[:episodes] for values in returns.values()])
-        for policy in (policy for policy in self._settings.baseline if policy != "none"):
-            name = policy_code(policy).short_name or str(policy)
+        for name, policy in _named(self._settings.baseline).items():
             played = self._baseline(policy, next(iter(returns)), episodes if self._evaluated else BASELINE_EPISODES)
             if played is not None:
                 group.baselines[name] = float(played.mean())
@@ -161,6 +169,18 @@ class Comparison:
 
 def command_of(record: Record) -> str:
     return shlex.join(["tutelage", "train", record.config["agent"], record.config["env"], "--config", "config.toml"])
+
+
+def _named(baselines: Sequence[Any]) -> dict[str, Any]:
+    """Those that share a name, as lambdas do, are told apart by primes."""
+    named: dict[str, Any] = {}
+    for policy in baselines:
+        if policy != "none" and policy not in named.values():
+            name = policy_code(policy).short_name or str(policy)
+            while name in named:
+                name += "'"
+            named[name] = policy
+    return named
 
 
 def _distinct(records: list[Record]) -> list[Record]:

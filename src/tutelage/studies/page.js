@@ -45,14 +45,17 @@ function draw(svg, curves, baselines) {
     add(svg, "text", { x: x(end), y: y(value) - 4, "text-anchor": "end" }, `${name}: ${shown(value)}`);
   }
   for (const { rows, colour, label } of [...curves].reverse()) {
-    const [places, means, lows = [], highs = [], counts = places.map(() => 1)] = rows;
+    const [places, means, lows = [], highs = [], counts = places.map(() => 1), ended = []] = rows;
     const points = (values, keep = () => true) =>
       values.flatMap((value, index) => (value !== null && keep(index) ? `${x(places[index])},${y(value)}` : []));
     const line = { fill: "none", stroke: colour, "stroke-width": 2, "stroke-linejoin": "round" };
     add(svg, "polygon", { points: [...points(lows), ...points(highs).reverse()].join(" "), fill: colour, opacity: 0.18 });
     add(svg, "polyline", { points: points(means).join(" "), ...line, "stroke-dasharray": "4 4" });
-    add(svg, "polyline", { points: points(means, (index) => counts[index] === counts[0]).join(" "), ...line });
+    add(svg, "polyline", { points: points(means, (index) => !ended[index]).join(" "), ...line });
     means.forEach((mean, index) => {
+      if (means.length === 1 && Number.isFinite(lows[0])) {
+        add(svg, "line", { x1: x(places[0]), x2: x(places[0]), y1: y(lows[0]), y2: y(highs[0]), ...line, opacity: 0.4 });
+      }
       const dot = add(svg, "circle", { cx: x(places[index]), cy: y(mean), r: 4, fill: colour, opacity: +(means.length < 3) });
       add(dot, "title", {}, `${label}\n${shown(mean)} at ${shown(places[index])} ${svg.dataset.axis}, runs: ${counts[index]}`);
     });

@@ -1,12 +1,13 @@
 """Runs as a report reads them: found in folders, and grouped by their settings. Nothing here imports their code."""
 
 import json
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,14 +16,18 @@ from tutelage.runs import provenance
 from tutelage.runs.config import fixed_part
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import Row, read_rows
+from tutelage.runs.run import Run
 from tutelage.runs.run_settings import RunSettings, automatic_lengths
 
 MOST_RUNS = 2000
 STEP, SECONDS = "step", "time/seconds"
+Place: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    run: Run
+    """The one that the user gave, if any, as it may hold objects that its folder only names."""
     folder: RunFolder
     config: dict[str, Any]
     rows: list[Row]
@@ -72,7 +77,10 @@ class Record:
         return "; then ".join(stamps)
 
 
-def find_records(places: Sequence[Path | str]) -> list[Record]:
+def find_records(given: Iterable[Place | Iterable[Place]]) -> list[Record]:
+    places = list(_flattened(given))
+    if not places:
+        raise UsageError("The list of runs is empty, so there is nothing to report.")
     folders: dict[Path, Path] = {}
     for place in map(Path, places):
         if not (found := list(_runs_under(place.expanduser()))):
@@ -80,7 +88,12 @@ def find_records(places: Sequence[Path | str]) -> list[Record]:
         folders |= {path.resolve(): path for path in found}
     if len(folders) > MOST_RUNS:
         raise UsageError(f"These are {len(folders):,} runs, and a report takes at most {MOST_RUNS:,}.")
-    return [Record(folder, folder.stored(), read_rows(folder.metrics)) for folder in map(RunFolder, folders.values())]
+    held = {place.path.resolve(): place for place in places if isinstance(place, Run)}
+    records = []
+    for resolved, path in folders.items():
+        folder = RunFolder(path)
+        records.append(Record(held.get(resolved) or Run(path), folder, folder.stored(), read_rows(folder.metrics)))
+    return records
 
 
 def grouped(records: Sequence[Record]) -> dict[str, list[Record]]:
@@ -102,6 +115,16 @@ def grouped(records: Sequence[Record]) -> dict[str, list[Record]]:
             label += "'"
         labelled[label] = sorted(members, key=lambda record: record.config.get("seed", 0))
     return labelled
+
+
+def _flattened(given: Any) -> Iterator[Place]:
+    if isinstance(given, str | os.PathLike):
+        yield given
+    elif isinstance(given, Iterable) and not isinstance(given, Mapping):
+        for item in given:
+            yield from _flattened(item)
+    else:
+        raise UsageError(f"A report takes runs, their folders, or lists of those, but not {given!r:.80}.")
 
 
 def _runs_under(place: Path) -> Iterator[Path]:

@@ -18,7 +18,7 @@ from tutelage.runs.folder import DEFAULT_PARENT
 from tutelage.runs.run import watch
 from tutelage.studies.comparison import AXES, RETURNS, Comparison
 from tutelage.studies.page import page
-from tutelage.studies.records import SECONDS, find_records
+from tutelage.studies.records import SECONDS, Place, find_records
 from tutelage.studies.settings import ReportSettings
 
 logger = logging.getLogger(__name__)
@@ -27,8 +27,11 @@ POINTS = 200
 FILMED_STEPS, MOST_VIDEO_BYTES = 1000, 8_000_000
 
 
-def report(*runs: Path | str, **options: Any) -> list[Path]:
-    """Compares runs, or folders of runs, and returns the files written. Takes the options of `tutelage report`."""
+def report(*runs: Place | Iterable[Place], **options: Any) -> list[Path]:
+    """Compares runs, folders of runs or lists of either, and returns the files written.
+
+    Takes the options of `tutelage report`.
+    """
     settings = checked(ReportSettings, options)
     out = settings.out.expanduser()
     writers = {".html": _write_page, ".png": _write_figure, ".pdf": _write_figure, ".csv": _write_tables}
@@ -56,7 +59,7 @@ def _film(comparison: Comparison, trust: bool, room: int) -> bytes | None:
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory, "best.mp4")
             options = {"best": best.folder.best.exists(), "eval_max_steps": FILMED_STEPS, "trust": trust}
-            watch(best.folder.path, out=path, **options)
+            watch(best.run, out=path, **options)
             if path.stat().st_size <= room:
                 return path.read_bytes()
         reason = f"It is over {room / 1e6:.2g} MB; tutelage watch makes it."
@@ -104,7 +107,7 @@ def _write_tables(comparisons: Sequence[Comparison], _: ReportSettings, out: Pat
             for axis in AXES:
                 curve = group.curve(comparison.metric, axis, POINTS)
                 for point in () if curve is None else curve.T:
-                    numbers = dict(zip(("x", "mean", "low", "high", "runs"), point, strict=True))
+                    numbers = dict(zip(("x", "mean", "low", "high", "runs", "ended"), point, strict=True))
                     curves.append(which | {"metric": comparison.metric, "axis": axis} | numbers)
     paths = [out, out.with_stem(f"{out.stem}-runs"), out.with_stem(f"{out.stem}-curves")]
     for path, rows in zip(paths, (groups, runs, curves), strict=True):

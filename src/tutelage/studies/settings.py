@@ -1,5 +1,6 @@
 """The settings of reports and sweeps."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,11 @@ from tutelage.core.settings import AnyCase, Count, Settings, Whole, listed
 MOST_SEEDS = 1000
 
 
+def _policies(given: Any) -> Any:
+    is_several = isinstance(given, Iterable) and not (isinstance(given, str) or callable(given))
+    return list(given) if is_several else listed(given)
+
+
 class SeedSettings(Settings):
     seeds: Annotated[Count, Field(le=MOST_SEEDS)] = 1
     """Train this many seeds from --seed on, side by side, each in a folder of its own under --out."""
@@ -18,7 +24,7 @@ class SeedSettings(Settings):
 class ReportSettings(Settings):
     out: Path = Path("report.html")
     """An .html page (by default report.html), the curves as .png or .pdf, or the numbers as .csv."""
-    baseline: Annotated[tuple[Any, ...], BeforeValidator(listed)] = ("random",)
+    baseline: Annotated[tuple[Any, ...], BeforeValidator(_policies)] = ("random",)
     """Policies to compare with on the same episodes: random, scripted, module:function, a run, or none."""
     episodes: Annotated[Whole, Field(le=100_000)] = 0
     """Score each run's latest policy on this many fresh episodes; 0 uses its last evaluation."""
