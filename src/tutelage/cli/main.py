@@ -10,6 +10,7 @@ from importlib import metadata
 
 from tutelage.core.errors import TutelageError, UsageError, suggestion
 from tutelage.core.haste import uncollected
+from tutelage.core.output import tolerant_output
 
 HELP = """\
 usage: tutelage COMMAND ...
@@ -40,6 +41,7 @@ commands:
 LEARNING = ("train", "resume", "sweep", "reward train", "reward transfer")
 
 
+@tolerant_output()
 def main(arguments: Sequence[str] | None = None) -> int:
     is_the_program = arguments is None
     name, *arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]

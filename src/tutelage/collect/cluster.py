@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tutelage.core.errors import UsageError, needing
+from tutelage.core.resources import usable_cores
 
 FOR_SWEEPS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -63,7 +64,8 @@ def _private() -> Iterator[Any]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         paths = {"PYTHONUSERBASE": site.getuserbase(), "PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
         with _environment({"HOME": home} | paths):
-            ray.init("local", include_dashboard=False, object_store_memory=2**28, **QUIET)
+            # Ray's own count overlooks the process's affinity, and the quota of any cgroup but the root.
+            ray.init("local", num_cpus=len(usable_cores()), include_dashboard=False, object_store_memory=2**28, **QUIET)
         try:
             yield ray
         finally:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,15 +21,16 @@ from tutelage.collect.faults import Fault
 from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase
 from tutelage.collect.worker import call
+from tutelage.core.compilation_cache import cache_variables
+from tutelage.core.directories import OpenDirectory, keeping_directory
 from tutelage.core.errors import UsageError
-from tutelage.core.files import compilation_cache
 
 MakeHost = Callable[[Any], Any]
 """Makes the object whose methods the worker runs, from the shared memory."""
 
 # Leads the worker's process group and kills all of it when its input closes, which the parent's death
 # does too. That reaches a worker stuck in C code, and any simulator that the environment started.
-GUARDIAN = ["/bin/sh", "-c", "trap '' INT TERM HUP; read line; kill -9 0"]
+GUARDIAN = ["/bin/sh", "-c", "trap '' INT TERM HUP USR1 USR2 XCPU; read line; kill -9 0"]
 CLOSING_SECONDS = 5
 LOOK_MILLISECONDS = 100
 
@@ -41,23 +42,39 @@ class LocalWorker:
 
     def __init__(self, make_host: MakeHost, size: int) -> None:
         self.memory = bytearray(size)
-        self._host = make_host(self.memory)
+        self._directory = OpenDirectory()
+        with self._as_if_apart():
+            self._host = make_host(self.memory)
         self._result: Any = None
 
     def tick(self) -> None:
-        self._result = self._host.tick()
+        with self._as_if_apart():
+            self._result = self._host.tick()
 
     def request(self, method: str, *arguments: Any) -> None:
-        self._result = call(self._host, Heartbeat(self.memory), method, arguments)
+        with self._as_if_apart():
+            self._result = call(self._host, Heartbeat(self.memory), method, arguments)
 
     def reply(self) -> Any:
         return self._result
 
     def release(self) -> None:
-        self._host.close()
+        self.close()
 
     def close(self) -> None:
-        self._host.close()
+        with self._as_if_apart():
+            self._host.close()
+
+    @contextlib.contextmanager
+    def _as_if_apart(self) -> Iterator[None]:
+        """Gives the environments a working directory of their own, as a process would."""
+        with keeping_directory():
+            self._directory.enter()
+            try:
+                yield
+            finally:
+                if not self._directory.is_at("."):
+                    self._directory = OpenDirectory()
 
 
 class WorkerProcess:
@@ -137,19 +154,23 @@ class WorkerProcess:
             return
 
     def _wait(self) -> Fault | None:
-        """Waits for as long as each call into an environment keeps to its time."""
-        doing, since = self._heartbeat.read(), time.monotonic()
+        """Waits for as long as each call into an environment keeps to its time.
+
+        Time is counted in looks and not by the clock, which runs on while the job is stopped or the machine sleeps.
+        """
+        doing, waited = self._heartbeat.read(), 0.0
         while not self._poller.poll(LOOK_MILLISECONDS):
+            waited += LOOK_MILLISECONDS / 1000
             if self._process.poll() is not None:
                 return self._died()
             if (latest := self._heartbeat.read()) != doing:
-                self._patience.note(doing[1], time.monotonic() - since)
-                doing, since = latest, time.monotonic()
-            elif time.monotonic() - since > self._patience.limit(doing[1]):
+                self._patience.note(doing[1], waited)
+                doing, waited = latest, 0.0
+            elif waited > self._patience.limit(doing[1]):
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.1)
                 return self._end(self._patience.expired(doing[1]), timed_out=True)
-        self._patience.note(doing[1], time.monotonic() - since)
+        self._patience.note(doing[1], waited)
         return None
 
     def _died(self) -> Fault:
@@ -179,7 +200,7 @@ def sendable(make_host: MakeHost) -> bytes:
 def _environment(render: bool) -> dict[str, str]:
     # Workers already fill the cores, so their libraries get one thread each.
     defaults = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYGAME_HIDE_SUPPORT_PROMPT"], "1")
-    defaults |= {"JAX_PLATFORMS": "cpu"} | compilation_cache()
+    defaults |= {"JAX_PLATFORMS": "cpu"} | cache_variables()
     if render:
         defaults |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
     if render and sys.platform == "linux" and not os.environ.get("DISPLAY"):

@@ -1,17 +1,13 @@
 """Where an environment's copies run: in this process, in others, or on a Ray cluster."""
 
-import os
 from typing import Any, NamedTuple
 
 from tutelage.collect.process import LocalWorker, MakeHost, WorkerProcess
 from tutelage.collect.remote import RemoteWorker
 from tutelage.collect.supervision import Patience
+from tutelage.core.resources import usable_cores
 
 MOST_AUTOMATIC_WORKERS = 8
-
-
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 class Site(NamedTuple):

@@ -15,6 +15,8 @@ import tutelage.collect.host  # noqa: F401  (while the parent is still compiling
 from tutelage.collect.channel import MESSAGE, TICK, WORKER_SPIN_SECONDS, spin
 from tutelage.collect.faults import Fault
 from tutelage.collect.table import Heartbeat, Phase
+from tutelage.core import interrupts
+from tutelage.core.output import discard_unread_output, tolerant_output
 
 
 def call(host: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> Any:
@@ -43,6 +45,7 @@ def serve(channel: Connection, memory: mmap.mmap) -> None:
         if request == TICK and not result:
             os.write(descriptor, TICK)
         else:
+            discard_unread_output()  # this may be a fault of a simulator that printed, and it is about to start again
             os.write(descriptor, MESSAGE)
             channel.send(result)
 
@@ -51,13 +54,13 @@ def main() -> None:
     channel, memory, stacks = map(int, sys.argv[1:])
     for descriptor in (channel, memory, stacks):
         os.set_inheritable(descriptor, False)
-    # Schedulers signal every process of a job, and it is the parent that decides when to stop.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
     faulthandler.enable(stacks, all_threads=False)
-    faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
+    discard_unread_output()
     try:
-        serve(Connection(channel), mmap.mmap(memory, 0))
+        # Schedulers signal every process of a job, and it is the parent that decides when to stop.
+        with interrupts.disregarded(), tolerant_output():
+            faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
+            serve(Connection(channel), mmap.mmap(memory, 0))
     except ConnectionError:  # the parent has gone
         return
     except Exception:

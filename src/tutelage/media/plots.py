@@ -22,6 +22,8 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
+    """A run's returns, and its reward per step if no episode ended in the second half of it."""
+
     def series(name: str) -> np.ndarray:
         return np.array([row[name] for row in rows if name in row])
 
@@ -29,7 +31,12 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
         return [row["step"] for row in rows if name in row]
 
     figure = Figure(figsize=(8, 4.5), dpi=110, layout="constrained")
-    axes = figure.subplots()
+    rewards = series("train/reward_per_step")
+    is_endless = rewards.size > 0 and max(steps("episode/return"), default=0) < rows[-1]["step"] / 2
+    has_returns = not is_endless or bool(steps("episode/return") or steps("eval/return"))
+    panels = figure.subplots(has_returns + is_endless, sharex=True, squeeze=False)[:, 0]
+    axes = panels[0]
+    axes.set_ylabel("return")
     if (training := series("episode/return")).size:
         axes.plot(steps("episode/return"), training, ".-" if training.size < 10 else "-", label="training episodes")
     for group, colour, label in [("eval", "C1", "evaluation"), ("eval_sampled", "C2", "evaluation with noise")]:
@@ -44,14 +51,18 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
             axes.errorbar(steps(f"{group}/return"), mean, series(f"{group}/return_std"), **style)
     if axes.has_data():
         axes.legend(frameon=False)
+    if is_endless:
+        panels[-1].plot(steps("train/reward_per_step"), rewards, ".-" if rewards.size < 10 else "-")
+        panels[-1].set_ylabel("training reward per step")
     if rows and "simulated_seconds" in rows[-1]:
         dt = rows[-1]["simulated_seconds"] / rows[-1]["step"]
         clock = axes.secondary_xaxis("top", functions=(lambda x: np.multiply(x, dt), lambda x: np.divide(x, dt)))
         clock.set_xlabel("simulated seconds, over all copies")
-    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    panels[-1].set(xlabel="environment steps", xlim=(0, None))
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    tidy(axes)
+    for panel in panels:
+        tidy(panel)
     return figure
 
 

@@ -4,23 +4,25 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
+from tutelage.core.compilation_cache import cache_folder, cache_variables, mend
 from tutelage.core.errors import UsageError
-from tutelage.core.files import compilation_cache
+from tutelage.core.jax_settings import default_settings
+from tutelage.core.resources import available_memory
 
 
 @functools.cache
 def configure() -> None:
+    """Sets JAX up for speed, for the rest of the process."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Every result is needed at once, so handing a call to another thread only adds a wake-up.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        for name, value in compilation_cache().items():
+        mend(cache_folder())
+        for name, value in cache_variables().items():
             jax.config.update(name.lower(), int(value) if value.isdecimal() else value)
     # Single operations are left out: there are thousands, and every write to the cache reads its whole index.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -36,7 +38,14 @@ def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
         raise UsageError(
             f"JAX finds no {device.upper()}. Give --device auto, or for an NVIDIA card install the extra `cuda`."
         ) from None
-    with jax.default_device(chosen), jax.disable_jit(not compiled):
+    with default_settings(), jax.default_device(chosen), jax.disable_jit(not compiled):
+        yield
+
+
+@contextlib.contextmanager
+def as_a_guest() -> Iterator[None]:
+    """Runs on the CPU inside the user's own program, and leaves that program's settings as they were."""
+    with default_settings(), jax.default_device(jax.devices("cpu")[0]):
         yield
 
 
@@ -49,7 +58,7 @@ def require_memory(on_host: dict[str, int], on_device: dict[str, int]) -> None:
     card = _device().memory_stats()
     if card:
         _require(on_device, card["bytes_limit"])
-    _require(on_host if card else {**on_host, **on_device}, _host_memory())
+    _require(on_host if card else {**on_host, **on_device}, available_memory())
 
 
 def _device() -> Any:
@@ -63,13 +72,6 @@ def _require(needs: dict[str, int], available: int) -> None:
             f"This run needs {_gigabytes(sum(needs.values()))} of memory, but {_gigabytes(available)} is "
             f"available. {_gigabytes(needs[largest])} of it is for {largest}."
         )
-
-
-def _host_memory() -> int:
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.exists() else "max"
-    available = psutil.virtual_memory().available
-    return min(available, int(limit)) if limit.isdigit() else available
 
 
 def _gigabytes(size: int) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -32,9 +32,9 @@ class Evaluation:
     success_rate: float | None
     """The share of episodes that ended with info's `is_success` or `success`, if the environment reports either."""
     info: dict[str, float]
-    """Each number's last value in an episode, averaged over the episodes."""
+    """Each number's last value in an episode, averaged over the episodes that mention it."""
     info_sum: dict[str, float]
-    """Each number's sum over an episode, averaged over the episodes."""
+    """Each number's sum over an episode, averaged over all episodes."""
     capped: int
     """Episodes that were cut at the step cap."""
     restarts: int
@@ -53,10 +53,13 @@ class Evaluation:
     """An LLM teacher's queries and tokens."""
 
     @classmethod
-    def of(cls, harvests: list[Harvest], step: int | None, dt: float | None) -> "Evaluation":
+    def of(
+        cls, harvests: list[Harvest], step: int | None, dt: float | None, known_counts: Iterable[str] = ()
+    ) -> "Evaluation":
         table = joined(harvest.episodes for harvest in harvests)
         order = np.argsort(table["index"])
-        means = {name: float(np.nanmean(values[order])) for name, values in episode_metrics(table).items()}
+        columns = episode_metrics(table, known_counts)
+        means = {name: float(np.nanmean(values[order])) for name, values in columns.items()}
 
         def group(prefix: str) -> dict[str, float]:
             return {name.removeprefix(prefix): mean for name, mean in means.items() if name.startswith(prefix)}
@@ -125,5 +128,8 @@ def play(
             return
 
 
-def evaluation_of(harvests: Iterator[Harvest], step: int | None = None, dt: float | None = None) -> Evaluation:
-    return Evaluation.of([harvest._replace(rollouts={}) for harvest in harvests], step, dt)
+def evaluation_of(
+    harvests: Iterator[Harvest], step: int | None = None, dt: float | None = None, known_counts: Iterable[str] = ()
+) -> Evaluation:
+    """The outcome of some play. `known_counts` are reported as 0 if no episode mentions them."""
+    return Evaluation.of([harvest._replace(rollouts={}) for harvest in harvests], step, dt, known_counts)

@@ -3,8 +3,9 @@
 import contextlib
 import json
 import logging
+from collections.abc import Callable, Iterator, Sequence
 
-from tutelage.collect.collector import Collector
+from tutelage.collect.collector import Collector, Harvest
 from tutelage.collect.environment import Environment
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import FORMAT, DamagedFileError, write_atomically
@@ -21,6 +22,9 @@ logger = logging.getLogger(__name__)
 MOST_FAILURES = 3
 SEED = 1_000_000
 """Apart from the seeds of `eval`, whose episodes must not be those that chose the best policy."""
+
+ShowProgress = Callable[[int, int, int], None]
+"""Takes an evaluation's finished episodes, all its episodes, and its steps so far."""
 
 
 class Examiner:
@@ -46,15 +50,15 @@ class Examiner:
     def check_best_by(self, snapshot: Snapshot) -> None:
         """Finds a misspelt key before training, at the cost of one evaluation."""
         if self._config.run.best_by.removeprefix("min:") not in ("return", "length", "success_rate"):
-            score(self._evaluate("eval", snapshot).metrics(), self._config.run.best_by)
+            score(self._evaluate("eval", snapshot, (), lambda *_: None).metrics(), self._config.run.best_by)
 
-    def evaluate(self, snapshot: Snapshot) -> dict[str, Evaluation]:
+    def evaluate(self, snapshot: Snapshot, known_counts: Sequence[str], show: ShowProgress) -> dict[str, Evaluation]:
         """By the group of metrics that each goes under, or nothing if an episode failed at every try.
 
         That may be this one policy's bad luck, so only several such evaluations in a row stop the run.
         """
         try:
-            results = {group: self._evaluate(group, snapshot) for group in self._groups}
+            results = {group: self._evaluate(group, snapshot, known_counts, show) for group in self._groups}
         except TutelageError as error:
             self.close()
             self._failures += 1
@@ -65,16 +69,16 @@ class Examiner:
         self._failures = 0
         return results
 
-    def _evaluate(self, group: str, snapshot: Snapshot) -> Evaluation:
+    def _evaluate(self, group: str, snapshot: Snapshot, known_counts: Sequence[str], show: ShowProgress) -> Evaluation:
         episodes = self._config.run.eval_episodes
         if group not in self._collectors:
             name = f"{self._environment.recipe.env} in evaluation"
             copies = min(episodes, self._config.learning.envs)
             self._collectors[group] = self._environment.collector(self._groups[group], copies, name, self._cap)
-        harvests = play(self._collectors[group], snapshot.weights(), SEED, episodes)
+        harvests = _shown(play(self._collectors[group], snapshot.weights(), SEED, episodes), episodes, show)
         for seer in self._seers if group == "eval" else ():
             harvests = seer.through(harvests)
-        result = evaluation_of(harvests, snapshot.step, self._environment.dt)
+        result = evaluation_of(harvests, snapshot.step, self._environment.dt, known_counts)
         if result.capped and not self._warned:
             self._warned = True
             logger.warning("Evaluation cut %d episodes at %d steps (see --eval-max-steps).", result.capped, self._cap)
@@ -106,6 +110,16 @@ class Examiner:
     def close(self) -> None:
         while self._collectors:
             self._collectors.popitem()[1].close()
+
+
+def _shown(harvests: Iterator[Harvest], episodes: int, show: ShowProgress) -> Iterator[Harvest]:
+    finished = steps = 0
+    show(finished, episodes, steps)
+    for harvest in harvests:
+        finished += len(harvest.episodes.get("index", ()))
+        steps += harvest.steps
+        show(finished, episodes, steps)
+        yield harvest
 
 
 def _best_score(folder: RunFolder) -> float:

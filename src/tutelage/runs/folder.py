@@ -2,13 +2,14 @@
 
 import errno
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 
+from tutelage.core.directories import OpenDirectory, not_remaking
 from tutelage.core.errors import TutelageError, UsageError, suggestion
 from tutelage.core.files import PARTIAL
 from tutelage.runs.settings_file import read_settings
@@ -17,11 +18,19 @@ DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
 _HARMLESS = (LOCK, ".DS_Store")
 
+Result = TypeVar("Result")
+
 
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
-        self.name = str(path)
-        self.path = Path(path).expanduser().absolute()
+        self._place(str(path), Path(path).expanduser().absolute())
+        self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        self._directory: OpenDirectory | None = None
+        self._had_config = False
+
+    def _place(self, name: str, path: Path) -> None:
+        self.name = name
+        self.path = path
         self.config = self.path / "config.toml"
         self.provenance = self.path / "provenance.json"
         self.metrics = self.path / "metrics.jsonl"
@@ -35,7 +44,6 @@ class RunFolder:
         self.videos = self.path / "videos"
         self.imagined = self.path / "imagined"
         self.guides = self.path / "guides"
-        self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
 
     def __str__(self) -> str:
         return self.name
@@ -84,18 +92,62 @@ class RunFolder:
     def lock(self) -> AbstractContextManager:
         """May be taken again while it is held. The system lets go of it when the process ends, however it does."""
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            if self._directory is None:
+                self.path.mkdir(parents=True, exist_ok=True)
+            self.follow()
             return self._lock.acquire()
         except filelock.Timeout:
             raise UsageError(f"Another process is training in {self}. Stop it, or choose another --out.") from None
         except OSError as error:
             raise UsageError(f"Cannot write to {self}: {error.strerror}.") from None
 
+    def follow(self) -> bool:
+        """Keeps to the directory that the first call found here, and says whether it has moved since the last.
+
+        Raises DeletedError if it has gone, even if another has taken its name.
+        """
+        if self._directory is None:
+            if not self.path.is_dir():
+                return False
+            self._directory = OpenDirectory(self.path)
+        had_config, has_config = self._had_config, self.config.exists()
+        if self._directory.is_at(self.path):
+            if had_config and not has_config:
+                raise DeletedError(f"{self.config} was deleted during training, so the run has stopped.")
+            self._had_config = has_config
+            return False
+        path = self._directory.locate()
+        if path is None:
+            raise DeletedError(
+                f"{self} was deleted during training, with its checkpoints, so the run has stopped. "
+                "If it was moved to another disk, resume it there."
+            )
+        if path == self.path:  # some network file systems give one directory a new number
+            return False
+        here = OpenDirectory().locate()
+        self._place(str(path.relative_to(here) if here in path.parents else path), path)
+        return True
+
+    def write(self, action: Callable[[], Result]) -> Result:
+        """Calls `action`, which writes into the folder, and calls it again if the folder moved from under it."""
+        while True:
+            with self.writing():
+                try:
+                    return action()
+                except OSError:
+                    if not self.follow():
+                        raise
+                    self.remove_partial_files()
+
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Turns a failure to write into a message that says what has become of the run."""
         try:
-            yield
+            self.follow()
+            with not_remaking(self.path):
+                yield
         except OSError as error:
+            self.follow()
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or error
             intact = " The last checkpoint is intact." if numbered(self.checkpoints) else ""
             raise WriteError(
@@ -112,6 +164,10 @@ class RunFolder:
 
 
 class WriteError(TutelageError):
+    pass
+
+
+class DeletedError(WriteError):
     pass
 
 

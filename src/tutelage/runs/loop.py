@@ -1,10 +1,14 @@
 """The one training loop: collect, annotate, learn, report, save."""
 
 import dataclasses
+import logging
 import time
+from collections.abc import Callable
+from functools import partial
 
 from tutelage.collect.collector import Collector, Harvest
 from tutelage.core import interrupts
+from tutelage.core.jax_settings import users_settings
 from tutelage.core.keys import Keys
 from tutelage.core.trees import prefixed, under
 from tutelage.runs import checkpoints, policy_file
@@ -13,11 +17,13 @@ from tutelage.runs.checkpoints import Checkpoint, Chunks
 from tutelage.runs.company import Company
 from tutelage.runs.config import Config
 from tutelage.runs.examiner import Examiner
-from tutelage.runs.folder import RunFolder, WriteError, numbered, numbered_path
+from tutelage.runs.folder import Result, RunFolder, WriteError, numbered, numbered_path
 from tutelage.runs.metrics import MetricsLog
 from tutelage.runs.progress import Display
 from tutelage.runs.snapshot import Snapshot
-from tutelage.runs.tally import Tally
+from tutelage.runs.tally import Tally, counts_among
+
+logger = logging.getLogger(__name__)
 
 LONGEST_SERIES = 20
 
@@ -39,6 +45,7 @@ class Loop:
         self._callbacks = [code.load() for code in self.config.run.callback]
         self._stopped = False
         self._between_turns = True
+        self._path = self.folder.path
         self._lapped_at = self._saved_at = time.perf_counter()
 
     def run(self) -> None:
@@ -63,14 +70,7 @@ class Loop:
         finished = self.tally.steps >= self.config.run.steps
         if not (self._between_turns and self.tally.steps) or (diverging and not finished):
             return
-        arrays, chunks = prefixed("collector", self.collector.snapshot()), Chunks(self.folder)
-        with self.folder.writing():
-            for name, learner in self.company.learners.items():
-                arrays |= prefixed(f"learners/{name}", learner.snapshot(chunks.of(name)))
-            self.log.sync()
-            checkpoint = Checkpoint({"tally": dataclasses.asdict(self.tally)}, arrays)
-            checkpoints.save(self.folder, self.tally.steps, checkpoint, chunks)
-            policy_file.write(self.folder.policy, self._snapshot())
+        self._write(self._write_checkpoint)
         self._saved_at = time.perf_counter()
         self._lap("save")
 
@@ -80,6 +80,28 @@ class Loop:
         self.collector.restore(under("collector", checkpoint.arrays))
         self._lapped_at = self._saved_at = time.perf_counter()
 
+    def _write_checkpoint(self) -> None:
+        arrays, chunks = prefixed("collector", self.collector.snapshot()), Chunks(self.folder)
+        for name, learner in self.company.learners.items():
+            arrays |= prefixed(f"learners/{name}", learner.snapshot(chunks.of(name)))
+        self.log.sync()
+        checkpoint = Checkpoint({"tally": dataclasses.asdict(self.tally)}, arrays)
+        checkpoints.save(self.folder, self.tally.steps, checkpoint, chunks)
+        policy_file.write(self.folder.policy, self._snapshot())
+
+    def _write(self, action: Callable[[], Result]) -> Result:
+        """Calls `action`, which writes into the run's folder, wherever that is by now."""
+
+        def in_the_present_folder() -> Result:
+            if self.folder.path != self._path:
+                for name, guide in self.company.guides():
+                    guide.start(self.folder.guides / name)
+                self._path = self.folder.path
+                logger.warning("The run's folder has moved to %s, and training goes on there.", self.folder)
+            return action()
+
+        return self.folder.write(in_the_present_folder)
+
     def _turn(self) -> None:
         rows = self.config.learning.rollout_steps
         progress = self.tally.steps / self.config.run.schedule_length
@@ -88,9 +110,9 @@ class Loop:
 
         def annotate(harvest: Harvest) -> None:
             self._lap("collect")
-            with interrupts.allowed(), self.folder.writing():
-                for name, learner in self.company.learners.items():
-                    annotated[name] = learner.annotate(harvest.rollouts[name], self.tally.steps, self.tally.turns)
+            for name, learner in self.company.learners.items():
+                work = partial(learner.annotate, harvest.rollouts[name], self.tally.steps, self.tally.turns)
+                annotated[name] = self._write(interrupts.allowed()(work))
             self._lap("guide")
 
         harvest = self.collector.collect(weights, self._keys.take(self.tally.turns * rows, rows), annotate)
@@ -123,16 +145,19 @@ class Loop:
         self._lap("log")
 
     def _evaluate(self, examiner: Examiner) -> None:
-        snapshot = self._snapshot()
-        results = examiner.evaluate(snapshot)
+        self.save()  # an evaluation may take long, and a run that resumes from here makes it again
+        snapshot, tally = self._snapshot(), self.tally
+        is_the_same_env = self.config.run.eval_env in (None, "", self.config.env)
+        known_counts = tally.eval_counts + (tally.counts if is_the_same_env else [])
+        results = examiner.evaluate(snapshot, known_counts, partial(self.display.evaluating, tally.steps))
         if results:
-            with self.folder.writing():
-                examiner.keep(results["eval"], snapshot, self.folder)
-                self.tally.average_in(examiner.foresee(snapshot, self.folder))
+            self._write(lambda: examiner.keep(results["eval"], snapshot, self.folder))
+            tally.average_in(self._write(lambda: examiner.foresee(snapshot, self.folder)))
         for group, result in results.items():
-            self.tally.average_in({f"{group}/{name}": value for name, value in result.metrics().items()})
-            self.tally.restarts += result.restarts
-        self.tally.evaluated_at = self.tally.steps
+            tally.eval_counts = counts_among([*tally.eval_counts, *result.metrics()])
+            tally.average_in({f"{group}/{name}": value for name, value in result.metrics().items()})
+            tally.restarts += result.restarts
+        tally.evaluated_at = tally.steps
         self._lap("evaluate")
 
     def _extend_series(self) -> None:
@@ -140,11 +165,13 @@ class Loop:
         tally.series.append(tally.steps)
         if len(tally.series) > LONGEST_SERIES:
             tally.series, tally.series_stride = tally.series[1::2], 2 * tally.series_stride
-        with self.folder.writing():
-            policy_file.write(numbered_path(self.folder.policies, tally.steps), self._snapshot())
-            for step, path in numbered(self.folder.policies).items():
-                if step not in tally.series:
-                    path.unlink()
+        self._write(self._write_series)
+
+    def _write_series(self) -> None:
+        policy_file.write(numbered_path(self.folder.policies, self.tally.steps), self._snapshot())
+        for step, path in numbered(self.folder.policies).items():
+            if step not in self.tally.series:
+                path.unlink()
 
     def _write_row(self) -> None:
         row = self.tally.take_row() | ({"simulated_seconds": self.tally.steps * self.dt} if self.dt else {})
@@ -152,8 +179,10 @@ class Loop:
             row |= {name: row.get(name, 0) + count for name, count in guide.totals(self.tally.steps).items()}
         try:
             for callback in self._callbacks:
+                self.folder.follow()
                 report = Report(row, self.folder.path, self._snapshot())
-                callback(report)
+                with users_settings():
+                    callback(report)
                 self._stopped |= report.stopped
         finally:
             with self.folder.writing():

@@ -1,6 +1,5 @@
 """A trained policy, for use in the user's own program."""
 
-import functools
 import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +11,11 @@ from tutelage.core.acting import Memory, Weights, stack_frames
 from tutelage.core.code import Code
 from tutelage.core.distributions import Distribution
 from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.jax_settings import default_settings
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Array, Step
 from tutelage.runs import policy_file
-from tutelage.runs.backend import running_on
+from tutelage.runs.backend import as_a_guest
 from tutelage.runs.snapshot import Snapshot
 
 
@@ -38,6 +38,7 @@ class Decision(NamedTuple):
 class Policy:
     """Takes observations and gives actions in the environment's own terms."""
 
+    @as_a_guest()
     def __init__(self, snapshot: Snapshot, seed: int | None = None, player: str | None = None) -> None:
         trained = snapshot.of(player)
         self.step = snapshot.step
@@ -47,7 +48,7 @@ class Policy:
         self._actor = trained.actor(greedy=True)
         self._act = {sample: jax.jit(trained.actor(not sample).__call__) for sample in (False, True)}
         self._weights = jax.device_put(trained.weights(), jax.devices("cpu")[0])
-        self._predict = functools.partial(jax.jit(self._prediction), self._weights)
+        self._compiled_prediction = jax.jit(self._prediction)
         self._keys = Keys(secrets.randbits(64) if seed is None else seed, "act")
         self._draws = 0
         self._blank = self.initial_memory(1)
@@ -81,9 +82,9 @@ class Policy:
         step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
         return float(self._predict(self._memory, step)[1][0])
 
+    @as_a_guest()
     def initial_memory(self, count: int) -> Memory:
-        with running_on("cpu"):
-            return self._actor.initial_memory(count)
+        return self._actor.initial_memory(count)
 
     def act_batch(
         self,
@@ -111,12 +112,17 @@ class Policy:
         distribution, values = self._predict(memory, step)
         memory, actions = self._decide(memory, step, sample)
         nested = self.spaces.action.assemble(self.spaces.action.decode_parts(actions))
-        return Decision(nested, memory, self._nested(distribution), np.asarray(values))
+        return Decision(nested, memory, self._nested(distribution), values)
 
+    @default_settings()
     def _decide(self, memory: Memory, step: Step, sample: bool) -> tuple[Memory, np.ndarray]:
         self._draws += 1
         memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
         return memory, np.asarray(actions)
+
+    @default_settings()
+    def _predict(self, memory: Memory, step: Step) -> tuple[Distribution, np.ndarray]:
+        return jax.device_get(self._compiled_prediction(self._weights, memory, step))
 
     def _prediction(self, weights: Weights, memory: Memory, step: Step) -> tuple[Distribution, Array]:
         _, distribution, value = self._actor.policy(weights).predict(memory.agent, stack_frames(memory.frames, step)[1])
@@ -143,7 +149,7 @@ class Policy:
     def _nested(self, distribution: Distribution) -> Any:
         """Takes a distribution whose `logits` are already probabilities."""
         space = self.spaces.action
-        chances, mean, log_std = jax.device_get(distribution)
+        chances, mean, log_std = distribution
         parts: dict[str, Any] = {}
         for part in space.parts:
             columns, shape = space.columns[part.name], (len(mean), *part.shape)
@@ -174,5 +180,5 @@ def load(
     network class that has no importable name is given again, as `agent=` or `network=`.
     """
     given = {name: Code.given(value) for name, value in (("agent", agent), ("network", network)) if value}
-    with running_on("cpu"):
+    with as_a_guest():
         return Policy(policy_file.read(policy_file.locate(run, best, at), trust, given=given), seed, player)

@@ -1,13 +1,17 @@
 """The counters of a run, and the numbers gathered for its next row of metrics."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tutelage.collect.collector import Episodes, Harvest
 from tutelage.collect.seat import SUCCESS_KEYS
+
+REWARD_PER_STEP = "train/reward_per_step"
+SUCCESS_RATE = "success_rate"
+SUCCESS_COLUMNS = tuple(f"info/{key}" for key in SUCCESS_KEYS)
 
 
 @dataclass
@@ -27,15 +31,29 @@ class Tally:
     sums: dict[str, list[float]] = field(default_factory=dict)
     """A total and a count for each metric since the last row."""
     timings: dict[str, float] = field(default_factory=dict)
+    counts: list[str] = field(default_factory=list)
+    """The counts (see `counts_among`) that training's episodes have mentioned so far."""
+    eval_counts: list[str] = field(default_factory=list)
+    """The same for the evaluations."""
 
     def count(self, harvest: Harvest) -> None:
         self.turns += 1
         self.steps += harvest.steps
         self.restarts += harvest.restarts
         self.episodes += len(harvest.episodes.get("index", ()))
-        for name, values in episode_metrics(harvest.episodes).items():
+        # The first row is the last rollout's, and padding has no reward.
+        rewards = [np.asarray(rollout.steps.reward)[1:] for rollout in harvest.rollouts.values()]
+        self._add(REWARD_PER_STEP, sum(float(each.sum(dtype=np.float64)) for each in rewards), harvest.steps)
+
+        columns = episode_metrics(harvest.episodes, self.counts)
+        _, earlier_episodes = self.sums.get("episode/return", (0.0, 0))
+        for name in counts_among(columns.keys() - self.counts):
+            total, _ = self.sums.get(_row_name(name), (0.0, 0))
+            self.sums[_row_name(name)] = [total, earlier_episodes]  # this row's earlier episodes had none
+            self.counts.append(name)
+        for name, values in columns.items():
             present = values[np.isfinite(values)]
-            self._add(name if "/" in name else f"episode/{name}", float(present.sum()), len(present))
+            self._add(_row_name(name), float(present.sum()), len(present))
 
     def average_in(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
@@ -64,10 +82,41 @@ class Tally:
         self.sums[name] = [before[0] + total, before[1] + count]
 
 
-def episode_metrics(episodes: Episodes) -> Episodes:
-    """The columns worth averaging. An episode that does not mention success, where others do, had none."""
+def episode_metrics(episodes: Episodes, known_counts: Iterable[str] = ()) -> Episodes:
+    """The columns worth averaging. A count is 0 where it is not mentioned, and any other number is NaN there.
+
+    `known_counts` names those that the environment has reported before, which these episodes may all lack.
+    """
+    if not episodes:
+        return {}
     columns = {name: values for name, values in episodes.items() if name not in ("index", "capped")}
-    for key in SUCCESS_KEYS:
-        if f"info/{key}" in episodes:
-            return columns | {"success_rate": (episodes[f"info/{key}"] > 0).astype(np.float64)}
+    absent = np.full(len(episodes["index"]), np.nan)
+    success = absent
+    for name in SUCCESS_COLUMNS:
+        success = np.where(np.isnan(success), columns.get(name, absent), success)
+    if not np.isnan(success).all():
+        columns[SUCCESS_RATE] = (success > 0).astype(np.float64)
+    for name in counts_among([*columns, *known_counts]):
+        values = columns.get(name, absent)
+        columns[name] = np.where(np.isnan(values), 0.0, values)
     return columns
+
+
+def counts_among(names: Iterable[str]) -> list[str]:
+    """The metrics that are counts: successes, and sums over an episode. Environments often omit one that is 0."""
+    return sorted({name for name in names if name in (SUCCESS_RATE, *SUCCESS_COLUMNS) or name.startswith("info_sum/")})
+
+
+def logged_counts(rows: Iterable[Mapping[str, float]], with_evaluation: bool) -> list[str]:
+    """The counts that a run's rows have for its training episodes, and if asked for its evaluations too."""
+    names = {name.removeprefix("episode/") for row in rows for name in row}
+    return counts_among(name.removeprefix("eval/") if with_evaluation else name for name in names)
+
+
+def seems_endless(return_at: float, steps: float) -> bool:
+    """Whether returns say too little, because the last was logged in the first half of the steps so far."""
+    return return_at < steps / 2
+
+
+def _row_name(column: str) -> str:
+    return column if "/" in column else f"episode/{column}"

@@ -7,8 +7,10 @@ import sys
 import threading
 
 from tutelage.core.errors import TutelageError
+from tutelage.core.output import tolerant_output
 
 
+@tolerant_output()
 def main() -> int:
     outcome, *cores = map(int, sys.argv[1:])
     if hasattr(os, "sched_setaffinity"):

@@ -18,18 +18,20 @@ from rich.console import Console
 from rich.progress import Progress
 
 from tutelage.agents import load_agent, settings_class
-from tutelage.collect.site import usable_cores
 from tutelage.core import interrupts
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.output import tolerant_output
+from tutelage.core.resources import usable_cores
 from tutelage.core.settings import checked, validated
 from tutelage.runs import provenance
 from tutelage.runs.arguments import storable
-from tutelage.runs.folder import DEFAULT_PARENT, RunFolder
+from tutelage.runs.folder import DEFAULT_PARENT, DeletedError, RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.run import Run
 from tutelage.runs.run_settings import CHANGEABLE
 from tutelage.runs.setup import check_settings
+from tutelage.runs.tally import REWARD_PER_STEP
 from tutelage.runs.training import given_settings
 from tutelage.runs.trust import codes_in
 from tutelage.studies.settings import SeedSettings
@@ -38,11 +40,13 @@ LOOK_SECONDS, LOOKS_FOR_A_BAR = 0.05, 20
 
 
 class Job(NamedTuple):
+    seed: int
     folder: RunFolder
     process: subprocess.Popen
     outcome: IO[bytes]
 
 
+@tolerant_output()
 def train_seeds(
     agent: Any,
     env: Any,
@@ -58,28 +62,35 @@ def train_seeds(
     agent, env, count = Code.given(agent), Code.given(env), checked(SeedSettings, {"seeds": seeds}).seeds
     given = given_settings(agent, config, trust, settings)
     first = check_settings(agent, given).seed
-    parent = Path(out) if out else _default_folder(agent, env, given)
-    if RunFolder(parent).config.exists() or parent.expanduser().is_file():
+    parent = RunFolder(out or _default_folder(agent, env, given))
+    if parent.config.exists() or parent.path.is_file():
         raise UsageError(f"{parent} is a single run or a file, but --seeds needs a folder for several runs.")
-    waiting = [(seed, RunFolder(parent / f"seed-{seed}")) for seed in range(first, first + count)]
-    folders, cores = [folder for _, folder in waiting], usable_cores()
+    waiting = list(range(first, first + count))
+    folders: list[RunFolder] = []
+    cores = usable_cores()
     # Every seed has as many cores, whenever it runs, because their number decides a result's last bits.
     share = max(len(cores) // count, 1)
     lanes: dict[int, Job | None] = dict.fromkeys(range(0, min(len(cores), count) * share, share))
     display = Progress(console=Console(stderr=True), disable=not progress)
-    bars, failures, looks = {folder: display.add_task(folder.path.name, total=None) for folder in folders}, [], 0
+    bars = {seed: display.add_task(f"seed-{seed}", total=None) for seed in waiting}
+    failures: list[str] = []
+    looks = 0
 
     with interrupts.held(), display, ExitStack() as stack:
         stack.callback(_stop, lanes)
         while waiting or any(lanes.values()):
+            _follow(parent, folders)
             for lane, job in lanes.items():
                 if job and (job.process.poll() is not None or looks % LOOKS_FOR_A_BAR == 0) and progress:
-                    _show(job.folder, display, bars[job.folder])
+                    with suppress(UsageError, FileNotFoundError):  # its folder has just moved or gone
+                        _show(job.folder, display, bars[job.seed])
                 if job and job.process.returncode is not None:
                     failures += _failures(job)
                     job = lanes[lane] = None
                 if waiting and not job:
-                    seed, folder = waiting.pop(0)
+                    seed = waiting.pop(0)
+                    folder = RunFolder(Path(parent.name, f"seed-{seed}"))
+                    folders.append(folder)
                     call = {"agent": agent, "env": env, "out": folder.name, "trust": trust, **given, "seed": seed}
                     lanes[lane] = _start(folder, call, cores[lane : lane + share], stack)
             with interrupts.allowed():
@@ -90,6 +101,14 @@ def train_seeds(
     if failures:
         raise TutelageError("\n".join([*failures, "The others are done. The same command carries these on."]))
     return [Run(folder.name) for folder in folders]
+
+
+def _follow(parent: RunFolder, folders: list[RunFolder]) -> None:
+    """Keeps track of folders that are renamed, so that seeds which start later join the others."""
+    parent.follow()
+    for folder in folders:
+        with suppress(DeletedError):  # that seed's process says so
+            folder.follow()
 
 
 def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> Job:
@@ -110,7 +129,7 @@ def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: Exi
     stack.enter_context(process.stdin)
     pickle.dump(message, process.stdin)
     process.stdin.flush()
-    return Job(folder, process, outcome)
+    return Job(call["seed"], folder, process, outcome)
 
 
 def _failures(job: Job) -> list[str]:
@@ -134,7 +153,8 @@ def _stop(lanes: dict[int, Job | None]) -> None:
 def _show(folder: RunFolder, display: Progress, bar: Any) -> None:
     if rows := read_rows(folder.metrics):
         returns = [f"  return {row['episode/return']:.4g}" for row in rows if "episode/return" in row]
-        label = folder.path.name + "".join(returns[-1:])
+        rewards = [f"  reward/step {row[REWARD_PER_STEP]:.4g}" for row in rows if REWARD_PER_STEP in row]
+        label = folder.path.name + "".join(returns[-1:] or rewards[-1:])
         display.update(bar, completed=rows[-1]["step"], total=folder.stored()["steps"], description=label)
 
 
