@@ -94,8 +94,7 @@ def test_no_secret_is_written(monkeypatch):
     assert run.metrics[-1]["episode/return"] == 31337.25
     assert not any(b"hunter2" in content or b"48151623" in content for content in contents("run").values())
     assert [run.config["env_args"][name] for name in ("pay", "token")] == ["env:WAGE", "X"]
-    with pytest.raises(tutelage.UsageError, match="did not store the environment argument api_key"):
-        tutelage.evaluate("run")
+    assert tutelage.evaluate("run").return_mean == 31337.25
     assert tutelage.evaluate("run", env_args=secrets).return_mean == 31337.25
     assert train("ppo", probes.Wage, "again", config="run/config.toml", env_args=secrets).config == run.config
 

@@ -2,14 +2,15 @@
 
 import traceback
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tutelage.collect.table import Heartbeat, Phase
 from tutelage.core import interrupts
 from tutelage.core.errors import UsageError
+from tutelage.core.redaction import redacted
 
 
-class Fault(NamedTuple):
+class _Fields(NamedTuple):
     copy: int
     phase: Phase
     step: int
@@ -18,6 +19,14 @@ class Fault(NamedTuple):
     """The environment's own traceback."""
     bad_input: bool = False
     timed_out: bool = False
+
+
+class Fault(_Fields):
+    """Its text holds no private value. One from a worker is made anew on arrival, where those values are known."""
+
+    def __new__(cls, *fields: Any, **named: Any) -> "Fault":
+        given = _Fields(*fields, **named)
+        return tuple.__new__(cls, given._replace(cause=redacted(given.cause), stack=redacted(given.stack)))
 
     @classmethod
     def caught(cls, error: BaseException, heartbeat: Heartbeat) -> "Fault":

@@ -14,7 +14,10 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from tutelage.core import private
+from tutelage.core.definition import Definition
 from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.redaction import redacted
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -44,9 +47,9 @@ class Code:
         module = sys.modules.get(named.__module__)
         file = getattr(module, "__file__", None)
         if not file or named.__module__ == "__main__" or getattr(module, named.__qualname__, None) is not value:
-            return cls(
-                f"{NOT_STORED}{_fingerprint(value)} {name}", Path(file).resolve().parent if file else Path.cwd(), value
-            )
+            # Each version of Python compiles the same definition to other instructions.
+            tag = private.tag(Definition(value).text.encode(errors="replace"), scheme=sys.implementation.cache_tag)
+            return cls(f"{NOT_STORED} {tag} {name}", Path(file).resolve().parent if file else Path.cwd(), value)
         depth = named.__module__.count(".") + (Path(file).stem == "__init__")
         return cls(name, Path(file).resolve().parents[depth], value)
 
@@ -76,6 +79,28 @@ class Code:
     @property
     def storable(self) -> bool:
         return not self.name.startswith(NOT_STORED)
+
+    @property
+    def tag(self) -> str:
+        """For an object with no importable name: the digest that tells its definition from others of that name."""
+        found = None if self.storable else private.TAG.search(self.name)
+        return found[0] if found else ""
+
+    @property
+    def untagged(self) -> str:
+        return self.name.replace(f" {self.tag}", "") if self.tag else self.name
+
+    @property
+    def first_format_name(self) -> str:
+        """The name under which a run of format 1 has it."""
+        return self.untagged.replace(NOT_STORED, NOT_STORED + _first_format_digest(self.target))
+
+    def answers_to(self, name: str) -> bool:
+        """Whether a run that stored this name can have been given this code. Another user's tag rules nothing out."""
+        stored = Code(name)
+        if stored.tag and not private.is_comparable(stored.tag, self.tag):
+            return stored.untagged == self.untagged
+        return name in (self.name, self.first_format_name)
 
     def module(self) -> ModuleType:
         if not self.storable:
@@ -129,11 +154,11 @@ def summary(error: BaseException) -> str:
         frame for frame in frames if "site-packages" not in frame.filename and not frame.filename.startswith(_PACKAGE)
     ]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
-    return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}{place}"
+    return f"{type(error).__name__}: {(redacted(str(error)).splitlines() or [''])[0]}{place}"
 
 
-def _fingerprint(value: Any) -> str:
-    """Tells apart lambdas and partial functions that share a name, by the plain values that they hold."""
+def _first_format_digest(value: Any) -> str:
+    """How format 1 told apart lambdas and partial functions. It is only compared, and never written."""
     if isinstance(value, functools.partial):
         held = [*value.args, *itertools.chain(*sorted(value.keywords.items()))]
     elif isinstance(value, FunctionType) and value.__name__ == "<lambda>":
@@ -144,7 +169,7 @@ def _fingerprint(value: Any) -> str:
     else:
         return ""
     plain = [item for item in held if isinstance(item, str | int | float | Path)]
-    return f" {hashlib.sha256(repr(plain).encode()).hexdigest()[:4]}"  # too short to give a secret away
+    return f" {hashlib.sha256(repr(plain).encode()).hexdigest()[:4]}"
 
 
 def _import_module(name: str, directory: Path) -> ModuleType:

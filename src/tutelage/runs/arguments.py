@@ -1,32 +1,52 @@
-"""Environment arguments as a run stores them: never a secret, and never an object."""
+"""Environment arguments as a run stores them: what is plainly harmless, and a stand-in for the rest.
+
+A stand-in is `<not stored> KIND TAG...`. Its first tag tells one value from another. For a secret, the last finds
+the value in the user's private store; there are two where the value has credentials, which the first leaves out.
+"""
 
 import hashlib
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from tutelage.collect.recipe import VARIABLE
-from tutelage.core.code import NOT_STORED
+from tutelage.core import private, redaction
+from tutelage.core.code import NOT_STORED, Code
+from tutelage.core.definition import Definition, array_bytes, nested_code
 from tutelage.core.errors import UsageError
+from tutelage.runs.data_files import DataFile, leaves, named_in
+from tutelage.runs.harmless import Screen, without_credentials
 
 NONE = "<None>"
-_PASSWORD = re.compile(r"pass(word|wd|phrase)|api.?key", re.IGNORECASE)
-# Games have tokens and keys too, but short ones.
-_LONG_SECRET = re.compile(r"secret|credential|authoriz|bearer|(token|(^|[_-])key|(^|[_-])auth)$", re.IGNORECASE)
-_ADDRESS_WITH_SECRET = re.compile(r"://[^/@\s]+@|[?&](\w*(key|token|secret|password)|sig)=", re.IGNORECASE)
+SECRET = f"{NOT_STORED} secret"
 
 
-def storable(value: Any, name: str = "") -> Any:
-    """The value in TOML's terms, or a stand-in that says it has to be given again."""
+def storable(value: Any, name: str = "", screen: Screen | None = None, files: Iterable[DataFile] = ()) -> Any:
+    """The value in TOML's terms. What is not plainly harmless goes to the private store, and leaves a stand-in."""
+    judge, paths = screen or Screen(), {file.name for file in files}
+
+    def screened(value: Any, name: str) -> Any:
+        if isinstance(value, list):
+            return [screened(item, name) for item in value]
+        if isinstance(value, dict) and (not name or all(map(judge.passes_key, value))):
+            return {key: screened(item, _joined(name, key)) for key, item in value.items()}
+        if not isinstance(value, dict) and (value in paths or _is_harmless(name, value, judge)):
+            return value
+        tags = dict.fromkeys([private.value_tag(without_credentials(name, value)), private.keep(value)])
+        return " ".join([SECRET, *tags])
+
+    return screened(written(value), name)
+
+
+def written(value: Any) -> Any:
+    """The value in TOML's terms, secrets and all. An object becomes a stand-in that says it has to be given again."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if isinstance(value, str | int | float) and not isinstance(value, bool) and _is_secret(name, str(value)):
-        return f"{NOT_STORED} secret"
     if isinstance(value, str):
         return str.__str__(value)
     if value is None:
@@ -34,10 +54,13 @@ def storable(value: Any, name: str = "") -> Any:
     if type(value) in (bool, int, float):
         return value
     if isinstance(value, list | tuple):
-        return [storable(item, name) for item in value]
+        return [written(item) for item in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: storable(item, key) for key, item in value.items()}
-    return f"{NOT_STORED} {type(value).__name__}{_fingerprint(value)}"
+        return {key: written(item) for key, item in value.items()}
+    stand_in = f"{NOT_STORED} {type(value).__name__}"
+    if hasattr(value, "__array__"):
+        return f"{stand_in} {private.tag(array_bytes(value))}"
+    return f"{stand_in} {Code.given(value).tag}".rstrip() if callable(value) else stand_in
 
 
 def restored(value: Any, name: str = "") -> Any:
@@ -45,7 +68,9 @@ def restored(value: Any, name: str = "") -> Any:
         return [restored(item, name) for item in value]
     if isinstance(value, dict):
         return {key: restored(item, name or key) for key, item in value.items()}
-    if isinstance(value, str) and value.startswith(NOT_STORED):
+    if _is_stand_in(value):
+        if (kept := private.fetch(value.split()[-1])) is not None:
+            return restored(kept, name)
         raise UsageError(
             f"The run did not store the environment argument {name} ({value.split()[2]}). Give it again: with "
             f"--env-arg {name}=..., or to resume, by repeating the train command or call."
@@ -53,17 +78,71 @@ def restored(value: Any, name: str = "") -> Any:
     return None if isinstance(value, str) and value == NONE else value
 
 
-def _is_secret(name: str, value: str) -> bool:
-    if value.startswith((VARIABLE, NOT_STORED)):
+def stands_for(stored: Any, value: Any, name: str = "") -> bool:
+    """Whether a run that stored this can have been given that value. Another user's tags rule nothing out."""
+    if isinstance(stored, dict) and isinstance(value, Mapping):
+        return stored.keys() == value.keys() and all(
+            stands_for(stored[key], value[key], _joined(name, key)) for key in stored
+        )
+    if isinstance(stored, list) and isinstance(value, list | tuple):
+        return len(stored) == len(value) and all(stands_for(*pair, name) for pair in zip(stored, value, strict=True))
+    ours = written(value)
+    if not _is_stand_in(stored):
+        return stored == ours or repr(stored) == repr(ours)  # NaN differs from itself
+    kind, *tags = stored.removeprefix(NOT_STORED).split()
+    if kind == "secret":
+        tag = private.value_tag(without_credentials(name, ours))
+    elif kind == type(value).__name__:
+        tag = str(ours).split()[-1]
+    else:
         return False
-    named = _PASSWORD.search(name) or (len(value) >= 8 and _LONG_SECRET.search(name))
-    return bool(named or _ADDRESS_WITH_SECRET.search(value))
+    if tags and not private.TAG.fullmatch(tags[0]):  # format 1 has an array's plain hash
+        return hasattr(value, "__array__") and hashlib.sha256(array_bytes(value)).hexdigest().startswith(tags[0])
+    return not tags or tags[0] == tag or not private.is_comparable(tags[0], tag)
 
 
-def _fingerprint(value: Any) -> str:
-    """For arrays and tables, so that a run on other data is seen to be another run."""
-    if not hasattr(value, "__array__"):
-        return ""
-    array = np.asarray(value)
-    content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    return f" {hashlib.sha256(content).hexdigest()[:12]}"
+def identifying(stored: Any) -> Any:
+    """Stored arguments without what a renewed password or token changes."""
+    if isinstance(stored, list):
+        return [identifying(item) for item in stored]
+    if isinstance(stored, dict):
+        return {key: identifying(item) for key, item in stored.items()}
+    return " ".join(stored.split()[:4]) if _is_stand_in(stored) else stored
+
+
+def captured(codes: Iterable[Code]) -> list[tuple[str, Any]]:
+    """The values that lambdas, partial functions and the like pass on in place of arguments, with their names."""
+    values = []
+    for code in codes:
+        if not code.storable and code.target is not None:
+            values += Definition(code.target).held
+        if isinstance(code.target, FunctionType):
+            constants = [x for inner in nested_code(code.target.__code__) for x in inner.co_consts]
+            values += [("", x) for x in constants if " " not in str(x) or code.target.__name__ == "<lambda>"]
+            values += [(x, os.environ[x]) for x in constants if isinstance(x, str) and x in os.environ]
+    return [(name, value) for name, value in values if isinstance(value, str | int)]
+
+
+def hide(tables: Iterable[Mapping[str, Any]], codes: Iterable[Code], screen: Screen) -> None:
+    """Has all that a run would not store taken out of the environment's errors."""
+    for name, value in [*(leaf for table in tables for leaf in leaves(table)), *captured(codes)]:
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        if isinstance(value, str) and value.startswith(VARIABLE):
+            redaction.hide(os.environ.get(value.removeprefix(VARIABLE), ""), value)
+        elif isinstance(value, str | int | float) and not (
+            _is_harmless(name, value, screen) or named_in([(name, value)], screen)
+        ):
+            redaction.hide(str(value), f"the value of {name}" if name else "a private value")
+
+
+def _is_harmless(name: str, value: Any, screen: Screen) -> bool:
+    return isinstance(value, bool) or value == NONE or _is_stand_in(value) or screen.passes(name, value)
+
+
+def _is_stand_in(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(f"{NOT_STORED} ")
+
+
+def _joined(name: str, key: str) -> str:
+    return f"{name}.{key}" if name else key

@@ -1,15 +1,18 @@
-"""What a run was trained with: the versions of packages, and hashes of the user's source files."""
+"""What a run was trained with: the versions of packages, and digests of the user's source and data files."""
 
 import hashlib
 import json
 import platform
 import sys
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tutelage.core import private
 from tutelage.core.code import Code
 from tutelage.core.files import FORMAT, DamagedFileError, require_known_format, write_atomically
+from tutelage.runs.data_files import DataFile, digests
 from tutelage.runs.folder import RunFolder
 
 PACKAGES = [
@@ -26,10 +29,12 @@ PACKAGES = [
     "mujoco",
 ]
 
+FILES = ("sources", "data")
+
 Stamp = dict[str, dict[str, str]]
 
 
-def stamp(codes: list[Code]) -> Stamp:
+def stamp(codes: list[Code], files: Iterable[DataFile] = ()) -> Stamp:
     packages = {"python": platform.python_version()}
     for name in (
         *PACKAGES,
@@ -37,7 +42,8 @@ def stamp(codes: list[Code]) -> Stamp:
     ):
         if name and (found := next(iter(metadata.distributions(name=name)), None)):
             packages[name] = found.version
-    return {"packages": packages, "sources": _sources({code.home for code in codes if code.home})}
+    homes = {code.home for code in codes if code.home}
+    return {"packages": packages, "sources": _sources(homes), "data": digests(files)}
 
 
 def changes(folder: RunFolder, now: Stamp) -> list[str]:
@@ -45,21 +51,26 @@ def changes(folder: RunFolder, now: Stamp) -> list[str]:
     stamps = history(folder)
     if not stamps:
         return []
-    packages, sources = stamps[-1]["packages"], stamps[-1]["sources"]
+    packages = stamps[-1]["packages"]
+    edited = [
+        name for kind in FILES for name in now[kind] if _is_edited(stamps[-1].get(kind, {}).get(name), now[kind][name])
+    ]
     return [
         *(
             f"{name} {packages[name]} is now {new}"
             for name, new in now["packages"].items()
             if packages.get(name, new) != new
         ),
-        *(f"{name} was edited" for name, new in now["sources"].items() if sources.get(name, new) != new),
+        *(f"{name} was edited" for name in dict.fromkeys(edited)),
     ]
 
 
 def record(folder: RunFolder, step: int, now: Stamp) -> None:
+    """A file may hold little but a secret, so its digest is stored keyed."""
     stamps = history(folder)
-    if not stamps or changes(folder, now):
-        content = {"format": FORMAT, "history": [*stamps, {"step": step, **now}]}
+    keyed = {kind: {name: private.tag(digest.encode()) for name, digest in now[kind].items()} for kind in FILES}
+    if not stamps or changes(folder, now) or keyed["data"] != stamps[-1].get("data", {}):
+        content = {"format": FORMAT, "history": [*stamps, {"step": step, **now, **keyed}]}
         write_atomically(folder.provenance, json.dumps(content, indent=1).encode())
 
 
@@ -72,6 +83,13 @@ def history(folder: RunFolder) -> list[dict[str, Any]]:
         return content["history"]
     except (ValueError, KeyError, TypeError):
         raise DamagedFileError(f"{folder.provenance} is damaged. Delete it; the run does not need it.") from None
+
+
+def _is_edited(stored: str | None, digest: str) -> bool:
+    if stored is None or not private.TAG.fullmatch(stored):  # format 1 has the plain digest
+        return stored not in (None, digest)
+    tag = private.tag(digest.encode())
+    return stored != tag and private.is_comparable(stored, tag)
 
 
 def _sources(directories: set[Path]) -> dict[str, str]:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tutelage.core import redaction
 from tutelage.core.errors import UsageError
 from tutelage.core.files import require_output
 from tutelage.runs import policy_file
-from tutelage.runs.arguments import restored
 from tutelage.runs.assignments import policy_code
 from tutelage.runs.backend import running_on
-from tutelage.runs.config import Config, recalled
+from tutelage.runs.config import Config, recalled, recalled_arguments
 from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
 from tutelage.runs.exporting import export
 from tutelage.runs.folder import RunFolder
@@ -92,10 +92,11 @@ class Run:
         seed: int | None = None,
         trust: bool = False,
     ) -> Policy:
-        live = self._live.codes if self._live else ()
+        live = self._live.live_codes if self._live else ()
         with running_on("cpu"):
             return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, live), seed, player)
 
+    @redaction.scope()
     def make_env(self, **options: Any) -> Any:
         """A new copy of the environment as the policy knows it, with its wrappers and preprocessing."""
         with running_on("cpu"):
@@ -119,13 +120,14 @@ class Run:
 
     def export(self, **options: Any) -> Path:
         """Takes the options of `tutelage export`."""
-        return export(self.path, live=self._live.codes if self._live else (), **options)
+        return export(self.path, live=self._live.live_codes if self._live else (), **options)
 
     def _latest(self, name: str) -> float:
         rows = self.metrics
         return rows[-1][name] if rows else 0
 
 
+@redaction.scope()
 def evaluate(policy: Any, **options: Any) -> Evaluation:
     """Plays episodes with a run, a policy file, "random", "scripted", "teacher", "cem", a recording or a function.
 
@@ -164,10 +166,9 @@ def evaluate_as_in(run: RunFolder, policy: Any, trust: bool, **options: Any) -> 
     values = recalled(run.stored(), trust, RunSettings)
     kept = environment_of(values)
     arguments = values.get("env_args", {}) if values.get("eval_env") in (None, "", values["env"]) else {}
-    kept |= {
-        "env": values.get("eval_env") or values["env"],
-        "env_args": restored(arguments | values.get("eval_env_args", {})),
-    }
+    arguments = arguments | values.get("eval_env_args", {})
+    arguments, _ = recalled_arguments(arguments, run.stored().get("project", ""), run.path)
+    kept |= {"env": values.get("eval_env") or values["env"], "env_args": arguments}
     if policy_file.is_stored(policy_code(policy)):  # it keeps its own pace and words, and nothing else of its run's
         policy = policy_file.locate(policy)
         kept = {name: value for name, value in kept.items() if name not in ("action_repeat", "text_encoder")}
@@ -176,6 +177,7 @@ def evaluate_as_in(run: RunFolder, policy: Any, trust: bool, **options: Any) -> 
     return evaluate(policy, trust=trust, roles=fixed, **kept | options)
 
 
+@redaction.scope()
 def watch(policy: Any, **options: Any) -> Path | None:
     """Films any policy that `evaluate` takes, and returns the file. Takes the options of `tutelage watch`."""
     from tutelage.runs.filming import Camera
@@ -200,6 +202,7 @@ def watch(policy: Any, **options: Any) -> Path | None:
     return out
 
 
+@redaction.scope()
 def chart(run: Any, **options: Any) -> Path:
     """Draws a trained policy's value and action over a small state space or a `blend`, and returns the file."""
     from tutelage.runs.charting import chart_blend, chart_policy
@@ -218,6 +221,7 @@ def chart(run: Any, **options: Any) -> Path:
     return out
 
 
+@redaction.scope()
 def imagine(run: Any, **options: Any) -> Imagined:
     """Shows what a world model predicts from the actions alone. Takes the options of `tutelage imagine`."""
     from tutelage.runs.imagining import Seer

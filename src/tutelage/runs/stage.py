@@ -19,11 +19,12 @@ from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.hiring import hire
 from tutelage.guides.teacher.solo import Solo
 from tutelage.guides.teacher.teachers import Teacher
-from tutelage.runs import policy_file
-from tutelage.runs.arguments import restored
+from tutelage.runs import data_files, policy_file
+from tutelage.runs.arguments import hide
 from tutelage.runs.assignments import policy_code
-from tutelage.runs.config import Config, recalled
+from tutelage.runs.config import Config, recalled, recalled_arguments
 from tutelage.runs.folder import RunFolder
+from tutelage.runs.harmless import Screen
 from tutelage.runs.run_settings import RunSettings
 from tutelage.runs.settings import EnvSettings, EvalSettings, PlaySettings
 from tutelage.runs.snapshot import Snapshot
@@ -73,7 +74,7 @@ class Stage:
 
         path = policy_file.locate(source, asked.best, asked.at)
         folder = RunFolder(source) if Path(source).expanduser().is_dir() else None
-        stored = policy_file.read(path, asked.trust, live.codes if live else ())
+        stored = policy_file.read(path, asked.trust, live.live_codes if live else ())
         inherited = _inherited(folder, asked, live) if folder else {}
         arguments = {"env_args": inherited["env_args"]} if inherited else {}
         encoders = [*filter(None, (its.agent.spaces.text_encoder for its in stored.groups.values()))]
@@ -181,16 +182,22 @@ def environment_of(run: Mapping[str, Any]) -> dict[str, Any]:
 def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> dict[str, Any]:
     """The run's environment and how it is run, with the arguments that were asked for on top."""
     values = {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust, RunSettings)
-    same_env = asked.env is None or asked.env == values["env"]
+    env = values["env"]
+    same_env = asked.env is None or asked.env.answers_to(env.name) or asked.env.first_format_name == env.untagged
     kept = {
         name: value for name, value in values.get("env_args", {}).items() if same_env and name not in asked.env_args
     }
-    return environment_of(values) | {"env_args": (kept if live else restored(kept)) | asked.env_args}
+    if live:
+        kept = data_files.reachable(kept, live.files)
+    else:
+        kept, _ = recalled_arguments(kept, folder.stored().get("project", ""), folder.path)
+    return environment_of(values) | {"env_args": kept | asked.env_args}
 
 
 def _open(settings: PlaySettings, player: str, is_a_test: bool = True) -> Environment:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add --env.")
+    hide([settings.env_args], [settings.env, *settings.wrapper], Screen(settings.env))
     recipe = settings.recipe(settings.env)
     return Environment.open(
         recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe, settings.site(), settings.patience()

@@ -3,26 +3,28 @@
 import itertools
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tutelage.agents import load_agent, settings_class
 from tutelage.collect.collector import Seeds
-from tutelage.core import interrupts
+from tutelage.core import interrupts, redaction
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import write_atomically
 from tutelage.core.settings import flag, reject_unknown, ungrouped
-from tutelage.runs import checkpoints, provenance
+from tutelage.runs import arguments, checkpoints, data_files, provenance
 from tutelage.runs import trust as trust_list
-from tutelage.runs.arguments import restored
 from tutelage.runs.backend import configure, device_name, running_on
 from tutelage.runs.company import Company
-from tutelage.runs.config import ARGUMENT_TABLES, Config, recalled
+from tutelage.runs.config import ARGUMENT_TABLES, Config, recalled, recalled_arguments
+from tutelage.runs.data_files import DataFile
 from tutelage.runs.examiner import Examiner
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder, numbered
+from tutelage.runs.harmless import Screen
 from tutelage.runs.loop import Loop
 from tutelage.runs.metrics import MetricsLog, read_rows
 from tutelage.runs.progress import Display
@@ -38,6 +40,7 @@ logger = logging.getLogger(__name__)
 FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every")
 
 
+@redaction.scope()
 def train(
     agent: Any,
     env: Any,
@@ -63,7 +66,7 @@ def train(
         if folder and (stored := folder.occupant()):
             stack.enter_context(folder.lock())
             given = {name: stored[name] for name in FIXED_AT_THE_START if name in stored} | given
-        setup = Setup.resolve(agent, env, given)
+        setup = set_up(agent, env, given)
         return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress, trust)
 
 
@@ -74,6 +77,7 @@ def given_settings(agent: Code, config: Path | str | None, trust: bool, settings
     return stacked({name: value for name, value in from_file.items() if name not in implied}, settings)
 
 
+@redaction.scope()
 def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **settings: Any) -> Run:
     """Carries on from a run's last checkpoint. A larger `steps` extends it."""
     configure()
@@ -85,14 +89,39 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     if fixed := settings.keys() - CHANGEABLE:
         raise UsageError(f"{flag(min(fixed))} cannot change within a run. Start a new one with --init-from {run}.")
     values = recalled(stored, trust, RunSettings, model)
-    values |= {name: restored(values[name]) for name in ARGUMENT_TABLES if name in values}
+    files = []
+    for name in values.keys() & set(ARGUMENT_TABLES):
+        values[name], named = recalled_arguments(values[name], stored.get("project", ""), folder.path)
+        files += named
     if any(not code.storable for code in values.get("callback", ())) and "callback" not in settings:
         logger.warning("The run had a callback with no importable name, and resumes without it.")
         values["callback"] = tuple(code for code in values["callback"] if code.storable)
     agent, env = values.pop("agent"), values.pop("env")
     with ExitStack() as stack:
         stack.enter_context(folder.lock())
-        return _run(Setup.resolve(agent, env, _overridden(values, settings) | settings), folder, stack, progress, trust)
+        setup = set_up(agent, env, _overridden(values, settings) | settings, files)
+        return _run(setup, folder, stack, progress, trust)
+
+
+def set_up(agent: Code, env: Code, given: dict[str, Any], files: Sequence[DataFile] | None = None) -> Setup:
+    """Resolves a run, with its private values hidden before the environment can quote them.
+
+    `files` are those of a stored run. A new one's are looked for in the working directory.
+    """
+    asked = check_settings(agent, given)
+    envs = [*filter(None, [env, asked.eval_env])]
+    arguments.hide([asked.env_args, asked.eval_env_args], [*envs, *asked.wrapper], Screen(*envs))
+    files = files_given(env, asked) if files is None else files
+    setup = Setup.resolve(agent, env, given)
+    return replace(setup, config=replace(setup.config, files=files))
+
+
+def files_given(env: Code, asked: RunSettings) -> list[DataFile]:
+    envs = [*filter(None, [env, asked.eval_env])]
+    screen = Screen(*envs)
+    named = data_files.named_in(data_files.leaves([asked.env_args, asked.eval_env_args]), screen)
+    captured = data_files.named_in(arguments.captured(code for code in envs if not code.storable), screen)
+    return [*named, *(file for file in captured if file.path.is_file())]
 
 
 def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool, trust: bool) -> Run:
@@ -159,12 +188,12 @@ def _require_same_run(folder: RunFolder, config: Config) -> None:
 def _open_folder(folder: RunFolder, company: Company, tally: Tally) -> MetricsLog:
     config = company.config
     rows = [row for row in read_rows(folder.metrics) if row["step"] <= tally.logged_at]
-    stamp = provenance.stamp(config.codes)
+    stamp = provenance.stamp(config.codes, config.files)
     stamp["packages"]["the device"] = device_name()
     if tally.steps and (changes := provenance.changes(folder, stamp)):
         logger.warning("Since this run last trained, %s.", "; ".join(changes))
     try:
-        trust_list.note(config.codes)
+        trust_list.note(config.trusted)
         trust_list.note(company.snapshot(0).codes)
     except OSError as error:
         logger.warning("Your trust list cannot be written (%s), so opening this run will need --trust.", error)
@@ -172,7 +201,7 @@ def _open_folder(folder: RunFolder, company: Company, tally: Tally) -> MetricsLo
         folder.remove_partial_files()
         if tally.steps < config.run.steps:
             write_atomically(folder.config, config.as_toml())
-        provenance.record(folder, tally.steps, stamp)
+            provenance.record(folder, tally.steps, stamp)
         return MetricsLog(folder.metrics, rows)
 
 
@@ -185,6 +214,7 @@ def _draw_curve(folder: RunFolder, config: Config) -> None:
 
 def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
     values = read_settings(path.expanduser())
+    project = str(values.get("project", ""))
     model = settings_class(load_agent(agent))
     # A file that came with a run may be someone else's, and it must not be the one to say whether it did.
     if "format" in values or any(path.expanduser().parent.glob("*.safetensors")):
@@ -194,7 +224,8 @@ def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -
         values = _overridden(values, settings)
     for name in values.keys() & set(ARGUMENT_TABLES):
         if isinstance(values[name], dict):
-            values[name] = restored({key: x for key, x in values[name].items() if key not in settings.get(name, ())})
+            kept = {key: x for key, x in values[name].items() if key not in settings.get(name, ())}
+            values[name], _ = recalled_arguments(kept, project, path.expanduser().absolute().parent)
     values = {name: value for name, value in values.items() if name not in ("agent", "env")}
     if "seeds" in values:
         raise UsageError(f"seeds is not a setting of one run (in {path}). Give the flag --seeds.")
@@ -242,7 +273,7 @@ def _waiting_folder(config: Config, stack: ExitStack) -> RunFolder | None:
             stored = folder.stored()
             same = not config.differences(stored) and stored.get("steps") == config.run.steps
             unfinished = max(numbered(folder.checkpoints), default=0) < config.run.steps
-            if same and unfinished and not provenance.changes(folder, provenance.stamp(config.codes)):
+            if same and unfinished and not provenance.changes(folder, provenance.stamp(config.codes, config.files)):
                 stack.enter_context(folder.lock())
                 return folder
     return None

@@ -15,14 +15,18 @@ import numpy as np
 import tomli_w
 
 from tutelage.collect.cluster import ray_at
+from tutelage.core import redaction
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError, needing
 from tutelage.core.files import FORMAT, require_known_format, write_atomically
 from tutelage.runs import trust
-from tutelage.runs.arguments import storable
+from tutelage.runs.arguments import stands_for, storable, written
 from tutelage.runs.backend import running_on
+from tutelage.runs.config import ARGUMENT_TABLES
+from tutelage.runs.data_files import leaves, named_in
 from tutelage.runs.folder import DEFAULT_PARENT, RunFolder
-from tutelage.runs.setup import Setup
+from tutelage.runs.harmless import Screen
+from tutelage.runs.training import set_up
 from tutelage.studies.search_space import Plan
 from tutelage.studies.settings import SweepFile
 from tutelage.studies.statistics import Estimate, estimate
@@ -44,6 +48,7 @@ class Swept:
     trials: list[dict[str, Any]]
 
 
+@redaction.scope()
 def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "", progress: bool = True) -> Swept:
     """Searches what a TOML file describes. Repeating the call resumes it. `address` joins a Ray cluster."""
     path = Path(file).expanduser()
@@ -57,9 +62,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
             raise UsageError(f"{path} asks for {plan.file.cores} cores a trial, but no node has that many.")
         start = {name: 0 if isinstance(its, list) else next(iter(its.values()))[0] for name, its in plan.space.items()}
         with running_on("cpu"):
-            run = Setup.resolve(
-                Code.given(plan.file.agent), Code.given(plan.file.env), plan.settings_at(start)
-            ).config.run
+            run = set_up(Code.given(plan.file.agent), Code.given(plan.file.env), plan.settings_at(start)).config.run
         stack.enter_context(folder.lock())
         _claim(folder, plan)
         brief = Brief(plan, max(run.steps // plan.file.stages, 1), run.steps, Path.cwd(), home)
@@ -71,7 +74,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
         if best["score"] == WORST:
             raise UsageError(f"No trial reported {plan.file.best_by}, so none is the best. Choose another best_by.")
         config = folder.path / "best.toml"
-        write_atomically(config, tomli_w.dumps(storable(plan.settings_at(best["point"]))).encode())
+        write_atomically(config, tomli_w.dumps(_public(plan.settings_at(best["point"]), plan)).encode())
         seeds = [run.seed + CHECK_SEED + number for number in range(plan.file.check_seeds)]
         name = f"check-{zlib.crc32(repr(sorted(best['point'].items())).encode()):08x}"
         checks = _tuned(folder.path, name, brief, best["point"] | {"seed": {"grid_search": seeds}}, {}, progress)
@@ -87,28 +90,43 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
         | ({"score": sign * trial["score"]} if trial.get("score", WORST) > WORST and "failure" not in trial else {})
         for trial in trials
     ]
-    write_atomically(folder.path / "trials.json", json.dumps(storable(listed), indent=1).encode())
+    write_atomically(folder.path / "trials.json", json.dumps(_public(listed, plan), indent=1).encode())
     mean = estimate(lambda values: values.mean(-1), scores)
     return Swept(config, plan.chosen_at(best["point"]), sign * best["score"], scores.tolist(), mean, listed)
 
 
 def _claim(folder: RunFolder, plan: Plan) -> None:
     """Ray keeps its state as pickles, so a sweep is resumed only if its random name is on this user's trust list."""
-    path, described = folder.path / "sweep.json", json.loads(json.dumps(storable(plan.file.model_dump())))
+    path = folder.path / "sweep.json"
     if not path.is_file():
         if others := [other.name for other in folder.path.iterdir() if not other.name.startswith(".")]:
             raise UsageError(f"{folder} holds files that are not a sweep's, such as {others[0]}. Choose another --out.")
         name = f"sweep:{secrets.token_hex(16)}"
         trust.note([Code(name, Path("/"))])
-        return write_atomically(
-            path, json.dumps({"format": FORMAT, "name": name, "file": described}, indent=1).encode()
-        )
+        content = {"format": FORMAT, "name": name, "file": _public(plan.file.model_dump(), plan)}
+        return write_atomically(path, json.dumps(content, indent=1).encode())
     stored = json.loads(path.read_bytes())
     require_known_format(stored.get("format"), path)
-    if stored["file"] != described:
+    if not stands_for(stored["file"], plan.file.model_dump()):
         raise UsageError(f"{folder} holds a sweep of another file. Choose another --out.")
     if not trust.recall(trust.project_of([Code(stored["name"], Path("/"))]), stored["name"], False).directory:
         raise UsageError(f"You did not start the sweep in {folder}, and resuming it would run its pickles as code.")
+
+
+def _public(value: Any, plan: Plan) -> Any:
+    """Settings as the sweep's files hold them: the environment's arguments as a run would store them."""
+    if isinstance(value, list):
+        return [_public(item, plan) for item in value]
+    if not isinstance(value, dict):
+        return written(value)
+    screen, public = Screen(Code.given(plan.file.env)), {}
+    for key, item in value.items():
+        table, _, name = key.partition(".")
+        if table.lower().replace("-", "_").removesuffix("s") + "s" in ARGUMENT_TABLES:
+            public[key] = storable(item, name, screen, named_in(leaves(item, name), screen))
+        else:
+            public[key] = _public(item, plan)
+    return public
 
 
 def _space(plan: Plan) -> dict[str, Any]:
@@ -155,14 +173,14 @@ def _tuned(
     from tutelage.studies.trial import FAILURE, run_trial
 
     # Ray writes the reporter to disk with all that it refers to, so that must hold no secret.
-    shown = Plan(SweepFile.model_construct(), {}, storable(brief.plan.space))
+    shown = Plan(SweepFile.model_construct(), {}, _public(brief.plan.space, brief.plan))
     sign = -1 if brief.plan.file.best_by.startswith("min:") else 1
 
     class Reporter(tune.Callback):
         def on_trial_complete(self, iteration: int, trials: Sequence, trial: Any, **info: Any) -> None:
             result = trial.last_result
             outcome = result.get(FAILURE) or f"{sign * result['score']:.5g} after {result['steps']:,} steps"
-            chosen = storable(shown.chosen_at(trial.config))
+            chosen = shown.chosen_at(trial.config)
             print(f"{name.partition('-')[0]} {trials.index(trial) + 1}: {outcome} with {chosen}", file=sys.stderr)
 
     trainable = tune.with_resources(tune.with_parameters(run_trial, brief=brief), {"cpu": brief.plan.file.cores})

@@ -3,12 +3,14 @@
 import os
 import shutil
 import tempfile
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 
+from tutelage.core import redaction
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs.callbacks import Report
 from tutelage.runs.evaluation import score
@@ -31,6 +33,16 @@ class Brief:
 
 
 def run_trial(point: dict[str, Any], brief: Brief) -> None:
+    """Ray writes any exception into the sweep's folder, so it gets one without private values."""
+    with redaction.scope():
+        try:
+            return _train_in_stages(point, brief)
+        except Exception:
+            report = redaction.redacted(traceback.format_exc())
+    raise RuntimeError(report)
+
+
+def _train_in_stages(point: dict[str, Any], brief: Brief) -> None:
     if brief.home:
         os.environ["HOME"] = brief.home
     if brief.directory.is_dir():
