@@ -66,7 +66,7 @@ def named_in(values: Iterable[tuple[str, Any]], screen: Screen) -> list[DataFile
 
 def recalled_in(values: Iterable[tuple[str, Any]], project: str, beside: Path) -> list[DataFile]:
     """Those of a stored run: where this user had them, or else here, or else in a folder above the run."""
-    files = []
+    files: list[DataFile] = []
     for key, text in values:
         if not (isinstance(text, str) and text):
             continue

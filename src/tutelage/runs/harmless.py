@@ -38,7 +38,7 @@ _QUANTITY = re.compile(
 )
 _PLAIN_TEXT = re.compile(
     r"""
-    .?                                                                  # a mark in a game
+    .? | [^\W\d]{2,4}                                                   # a mark, or a word too short for a password
     | \d{1,4}(x\d{1,4})+ | v\d{1,2}                                     # a size or a version
     | (19|20)\d\d[-_/][01]\d([-_/][0-3]\d([T\ ][\d:]{5,8})?)?           # a date
     | ([A-Za-z_]+/)?[A-Za-z][\w-]*-v\d{1,2}                             # an environment's id
@@ -146,7 +146,8 @@ def _spelt_out(makers: list[Any]) -> Iterator[str]:
         elif isinstance(value, list | tuple | set | frozenset):
             waiting += value
         elif isinstance(value, enum.EnumType):
-            waiting += [*value.__members__, *(member.value for member in value.__members__.values())]
+            members: dict[str, enum.Enum] = dict(value.__members__)
+            waiting += [*members, *(member.value for member in members.values())]
         elif isinstance(value, functools.partial):
             waiting.append(value.func)
         elif typing.get_origin(value):
