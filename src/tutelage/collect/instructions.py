@@ -11,13 +11,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tutelage.collect.seat import attribute, five_values, observation_and_info
+from tutelage.collect.seat import SUCCESS_KEYS, attribute, five_values, observation_and_info
 from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.core.roles import TASK_REWARDS
 from tutelage.core.spaces import is_text
 from tutelage.core.text import DEFAULT_ENCODER, NO_ENCODER, TASK_CODE, likeness, sentence_encoder
 
 INSTRUCTION, TASK = "instruction", "task"
+LEAST_LIKENESS = 0.52
+"""A sentence names a task if it is this like one of its phrasings, where 1 is the sentence's likeness to itself."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,10 @@ class Instructed(gymnasium.Wrapper):
         if self._reads and is_text(env.observation_space[INSTRUCTION]):  # type: ignore[index]
             sentence_encoder(asking.encoder).prepare([text for its in self._sentences.values() for text in its])
         self._tasks = [self._named(task) for task in asking.tasks]
-        self._tasks = [self._meant(asking.say)] if asking.say else self._tasks
+        self.names_no_task = False
+        """Whether the sentence to say is like no task's, so that nothing is paid and nothing is a success."""
+        if asking.say:
+            self._tasks = [self._meant(asking.say)]
         self._values: Mapping[str, Sequence[Any]] = self._sentences
         if asking.encoder == TASK_CODE:
             codes = np.eye(len(self._sentences), dtype=np.float32)
@@ -107,11 +112,13 @@ class Instructed(gymnasium.Wrapper):
             self._given = self._values[task][0]
         elif self._asking.say:
             self._given = self._asking.say
-        return self._shown(observation), dict(info)
+        return self._shown(observation), _without_success(info) if self.names_no_task else dict(info)
 
     def step(self, action: Any) -> tuple:
-        observation, *rest = five_values(self.env.step(action))
-        return self._shown(observation), *rest
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
+        if self.names_no_task:
+            reward, info = 0.0, _without_success(info)
+        return self._shown(observation), reward, terminated, truncated, info
 
     def _shown(self, observation: Any) -> Any:
         return observation if self._given is None else {**observation, INSTRUCTION: self._given}
@@ -130,7 +137,17 @@ class Instructed(gymnasium.Wrapper):
         if not self._reads:
             return self._named(sentence)
         encode = sentence_encoder(self._asking.encoder).encode
-        return max(tasks, key=lambda t: likeness(encode(sentence), np.stack([*map(encode, self._sentences[t])])).max())
+        said = encode(sentence)
+        likenesses = {
+            task: likeness(said, np.stack([encode(phrasing) for phrasing in phrasings])).max()
+            for task, phrasings in self._sentences.items()
+        }
+        self.names_no_task = bool(max(likenesses.values()) < LEAST_LIKENESS * likeness(said, said[None])[0])
+        return max(tasks, key=likenesses.__getitem__)
+
+
+def _without_success(info: Mapping) -> dict:
+    return {key: value for key, value in info.items() if key not in SUCCESS_KEYS}
 
 
 class Told(gymnasium.ObservationWrapper):

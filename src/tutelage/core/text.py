@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ UNIT = 32
 """The root mean square of a token's entries, which are stored as bytes."""
 MODEL_FILES, TOKENIZER_FILE = ("onnx/model.onnx", "model.onnx"), "tokenizer.json"
 REMEMBERED, MOST_PREPARED = 20_000, 10_000
+LONGEST_PIECE = 512
+"""The tokens that a model is given at once, unless its tokenizer names a limit. Longer text is read in pieces."""
 
 
 class SentenceEncoder:
@@ -38,7 +41,9 @@ class SentenceEncoder:
         options.intra_op_num_threads = 1  # so that every process gets the same bits
         try:
             self._session = onnxruntime.InferenceSession(model, options)
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE)).compile()
+            tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+            self._longest_piece = tokenizer.truncation.max_length if tokenizer.truncation else LONGEST_PIECE
+            self._tokenizer = tokenizer.compile()
             self._encode("a trial")
         except Exception as error:
             raise UsageError(f"The text encoder {name} does not work: {error}") from None
@@ -53,7 +58,8 @@ class SentenceEncoder:
         sentences = sentences[:MOST_PREPARED]
         if self._known.keys() >= set(sentences):
             return
-        key = hashlib.sha256(repr((self.digest, TOKENS, WIDTH, UNIT, sentences)).encode()).hexdigest()[:32]
+        identity = (self.digest, TOKENS, WIDTH, UNIT, LONGEST_PIECE, sentences)
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
         path = platformdirs.user_cache_path("tutelage") / "sentences" / f"{key}.npy"
         try:
             tokens = np.load(path)
@@ -65,14 +71,20 @@ class SentenceEncoder:
 
     def _encode(self, sentence: str) -> np.ndarray:
         """Shaped (TOKENS, WIDTH). Zeros follow a short sentence, and a long one's neighbouring tokens are averaged."""
-        ids = np.array([self._tokenizer.encode(sentence, padding=None).ids], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        vectors = self._session.run(None, {its.name: inputs[its.name] for its in self._session.get_inputs()})[0][0]
-        vectors = np.stack([run.mean(0) for run in np.array_split(vectors[:, :WIDTH], min(len(vectors), TOKENS))])
+        ids = np.array(self._tokenizer.encode(sentence, padding=None, truncation=None).ids, np.int64)
+        pieces = np.array_split(ids, max(math.ceil(len(ids) / self._longest_piece), 1))
+        vectors = np.concatenate([self._vectors(piece) for piece in pieces])
+        vectors = np.stack([run.mean(0) for run in np.array_split(vectors, min(len(vectors), TOKENS))])
         tokens = np.zeros((TOKENS, WIDTH), np.int8)
         scaled = UNIT * vectors / np.sqrt((vectors**2).mean(1, keepdims=True) + 1e-12)
         tokens[: len(vectors), : vectors.shape[1]] = np.rint(scaled).clip(-127, 127)
         return tokens
+
+    def _vectors(self, ids: np.ndarray) -> np.ndarray:
+        ids = ids[None]
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        outputs = self._session.run(None, {its.name: inputs[its.name] for its in self._session.get_inputs()})
+        return outputs[0][0, :, :WIDTH]
 
 
 @functools.cache
