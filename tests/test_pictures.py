@@ -7,7 +7,8 @@ import pytest
 from helpers import cli, flags, train
 
 import tutelage
-from tutelage.collect.pictures import Atari, Look
+from tutelage.collect.atari import Atari
+from tutelage.collect.pictures import Look
 from tutelage.nets.pixels import PixelEncoder
 
 

@@ -1,7 +1,7 @@
-"""Wrappers that make pictures fit to learn from: rendered frames, cropping, resizing, grey, and Atari's own."""
+"""Wrappers that make pictures fit to learn from: rendered frames, cropping, resizing and grey."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -14,9 +14,6 @@ from tutelage.core.errors import UsageError
 from tutelage.core.spaces import SMALLEST_IMAGE_SIDE, Space, describe, is_text
 
 RENDERED_SIZE = (64, 64)
-ATARI_SIZE, ATARI_REPEAT, ATARI_IDLE_START = (84, 84), 4, 30
-ATARI_PRESET = {"frame_stack": 4, "clip_rewards": True}
-ATARI_DECIDES = ("frameskip", "obs_type", "continuous", "sound_obs")
 
 
 @dataclass(frozen=True)
@@ -64,55 +61,6 @@ class Pictures(gymnasium.ObservationWrapper):
         image = image.convert("L") if self._look.grey else image
         picture = np.atleast_3d(np.asarray(image.resize((self._size[1], self._size[0]), Image.Resampling.BOX)))
         return {"pixels": picture} | {key: observation[key] for key in self._kept} if self._kept else picture
-
-
-class Atari(gymnasium.Wrapper):
-    """The preprocessing of Mnih et al. (2015).
-
-    A step is four frames, of which it shows the brighter of the last two, in grey. An episode is a whole game,
-    starts after up to 30 idle frames, and pays the game's own score.
-    """
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-        self._game = cast(Any, env.unwrapped)
-        every = self._game.ale.getLegalActionSet()
-        self._idle, self._actions = (
-            every[0],
-            every
-            if env.action_space == gymnasium.spaces.Discrete(len(every))
-            else self._game.ale.getMinimalActionSet(),
-        )
-        self._max_episode_steps = self._game.ale.getInt("max_num_frames_per_episode") // ATARI_REPEAT or None
-        self._screens = np.zeros((2, *self._game.ale.getScreenDims()), np.uint8)
-        self.observation_space = gymnasium.spaces.Box(0, 255, ATARI_SIZE, np.uint8)
-        self.metadata = {**env.metadata, "render_fps": 60 / ATARI_REPEAT}
-
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        self.env.reset(seed=seed, options=options)
-        for _ in range(self._game.np_random.integers(1, ATARI_IDLE_START + 1)):
-            self._game.ale.act(self._idle)
-        self._screens[:] = self._game.ale.getScreenGrayscale()
-        return self._picture(), {}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        """It drives the emulator itself, because the environment's own step would draw all four frames."""
-        ale, reward = self._game.ale, 0.0
-        for left in reversed(range(ATARI_REPEAT)):
-            reward += ale.act(self._actions[action])
-            if left < len(self._screens):
-                ale.getScreenGrayscale(self._screens[left])
-        return (
-            self._picture(),
-            reward,
-            ale.game_over(with_truncation=False),
-            ale.game_truncated(),
-            {"lives": ale.lives()},
-        )
-
-    def _picture(self) -> np.ndarray:
-        brighter = Image.fromarray(np.maximum(*self._screens))
-        return np.asarray(brighter.resize(ATARI_SIZE, Image.Resampling.BOX))
 
 
 def _picture_of(space: gymnasium.Space) -> tuple[str, tuple[int, ...]]:

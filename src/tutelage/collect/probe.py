@@ -2,9 +2,8 @@
 
 import contextlib
 import itertools
-import math
+import logging
 import mmap
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +11,13 @@ import gymnasium
 import numpy as np
 from pettingzoo import AECEnv
 
+from tutelage.collect.atari import ATARI_PRESET
 from tutelage.collect.copy import Copy, close_quietly
+from tutelage.collect.dm_control import is_dm_control
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import COPIES, rendered
 from tutelage.collect.instructions import instructions_of
-from tutelage.collect.pictures import ATARI_PRESET
-from tutelage.collect.recipe import DM_CONTROL, Recipe
+from tutelage.collect.recipe import Recipe
 from tutelage.collect.scripts import scripts_of
 from tutelage.collect.seat import attribute, checked_reset
 from tutelage.collect.service import Service
@@ -25,12 +25,17 @@ from tutelage.collect.site import Site
 from tutelage.collect.solo import SoloCopy, mask_source
 from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase, copy_dtype
+from tutelage.collect.timing import Layer, Timing, count_steps, read_layers, timing_of
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import Lineup
 from tutelage.worlds.world import Simulation
 
+logger = logging.getLogger(__name__)
+
 TRIES_FOR_BAD_INPUT = 3
-TIME_LIMIT = "_max_episode_steps"  # as Gymnasium's TimeLimit calls it
+TIMED_STEPS = 32
+"""Taken to see whether wrappers always repeat an action equally often."""
+DEFAULT_FPS = 30
 
 
 class Traits(NamedTuple):
@@ -43,6 +48,8 @@ class Traits(NamedTuple):
     preset: Mapping[str, Any]
     instructions: Mapping[str, Sequence[Any]] | None = None
     """For each task in play, the values that its instruction can take."""
+    names_no_task: bool = False
+    """Whether the sentence given by --say is like none of those."""
 
 
 class Prober:
@@ -71,7 +78,7 @@ class Prober:
     def traits(self, seed: int) -> Traits:
         copy = self.start(seed)
         env, seat = copy.env, copy.seats[0]
-        copy.take(copy.random_action(np.random.default_rng(seed)))
+        timing = _measured_timing(copy, seed)
         unmasked = seat.spaces.action.choices and not seat.spaces.mask
         if isinstance(copy, SoloCopy) and unmasked and mask_source(env, seat.observation, copy.info):
             raise ContractError("step gives an action_mask, so reset must give one too")
@@ -79,14 +86,25 @@ class Prober:
         renders = "rgb_array" in metadata.get("render_modes", ())
         if self.recipe.render and renders:
             rendered(copy)
-        dt = attribute(env, "dt")
-        seconds = float(dt) if isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf else None
-        fps = metadata.get("render_fps") or 30
-        if seconds and self.recipe.env.attribute.startswith(DM_CONTROL):  # Shimmy gives milliseconds as the rate
-            fps = 1 / seconds
-        scripts = tuple(scripts_of(copy))
-        traits = Traits(copy.lineup, attribute(env, TIME_LIMIT), fps, renders, scripts, seconds, self._preset())
-        return traits._replace(instructions=instructions_of(env))
+        fps = timing.fps or DEFAULT_FPS
+        if timing.dt and is_dm_control(env):  # Shimmy gives milliseconds as the rate
+            fps = 1 / timing.dt
+        return Traits(
+            lineup=copy.lineup,
+            time_limit=timing.time_limit,
+            fps=fps,
+            renders=renders,
+            scripts=tuple(scripts_of(copy)),
+            dt=timing.dt,
+            preset=self._preset(),
+            instructions=instructions_of(env),
+            names_no_task=bool(attribute(env, "names_no_task")),
+        )
+
+    def try_rendering(self, seed: int) -> None:
+        copy = self.start(seed)
+        copy.take(copy.random_action(np.random.default_rng(seed)))
+        rendered(copy)
 
     def _preset(self) -> dict[str, Any]:
         """It holds under wrappers, but for a network made for observations that they have replaced."""
@@ -103,11 +121,33 @@ class Prober:
             close_quietly(env)
 
 
+def _measured_timing(copy: Copy, seed: int) -> Timing:
+    """Takes one random step, or several if a wrapper might skip frames."""
+    generator = np.random.default_rng(seed)
+    count_steps(copy.env, on=True)
+    may_repeat = any(layer.may_repeat for layer in read_layers(copy.env))
+    whole: list[list[Layer]] = []
+    last: list[list[Layer]] = []
+    for step in range(TIMED_STEPS if may_repeat else 1):
+        if not copy.running:
+            copy.reset(seed + step)
+            read_layers(copy.env)  # a reset may take steps too
+        copy.take(copy.random_action(generator))
+        (whole if copy.running else last).append(read_layers(copy.env))
+    count_steps(copy.env, on=False)
+    return timing_of(whole or last)  # an episode's end cuts a repeat short
+
+
 def probe(recipe: Recipe, patience: Patience, site: Site, prober: type[Prober] = Prober, method: str = "traits") -> Any:
     """Runs one of a prober's methods, with other seeds and new workers until it works or has had its tries."""
     with contextlib.closing(Service(prober, recipe, patience, site, recipe.env.name)) as service:
         for seed in itertools.count():
             result = service.attempt(method, seed)
+            if isinstance(result, Traits) and result.names_no_task:
+                logger.warning(
+                    "%r is like none of the tasks' instructions, so it earns no reward and has no success rate.",
+                    recipe.asking.say,
+                )
             if not isinstance(result, Fault):
                 return result
             if not result.bad_input:

@@ -1,8 +1,11 @@
 """How to build an environment, in a form that can be sent to a worker."""
 
 import dataclasses
+import functools
 import importlib
+import importlib.util
 import inspect
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,8 +15,10 @@ import gymnasium
 import pettingzoo
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from tutelage.collect.atari import ATARI_DECIDES, ATARI_ENTRY_POINT, OLDER_ID, Atari
+from tutelage.collect.dm_control import DM_CONTROL, draw_without_display, is_dm_control, use_tracking_camera
 from tutelage.collect.instructions import Asking
-from tutelage.collect.pictures import ATARI_DECIDES, Atari, Look
+from tutelage.collect.pictures import Look
 from tutelage.collect.vector import single_env
 from tutelage.collect.video_reward import Judging, VideoReward
 from tutelage.core.code import Code, summary
@@ -21,7 +26,8 @@ from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.worlds import WORLDS, as_env, world_class
 from tutelage.worlds.world import World
 
-DM_CONTROL = "dm_control/"
+logger = logging.getLogger(__name__)
+
 # Ids that exist once a package is imported: the start of the id, the module, and what to install.
 PROVIDERS = (
     ("MiniGrid-", "minigrid", "minigrid"),
@@ -58,13 +64,30 @@ class Recipe:
         self._keywords(maker)
         if self.is_atari and (decided := self.arguments.keys() & set(ATARI_DECIDES)):
             raise UsageError(f"The standard Atari preprocessing decides {min(decided)}. To set it, add --no-atari.")
+        if self.atari and self._has_older_atari_id and not self.is_atari:
+            logger.warning(
+                "%s is the bare game here, because your --wrapper or --env-arg may be preprocessing of its own. "
+                "An ALE/... id always gets the standard one, and --no-atari says that you want none.",
+                self.env,
+            )
         for wrapper in self.wrappers:
             wrapper.load()
         return dataclasses.replace(self, spec=None if self.env.imports else maker)
 
     @property
     def is_atari(self) -> bool:
-        return self.atari and self.env.attribute.startswith("ALE/")
+        """Whether this is an Atari game that gets the standard preprocessing."""
+        if not self.atari:
+            return False
+        # Wrappers that were written for the older ids skip frames and shrink them themselves.
+        has_its_own = self.wrappers or self.arguments.keys() & set(ATARI_DECIDES)
+        return self.env.attribute.startswith("ALE/") or (self._has_older_atari_id and not has_its_own)
+
+    @property
+    def _has_older_atari_id(self) -> bool:
+        if not OLDER_ID.fullmatch(self.env.attribute):
+            return False
+        return getattr(self._maker(), "entry_point", None) == ATARI_ENTRY_POINT
 
     def world(self) -> World | None:
         """The compiled world behind this recipe, unless a wrapper needs its ordinary face."""
@@ -89,13 +112,21 @@ class Recipe:
         _require_env(env, self.env)
         if self.render:
             env.unwrapped.render_mode = "rgb_array"
+        if is_dm_control(env):
+            use_tracking_camera(env)
         env = Atari(env) if self.is_atari else env
         for wrapper in self.wrappers:
-            env = _require_env(wrapper.load()(env), wrapper)
+            try:
+                env = _require_env(wrapper.load()(env), wrapper)
+            except gymnasium.error.DependencyNotInstalled as error:
+                raise UsageError(f"{wrapper} needs a package that is missing: {error}") from None
         env = self.asking.wrap(env)
         return self.look.wrap(VideoReward(env, self.judging) if self.judging else env)
 
     def _maker(self) -> Any:
+        may_use_dm_control = self.env.imports or self.env.name.startswith(DM_CONTROL)
+        if may_use_dm_control and _has_package("dm_control"):
+            draw_without_display()
         if self.spec is not None:
             return self.spec
         if not self.env.imports:
@@ -145,8 +176,15 @@ def _find_spec(env_id: str) -> Spec:
                 importlib.import_module(module)
             except ModuleNotFoundError:
                 raise UsageError(f"{env_id} needs a package that is missing: pip install {package}") from None
+    if OLDER_ID.fullmatch(env_id) and env_id not in gymnasium.registry:
+        if _has_package("ale_py"):
+            importlib.import_module("ale_py")
+        elif "NoFrameskip" in env_id:
+            raise UsageError(f"{env_id} needs a package that is missing: pip install ale-py")
     registry = {**pettingzoo.aec_registry, **pettingzoo.parallel_registry, **gymnasium.registry}
     if env_id not in registry:
+        if (successor := env_id.replace("Deterministic-", "NoFrameskip-")) in registry:
+            raise UsageError(f"ALE no longer has {env_id}. Use {successor}, which also gets four frames to a step.")
         same_name = [known for known in registry if known.rpartition("-v")[0] == env_id.split("-v")[0]]
         hint = suggestion(env_id, same_name[-1:] or registry)
         raise UsageError(
@@ -156,7 +194,16 @@ def _find_spec(env_id: str) -> Spec:
     return registry[env_id]
 
 
+@functools.cache
+def _has_package(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
+
+
 def _resolved(name: str, value: Any) -> Any:
+    """An argument with the variables that it names read, also within tables."""
+    if type(value) is dict:
+        table = {key: _resolved(f"{name}.{key}", entry) for key, entry in value.items()}
+        return value if all(table[key] is entry for key, entry in value.items()) else table
     if not (isinstance(value, str) and value.startswith(VARIABLE)):
         return value
     variable = value.removeprefix(VARIABLE)

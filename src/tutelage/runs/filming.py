@@ -44,7 +44,8 @@ class Camera:
             return cls(environment, False, cap, cast)
         recipe = dataclasses.replace(environment.recipe, render=True)
         try:
-            probe(recipe, dataclasses.replace(environment.patience, max_restarts=1), environment.site)
+            patience = dataclasses.replace(environment.patience, max_restarts=1)
+            probe(recipe, patience, environment.site, method="try_rendering")
         except TutelageError as error:
             logger.warning(
                 "%s\nIt cannot render here, so its episode is plotted instead. OpenGL without a display needs "

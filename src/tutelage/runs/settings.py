@@ -51,7 +51,7 @@ class EnvSettings(Settings):
     grey: bool = False
     """Drop each picture's colour."""
     atari: bool = True
-    """Give ALE/... games the standard preprocessing."""
+    """Give Atari games the standard preprocessing."""
     text_encoder: PathText = DEFAULT_ENCODER
     """Reads text in observations: a model on the Hugging Face hub or in a folder, code (one-hot tasks), or none."""
     tasks: Texts = ()
