@@ -1,6 +1,8 @@
 """Each subcommand: its flags, its call into the library, and how its result reads."""
 
+import contextlib
 import dataclasses
+import itertools
 import shlex
 import textwrap
 from collections.abc import Callable, Sequence
@@ -11,7 +13,9 @@ from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli import studies, video
 from tutelage.cli.flags import ENV_HELP, TRAINED_HELP, Parser
 from tutelage.cli.outcome import Outcome, table
+from tutelage.cli.words import Words, is_number
 from tutelage.core.code import Code
+from tutelage.core.errors import UsageError
 from tutelage.core.roles import SOLO
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.settings import ChartSettings, EnvSettings, EvalSettings, ImagineSettings, WatchSettings
@@ -45,12 +49,26 @@ def train_flags(arguments: Sequence[str]) -> Parser:
     )
     parser.add_settings("several runs", SeedSettings, defaults=False)
     parser.add_settings("run settings", RunSettings)
-    words = [word for word in arguments if word != "--json"]
-    if words and not words[0].startswith("-"):
-        model = settings_class(load_agent(Code.given(words[0])))
-        title = f"{words[0]} settings (some defaults depend on the spaces; a run's config.toml has them all)"
+    if agent := _agent_among(arguments, parser.words(arguments)):
+        model = settings_class(load_agent(Code.given(agent)))
+        title = f"{agent} settings (some defaults depend on the spaces; a run's config.toml has them all)"
         parser.add_settings(title, model, only=model.model_fields.keys() - RunSettings.model_fields.keys())
+        parser.known_arguments.append(agent)
     return parser
+
+
+def _agent_among(arguments: Sequence[str], words: Words) -> str | None:
+    """The word that names the agent. Its own options are not known yet, and may come before it."""
+    first_free = min(words.free, default=len(arguments))
+    lists = [[arguments[place] for place in places] for places in words.lists if places and places[0] < first_free]
+    for word in itertools.chain(*lists):
+        with contextlib.suppress(UsageError):
+            load_agent(Code.given(word))
+            return word
+    # No agent follows an option. The likeliest word is returned all the same, so that its fault is reported.
+    free = [arguments[place] for place in words.free]
+    spare = [word for values in lists for word in values[1:] if not is_number(word)]
+    return next(iter(free if len(free) > 1 else spare + free), None)
 
 
 def train(agent: str, env: str, **options: Any) -> Outcome:

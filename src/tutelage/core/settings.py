@@ -347,14 +347,15 @@ def reject_unknown(names: Iterable[str], *models: type[Settings], where: str = "
 
 GROUPS = ("llm",)
 """The setting llm_url is the flag --llm.url, and may be given as url in a table called llm."""
+SINGULARS = {"env_args": "env_arg", "eval_env_args": "eval_env_arg", "roles": "role"}
+"""These tables are given one entry at a time, so their flags are singular."""
 
 
 def flag(name: str) -> str:
-    """A table of arguments is given one entry at a time, so its flag is singular."""
+    """The command line's option for a setting."""
     group, _, rest = name.partition("_")
-    return "--" + (f"{group}.{rest}" if group in GROUPS else name).replace("_args", "_arg").replace(
-        "roles", "role"
-    ).replace("_", "-")
+    spelling = f"{group}.{rest}" if group in GROUPS and rest else SINGULARS.get(name, name)
+    return "--" + spelling.replace("_", "-")
 
 
 def spelt_as_settings(values: Mapping[str, Any], where: object) -> dict[str, Any]:
@@ -362,7 +363,8 @@ def spelt_as_settings(values: Mapping[str, Any], where: object) -> dict[str, Any
     spelt: dict[str, Any] = {}
     for key, value in values.items():
         name = key.lower().replace("-", "_").replace(".", "_")
-        name += "s" * (name in ("env_arg", "eval_env_arg", "role"))
+        if name in SINGULARS.values():
+            name += "s"
         if name in spelt:
             raise UsageError(f"{where} sets {name} twice.")
         spelt[name] = value
