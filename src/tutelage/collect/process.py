@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -22,7 +22,7 @@ from tutelage.collect.supervision import Patience
 from tutelage.collect.table import Heartbeat, Phase
 from tutelage.collect.worker import call
 from tutelage.core.compilation_cache import cache_variables
-from tutelage.core.directories import OpenDirectory, keeping_directory
+from tutelage.core.directories import OpenDirectory
 from tutelage.core.errors import UsageError
 
 MakeHost = Callable[[Any], Any]
@@ -42,18 +42,16 @@ class LocalWorker:
 
     def __init__(self, make_host: MakeHost, size: int) -> None:
         self.memory = bytearray(size)
-        self._directory = OpenDirectory()
-        with self._as_if_apart():
-            self._host = make_host(self.memory)
+        self._outside = OpenDirectory()
+        self._inside: OpenDirectory | None = None
+        self._host = self._call(make_host, self.memory)
         self._result: Any = None
 
     def tick(self) -> None:
-        with self._as_if_apart():
-            self._result = self._host.tick()
+        self._result = self._call(self._host.tick)
 
     def request(self, method: str, *arguments: Any) -> None:
-        with self._as_if_apart():
-            self._result = call(self._host, Heartbeat(self.memory), method, arguments)
+        self._result = self._call(call, self._host, Heartbeat(self.memory), method, arguments)
 
     def reply(self) -> Any:
         return self._result
@@ -62,19 +60,20 @@ class LocalWorker:
         self.close()
 
     def close(self) -> None:
-        with self._as_if_apart():
-            self._host.close()
+        self._call(self._host.close)
 
-    @contextlib.contextmanager
-    def _as_if_apart(self) -> Iterator[None]:
+    def _call(self, function: Callable, *arguments: Any) -> Any:
         """Gives the environments a working directory of their own, as a process would."""
-        with keeping_directory():
-            self._directory.enter()
-            try:
-                yield
-            finally:
-                if not self._directory.is_at("."):
-                    self._directory = OpenDirectory()
+        if not self._outside.is_at("."):
+            self._outside = OpenDirectory()
+        try:
+            if self._inside:
+                self._inside.enter()
+            return function(*arguments)
+        finally:
+            self._inside = None if self._outside.is_at(".") else OpenDirectory()
+            if self._inside:
+                self._outside.enter()
 
 
 class WorkerProcess:

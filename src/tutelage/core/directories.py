@@ -16,11 +16,12 @@ class OpenDirectory:
 
     def __init__(self, path: Path | str = ".") -> None:
         self._descriptor = os.open(path, _FLAGS)
+        self._identity = os.fstat(self._descriptor)
         weakref.finalize(self, os.close, self._descriptor)
 
     def is_at(self, path: Path | str) -> bool:
         try:
-            return os.path.samestat(os.fstat(self._descriptor), os.stat(path))  # noqa: PTH116  (it runs at every step)
+            return os.path.samestat(self._identity, os.stat(path))  # noqa: PTH116  (it runs at every step)
         except OSError:
             return False
 

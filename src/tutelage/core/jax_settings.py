@@ -1,7 +1,7 @@
 """JAX's settings that change what code computes: Tutelage's code runs with the defaults, and the user's with theirs."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -20,18 +20,25 @@ DEFAULTS: list[tuple[Any, Any]] = [
 
 @contextmanager
 def default_settings() -> Iterator[None]:
-    """Applies JAX's defaults in this thread, whatever the program or its environment variables have set."""
-    with ExitStack() as stack:
-        for setting, value in DEFAULTS:
-            stack.enter_context(setting(value))
+    """Applies JAX's defaults in this thread, whatever the program has set, or sets while inside."""
+    with _applied(DEFAULTS):
         yield
 
 
-@contextmanager
-def users_settings() -> Iterator[None]:
+def default_settings_briefly() -> AbstractContextManager:
+    """As `default_settings` but quicker, for a call in which no code of the user's can change a setting."""
+    return _applied([(setting, value) for setting, value in DEFAULTS if setting.value != value])
+
+
+def users_settings() -> AbstractContextManager:
     """Goes back to the program's own settings, for a call into the user's code from inside `default_settings`."""
-    with ExitStack() as stack:
-        for setting, _ in DEFAULTS:
-            if setting.get_global() != setting.value:
-                stack.enter_context(setting(setting.get_global()))
-        yield
+    return _applied([(setting, setting.get_global()) for setting, value in DEFAULTS if setting.get_global() != value])
+
+
+def _applied(settings: list[tuple[Any, Any]]) -> AbstractContextManager:
+    if not settings:
+        return nullcontext()
+    stack = ExitStack()
+    for setting, value in settings:
+        stack.enter_context(setting(value))
+    return stack

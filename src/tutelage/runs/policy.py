@@ -11,7 +11,7 @@ from tutelage.core.acting import Memory, Weights, stack_frames
 from tutelage.core.code import Code
 from tutelage.core.distributions import Distribution
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.jax_settings import default_settings
+from tutelage.core.jax_settings import default_settings_briefly
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Array, Step
 from tutelage.runs import policy_file
@@ -114,15 +114,15 @@ class Policy:
         nested = self.spaces.action.assemble(self.spaces.action.decode_parts(actions))
         return Decision(nested, memory, self._nested(distribution), values)
 
-    @default_settings()
     def _decide(self, memory: Memory, step: Step, sample: bool) -> tuple[Memory, np.ndarray]:
         self._draws += 1
-        memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
+        with default_settings_briefly():
+            memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
         return memory, np.asarray(actions)
 
-    @default_settings()
     def _predict(self, memory: Memory, step: Step) -> tuple[Distribution, np.ndarray]:
-        return jax.device_get(self._compiled_prediction(self._weights, memory, step))
+        with default_settings_briefly():
+            return jax.device_get(self._compiled_prediction(self._weights, memory, step))
 
     def _prediction(self, weights: Weights, memory: Memory, step: Step) -> tuple[Distribution, Array]:
         _, distribution, value = self._actor.policy(weights).predict(memory.agent, stack_frames(memory.frames, step)[1])
