@@ -16,7 +16,7 @@ def tolerant_output() -> Iterator[None]:
     """Inside, whatever is printed after the reader has gone is discarded, and raises nothing."""
     before = sys.stdout, sys.stderr
     streams = [stream and _Tolerant(stream) for stream in before]
-    sys.stdout, sys.stderr = streams  # type: ignore[assignment]
+    sys.stdout, sys.stderr = streams
     try:
         yield
     finally:

@@ -82,6 +82,15 @@ def latest(folder: RunFolder) -> Checkpoint | None:
     return None
 
 
+def is_finished(folder: RunFolder, steps: int, evaluates: bool) -> bool:
+    """Whether a run has reached `steps`, and is past its last evaluation if it has any."""
+    saved = numbered(folder.checkpoints)
+    if max(saved, default=0) < steps:
+        return False
+    tally = storage.read_header(saved[max(saved)], "checkpoint")["tally"]
+    return not evaluates or tally["evaluated_at"] >= steps
+
+
 def _chunks_of(path: Path) -> set[str]:
     try:
         return set(storage.read_header(path, "checkpoint").get("chunks", ()))

@@ -14,7 +14,9 @@ from tutelage.core import interrupts
 from tutelage.core.acting import Weights
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.keys import Keys
-from tutelage.runs.tally import episode_metrics
+from tutelage.runs.folder import RunFolder
+from tutelage.runs.metrics import read_rows
+from tutelage.runs.tally import counts_among, episode_metrics
 
 DEFAULT_CAP = 10_000
 ROWS_AT_A_TIME = 64
@@ -107,6 +109,18 @@ def score(metrics: Mapping[str, float], best_by: str) -> float:
             f"It reports {', '.join(metrics)}."
         )
     return known[key] if key == best_by else -known[key]
+
+
+def logged_counts(run: RunFolder, env: str) -> list[str]:
+    """The counts (see `counts_among`) that a run has logged for this environment, in training or in evaluation."""
+    stored = run.stored()
+    logged = {name for row in read_rows(run.metrics) for name in row}
+    names = []
+    if env == stored["env"]:
+        names += [name.removeprefix("episode/") for name in logged]
+    if env == (stored.get("eval_env") or stored["env"]):
+        names += [name.removeprefix("eval/") for name in logged if name.startswith("eval/")]
+    return counts_among(names)
 
 
 def episode_cap(traits: Traits, eval_max_steps: int | None) -> float:

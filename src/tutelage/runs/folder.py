@@ -125,7 +125,7 @@ class RunFolder:
         if path == self.path:  # some network file systems give one directory a new number
             return False
         here = OpenDirectory().locate()
-        self._place(str(path.relative_to(here) if here in path.parents else path), path)
+        self._place(str(path.relative_to(here) if here and here in path.parents else path), path)
         return True
 
     def write(self, action: Callable[[], Result]) -> Result:

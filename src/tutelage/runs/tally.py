@@ -107,12 +107,6 @@ def counts_among(names: Iterable[str]) -> list[str]:
     return sorted({name for name in names if name in (SUCCESS_RATE, *SUCCESS_COLUMNS) or name.startswith("info_sum/")})
 
 
-def logged_counts(rows: Iterable[Mapping[str, float]], with_evaluation: bool) -> list[str]:
-    """The counts that a run's rows have for its training episodes, and if asked for its evaluations too."""
-    names = {name.removeprefix("episode/") for row in rows for name in row}
-    return counts_among(name.removeprefix("eval/") if with_evaluation else name for name in names)
-
-
 def seems_endless(return_at: float, steps: float) -> bool:
     """Whether returns say too little, because the last was logged in the first half of the steps so far."""
     return return_at < steps / 2
