@@ -1,5 +1,6 @@
 """Reading the command line, and reading text."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import tutelage
 from tutelage.cli.commands import COMMANDS
 from tutelage.cli.flags import Parser
 from tutelage.core.settings import Settings
-from tutelage.core.text import TOKENS, SentenceEncoder
+from tutelage.core.text import TOKENS, SentenceEncoder, same_encoder
 
 
 def parsed(line):
@@ -91,6 +92,13 @@ def test_text_beyond_the_tokenizers_limit_is_read():
     limit = {"direction": "Right", "max_length": 20, "strategy": "LongestFirst", "stride": 0}
     encode = encoder_with("limited", truncation=limit).encode
     assert (encode("left " * 3 * (TOKENS - 1) + "right " * 3) == encode("left " * (TOKENS - 1) + "right")).all()
+
+
+def test_an_edited_tokenizer_makes_another_encoder():
+    plain, edited = encoder_with("plain"), encoder_with("edited", normalizer={"type": "Lowercase"})
+    assert not same_encoder(plain.digest, edited.digest)
+    model_alone = hashlib.sha256(Path("plain/model.onnx").read_bytes()).hexdigest()[:16]  # as older policies hold it
+    assert same_encoder(model_alone, plain.digest)
 
 
 def test_a_sentence_that_names_no_task_has_no_success_rate(caplog):

@@ -35,8 +35,7 @@ class SentenceEncoder:
         model = next((folder / file for file in MODEL_FILES if (folder / file).is_file()), None)
         if model is None or not (folder / TOKENIZER_FILE).is_file():
             raise UsageError(f"The text encoder {name} needs a {TOKENIZER_FILE} and a {' or '.join(MODEL_FILES)}.")
-        with model.open("rb") as file:
-            self.digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        self.digest = _digest(model) + _digest(folder / TOKENIZER_FILE)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # so that every process gets the same bits
         try:
@@ -132,6 +131,11 @@ def require_at_hand(name: str, trusted: bool) -> None:
         ):
             return
     raise UsageError(f"This run reads text with {name}, which you have not downloaded. If you trust it, add --trust.")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _located(name: str) -> tuple[str, Path]:
