@@ -28,8 +28,12 @@ def play(session, env, seed):
             value = {"memory": memory, "mask": info.get("action_mask")}.get(name, part_of(observation, name))
             kind = its.type.removeprefix("tensor(").removesuffix(")")
             feed[name] = np.array([value], TYPES.get(kind, kind))
-        action, *rest = (batch[0] for batch in session.run(None, feed))
-        memory = rest[-1] if "memory" in inputs else None
+        outputs = {
+            its.name: batch[0] for its, batch in zip(session.get_outputs(), session.run(None, feed), strict=True)
+        }
+        if not outputs["sound"]:
+            raise ValueError(f"The policy cannot act on {observation}.")
+        action, memory = outputs["action"], outputs.get("next_memory")
         for _ in range(repeat):
             observation, reward, terminated, truncated, info = env.step(action)
             total += float(reward)

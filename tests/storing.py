@@ -19,7 +19,9 @@ STEPS_SHOWN = 12
 
 TINY = {"envs": 2, "rollout_steps": 16, "hidden": [8], "steps": 150, "eval_episodes": 2, "eval_max_steps": 30}
 REPLAY = TINY | {"batch_size": 8, "warmup_steps": 40, "replay_size": 200, "updates_per_step": 0.25}
-MODEL = REPLAY | {"memory_size": 8, "code_size": 2, "bins": 7, "sequence_length": 4, "horizon": 3}
+# A world model's rewards and values are mostly rounding until it has learnt a little.
+MODEL = REPLAY | {"memory_size": 8, "code_size": 2, "sequence_length": 4, "horizon": 3}
+MODEL |= {"steps": 800, "updates_per_step": 1, "learning_rate": 0.05}
 SHORT = {"steps": 40, "rollout_steps": 8, "warmup_steps": 16, "channels": 6, "hidden": [4]}
 RUNS = {
     "ppo-memory": ("ppo", "Acrobot-v1", TINY | {"memory": "gru", "memory_size": 4, "frame_stack": 2}),

@@ -46,6 +46,8 @@ class State(NamedTuple):
     """The weights that guides bring."""
     optimizer: optax.OptState
     running_return: Array
+    waiting_log_probs: Array | None
+    """In a turn-based game, that of each stream's latest action, whose outcome may come in a later rollout."""
 
 
 class Batch(NamedTuple):
@@ -83,7 +85,9 @@ class Agent:
     def init(self, key: Array) -> State:
         policy = ActorCriticPolicy.create(self.spaces, self.settings, key)
         guides = self.guidance.init(policy.network.torso.size, key)
-        return State(policy, guides, self.optimizer.init((policy.network, guides)), jnp.zeros(self.settings.envs))
+        optimizer, streams = self.optimizer.init((policy.network, guides)), self.settings.envs
+        waiting = jnp.full(streams, jnp.nan, jnp.float32) if self.spaces.kind == "turns" else None
+        return State(policy, guides, optimizer, jnp.zeros(streams), waiting)
 
     def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings = self.settings
@@ -96,7 +100,7 @@ class Agent:
         advantages = generalized_advantages(moves, before.values, settings.gamma, settings.gae_lambda)
         steps, (memories, distribution, values, _) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
         targets = values + advantages
-        log_probs = distribution.log_prob(rollout.actions)
+        log_probs, waiting = as_chosen(distribution.log_prob(rollout.actions), state.waiting_log_probs, rollout)
         advantages = standardized(advantages, moves.valid)
 
         length = 1 if memories is None else settings.unbroken_steps[0]
@@ -121,7 +125,7 @@ class Agent:
 
         # The normaliser moves last, so that the updates saw observations just as the actor did.
         policy = policy.with_network(network).with_observations(rollout.steps)
-        return State(policy, guides, optimizer, running_return), metrics
+        return State(policy, guides, optimizer, running_return, waiting), metrics
 
     def loss(self, weights: tuple[ActorCritic, Tree], policy: ActorCriticPolicy, batch: Batch, progress: Array) -> Term:
         settings, (network, guides) = self.settings, weights
@@ -151,3 +155,12 @@ class Agent:
             "train/kl": masked_mean(ratio - 1 - log_ratio, batch.valid),
             "train/clip_fraction": masked_mean(ratio != clipped, batch.valid),
         }
+
+
+def as_chosen(log_probs: Array, waiting: Array | None, rollout: Rollout) -> tuple[Array, Array | None]:
+    """Each action's log-probability under the weights that chose it, and those to keep for the next rollout."""
+    if waiting is None or rollout.carried_over is None:
+        return log_probs, waiting
+    log_probs = log_probs.at[0].set(jnp.where(rollout.carried_over & ~jnp.isnan(waiting), waiting, log_probs[0]))
+    latest = jnp.clip(rollout.steps.valid.sum(0) - 1, 0, len(log_probs) - 1)
+    return log_probs, log_probs[latest, jnp.arange(len(latest))]

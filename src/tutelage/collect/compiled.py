@@ -76,7 +76,8 @@ class CompiledCollector:
         return to_arrays(self._position)
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        self._position = from_arrays(self._position, snapshot)
+        since_format_1 = {"copies/rounding": np.zeros_like(snapshot["copies/tally"])}
+        self._position = from_arrays(self._position, {**since_format_1, **snapshot})
 
     def close(self) -> None:
         pass

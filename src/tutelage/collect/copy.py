@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tutelage.collect.attributes import Attributes, Kept, holders_in
+from tutelage.collect.habits import Habits
+from tutelage.collect.randomness import OwnGenerators, reseed
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.seat import NUMBERS, Seat, bounded_reward, checked_reset, is_one_number
 from tutelage.collect.table import HEADER, Heartbeat, Phase, seat_records
@@ -17,6 +20,9 @@ from tutelage.core.roles import TASK_REWARDS, Lineup
 
 Episode = dict[str, float]
 NOT_RESET = object()
+NO_HABITS = Habits()
+LONGEST_PASSED = 1000
+"""The most steps of an episode that is played only to pass over it."""
 _FIRST_PHASES, _USUAL_PHASES = (Phase.FIRST_RESET, Phase.FIRST_STEP), (Phase.RESET, Phase.STEP)
 
 
@@ -24,16 +30,30 @@ class Copy(ABC):
     """`record` is this copy's one-row slice of a table."""
 
     def __init__(
-        self, number: int, recipe: Recipe, lineup: Lineup, record: np.ndarray, heartbeat: Heartbeat, cap: float
+        self,
+        number: int,
+        recipe: Recipe,
+        lineup: Lineup,
+        record: np.ndarray,
+        heartbeat: Heartbeat,
+        cap: float,
+        habits: Habits = NO_HABITS,
     ) -> None:
         self.number, self.recipe, self.lineup, self.heartbeat, self.cap = number, recipe, lineup, heartbeat, cap
         self.seats = [
             Seat(player, lineup.spaces_of(player), lineup.columns[player], own)
             for player, own in seat_records(record, lineup).items()
         ]
+        self.habits = habits
+        self.head_start = 0
+        """Episodes that a new instance passes over, so that copies which walk through data are not in lockstep."""
+        self.kept: Kept | None = None
+        """From the end of the latest episode, for the next instance."""
+        self._attributes: Attributes | None = None
+        self._generators = OwnGenerators(habits.generators)
         self.env: Any = None
         self.running = self.broken = False
-        self.seed = self.length = self.checksum = 0
+        self.seed = self._first_seed = self.length = self.checksum = 0
         self.total = 0.0
         self._lasts: dict[str, float] = {}
         self._sums: dict[str, float] = {}
@@ -48,11 +68,21 @@ class Copy(ABC):
         """Given what `reset` returned, it also finds the action masks."""
 
     @abstractmethod
-    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
-        """Takes a row of the table's actions, and what `decode` made of it. Returns the episode if it ends."""
+    def _step(self, action: Any, encoded: np.ndarray) -> Episode | None: ...
 
     @abstractmethod
     def _begin(self, started: Any) -> None: ...
+
+    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+        """Takes a row of the table's actions, and what `decode` made of it. Returns the episode if it ends."""
+        if self.habits.generators:
+            with self._generators:
+                episode = self._step(action, encoded)
+        else:
+            episode = self._step(action, encoded)
+        if episode and self._attributes:
+            self.kept = self._attributes.kept()
+        return episode
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         """Whatever can be done for many copies' actions at once."""
@@ -67,6 +97,10 @@ class Copy(ABC):
             encoded[seat.columns] = seat.spaces.action.random(generator, seat.mask)
         return encoded
 
+    def allows(self, encoded: np.ndarray) -> bool:
+        masked = [seat for seat in self.acting() if seat.mask is not None]
+        return all(seat.spaces.action.allows(seat.mask, encoded[seat.columns]) for seat in masked)  # type: ignore[arg-type]
+
     def take(self, encoded: np.ndarray) -> Episode | None:
         return self.step(self.decode(encoded[None])[0], encoded)
 
@@ -74,12 +108,44 @@ class Copy(ABC):
         if self.broken:
             self.close()
         if self.env is None:
-            self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
-            self.env, self._phases = self.recipe.make(), _FIRST_PHASES
-            if difference := self.lineup.mismatch(self.lineup_of(self.env).reading(self.recipe.asking.encoder)):
-                raise ContractError(f"its spaces differ from the first copy's: {difference}")
+            self._build(seed)
+        self._start(seed)
+
+    def _build(self, seed: int) -> None:
+        """Makes a new instance, and brings it to where the last one was."""
+        kept = self.kept
+        first_seed = self._first_seed = kept.first_seed if kept else seed
+        self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
+        self._generators.seed(first_seed)
+        with self._generators:
+            self.env, self._phases, self._attributes = self.recipe.make(), _FIRST_PHASES, None
+        lineup = self.lineup_of(self.env).reading(self.recipe.asking.encoder).read_as(self.lineup.spaces)
+        if difference := self.lineup.mismatch(lineup):
+            raise ContractError(f"its spaces differ from the first copy's: {difference}")
+        generator = np.random.default_rng(first_seed)
+        for _ in range(max(self.head_start, bool(kept and kept.values))):
+            self._start(first_seed)
+            while self.head_start and self.habits.walks == "step" and self.running and self.length < LONGEST_PASSED:
+                self.take(self.random_action(generator))
+        if kept and self._attributes:
+            self._attributes.restore(kept)
+        self.kept = kept
+
+    def _start(self, seed: int) -> None:
         self.heartbeat.mark(self.number, self._phases[0], 0)
-        self.begin(seed, checked_reset(self.env, seed))
+        if self.habits.reseeded:
+            reseed(holders_in(self.env).values(), seed)
+        self._generators.seed(seed)
+        with self._generators:
+            self.begin(seed, checked_reset(self.env, seed))
+        if self._attributes is None and (self.habits.holders or self.habits.generators):
+            self._attributes = Attributes(self.env, self.habits, self._first_seed)
+
+    @property
+    def has_a_past(self) -> bool:
+        """Whether a new instance might play other episodes than this one now would."""
+        changed = self.kept.values.keys() | self.kept.lost if self.kept else set()
+        return bool(self.habits.walks or self.habits.unsaved or changed - self.habits.per_episode)
 
     def begin(self, seed: int, started: Any) -> None:
         self.seed, self.length, self.total, self._lasts, self._sums = seed, 0, 0.0, {}, {}

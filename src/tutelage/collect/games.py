@@ -1,5 +1,6 @@
 """Stepping a PettingZoo environment. A player that has nothing new at a step gets a row of padding."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -19,6 +20,10 @@ COMMON = "common"
 def player_name(agent: Any) -> str:
     """PettingZoo's ids can be anything, and ours are parts of file names and keys."""
     return re.sub(r"[^\w-]+", "_", str(agent))
+
+
+class RewardsDisagreeError(ContractError):
+    """A turn-based game's two accounts of a player's reward differ."""
 
 
 class GameCopy(Copy):
@@ -48,7 +53,7 @@ class GameCopy(Copy):
     def acting(self) -> list[Seat]:
         return [self.seats[place] for place in self._acting]
 
-    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+    def _step(self, action: Any, encoded: np.ndarray) -> Episode | None:
         actions = {
             self.agent_of(seat): seat.spaces.action.decode(encoded[None, seat.columns])[0] for seat in self.acting()
         }
@@ -83,7 +88,7 @@ class GameCopy(Copy):
             raise ContractError(f"the player {agent!r} is not in possible_agents")
         return self._places[agent]
 
-    def _pay(self, rewards: Mapping, infos: Mapping) -> None:
+    def _credit(self, rewards: Mapping) -> None:
         """A reward is owed until its player's next row."""
         earned = np.zeros(len(self.seats))
         for agent, reward in rewards.items():
@@ -91,6 +96,9 @@ class GameCopy(Copy):
         self._returns += earned
         self._owed += earned
         self._peers_owed += earned @ self.lineup.peers
+
+    def _pay(self, rewards: Mapping, infos: Mapping) -> None:
+        self._credit(rewards)
         common = infos.get(COMMON) if COMMON not in self._places else None
         for agent, info in infos.items():
             if agent in self._places and info:
@@ -103,8 +111,8 @@ class GameCopy(Copy):
         seat, cut = self.seats[place], self.length >= self.cap and not (terminated or truncated)
         last = bool(terminated or truncated or cut)
         try:
-            seat.show(observation)
-            mask = (observation if seat.spaces.mask == "observation" else info).get("action_mask")
+            seat.show(observation, bool(terminated))
+            mask = (seat.observation if seat.spaces.mask == "observation" else info).get("action_mask")
             if mask is not None and seat.mask is not None:
                 seat.allow(lambda: mask, acts=not last)
             elif mask is not None and seat.spaces.action.choices:
@@ -162,6 +170,8 @@ class TurnCopy(GameCopy):
     """A player gets a row when its turn comes, and when it leaves."""
 
     KIND = "turns"
+    _fills_rewards = _accumulates = False
+    """Whether `rewards`, and whether `last()`, has ever shown one."""
 
     def _begin(self, started: Any) -> None:
         super()._begin(started)
@@ -173,7 +183,26 @@ class TurnCopy(GameCopy):
         env = self.env
         self._call_step(actions[env.agent_selection])
         self._pay(env.rewards, env.infos)
+        self._fills_rewards = self._fills_rewards or bool(self._owed.any())
         self._next_turn()
+
+    def _reconcile(self, agent: Any) -> None:
+        """Holds the sum of a player's `rewards` against what `last()` shows it. A game may fill just one of them."""
+        try:
+            shown = checked_reward(self.env.last(observe=False)[1])
+        except (AttributeError, KeyError):  # it has no _cumulative_rewards
+            return
+        summed = self._owed[self._place(agent)]
+        self._accumulates = self._accumulates or shown != 0
+        if not self._accumulates or math.isclose(shown, summed, rel_tol=1e-4, abs_tol=1e-6):
+            return
+        if self._fills_rewards:
+            raise RewardsDisagreeError(
+                f"last() shows {agent} a reward of {shown:g}, but its `rewards` since its last turn add up to "
+                f"{summed:g}. In step, set the mover's _cumulative_rewards to 0, call _clear_rewards(), "
+                "fill in `rewards`, and call _accumulate_rewards()"
+            )
+        self._credit({agent: shown})
 
     def _next_turn(self) -> None:
         env, written = self.env, set()
@@ -184,6 +213,7 @@ class TurnCopy(GameCopy):
                 if any(ended):
                     raise ContractError(f"{agent} is done, so step(None) must remove it from agents")
                 raise ContractError(f"{agent} left the game and came back before anyone had moved")
+            self._reconcile(agent)
             self._write(agent, env.observe(agent), env.infos[agent], *ended)
             written.add(agent)
             if not any(ended):

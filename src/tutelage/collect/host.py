@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tutelage.collect.copy import Copy
+from tutelage.collect.attributes import Kept
+from tutelage.collect.copy import NO_HABITS, Copy
 from tutelage.collect.faults import Fault
 from tutelage.collect.film import step_frames
 from tutelage.collect.games import ParallelCopy, TurnCopy
+from tutelage.collect.habits import Habits
 from tutelage.collect.instructions import TASK
 from tutelage.collect.recipe import Recipe
 from tutelage.collect.scripts import Script
@@ -20,8 +22,9 @@ from tutelage.collect.table import IDLE, Heartbeat, Phase, Table
 from tutelage.core.code import Code
 from tutelage.core.roles import Lineup
 
-Event = Fault | tuple[int, dict[str, float]]
-"""A fault, or a copy's number and the episode that it finished."""
+Event = Fault | tuple[int, dict[str, float], Kept | None]
+"""A fault, or a copy's number with the episode that it finished and what it keeps from it."""
+MOST_PASSED = 64
 
 
 class Shot(NamedTuple):
@@ -41,23 +44,40 @@ class Job:
     """For the players whose actions are chosen here, and not by the parent."""
     cap: float = math.inf
     """Episodes are cut at this length."""
+    habits: Habits = NO_HABITS
+    staggered: bool = False
+    """Whether each copy starts at another of the episodes that the environment walks through."""
 
 
 COPIES: dict[str, type[Copy]] = {"solo": SoloCopy, "parallel": ParallelCopy, "turns": TurnCopy}
 
 
 class Host:
-    def __init__(self, memory: mmap.mmap | bytearray, job: Job, numbers: range) -> None:
+    def __init__(self, memory: mmap.mmap | bytearray, job: Job, numbers: range, kept: Mapping[int, Kept]) -> None:
         self.heartbeat = Heartbeat(memory)
         self.table = Table(memory, job.lineup, len(numbers))
         self.scripts = {player: Script(code) for player, code in job.scripts.items()}
         self.copies = [
             COPIES[job.lineup.kind](
-                number, job.recipe, job.lineup, self.table.records[slot : slot + 1], self.heartbeat, job.cap
+                number, job.recipe, job.lineup, self.table.records[slot : slot + 1], self.heartbeat, job.cap, job.habits
             )
             for slot, number in enumerate(numbers)
         ]
         self._encoded = list(self.table.actions)
+        for copy in self.copies:
+            copy.head_start = copy.number % MOST_PASSED if job.staggered else 0
+        self.keep(kept)
+
+    def keep(self, kept: Mapping[int, Kept]) -> None:
+        """Says what each copy's next instance starts from."""
+        for copy in self.copies:
+            copy.kept = kept.get(copy.number)
+
+    def forget(self) -> None:
+        """Makes the copies as good as new."""
+        for copy in self.copies:
+            copy.broken |= copy.has_a_past
+            copy.kept = None
 
     def tick(self) -> list[Event]:
         """Gives every copy its next row: a step, or the start of an episode."""
@@ -72,7 +92,7 @@ class Host:
                             copy.announce_step()
                             action, encoded[seat.columns] = self.scripts[seat.player].act(copy, seat)
                     if episode := copy.step(action, encoded):
-                        events.append((copy.number, episode))
+                        events.append((copy.number, episode, copy.kept))
                 elif self.table.seeds[slot] == IDLE:
                     copy.blank()
                 else:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tutelage.collect import attributes
 from tutelage.collect.collector import Cast, Harvest, Review, Seeds, as_columns
 from tutelage.collect.journal import LONGEST_EPISODE, Journal
 from tutelage.collect.pool import Pool
@@ -39,6 +40,7 @@ class HostedCollector:
         copies = self.pool.copies
         self._seeds = seeds
         self._playing = np.arange(copies)
+        self._kept: dict[int, attributes.Kept] = {}
         self._journal = Journal(copies, self._lineup.action_size)
         self._memory = {name: streams.initial_memory() for name, streams in self.streams.items()}
         # Starting from a row of padding makes the first reset no different from one after a fault.
@@ -69,11 +71,12 @@ class HostedCollector:
         if review:
             review(harvest)
         self._latest, self._memory, self._playing = raw[-1].copy(), memory, self.pool.playing.copy()
+        self._kept = dict(self.pool.kept)
         self._journal.add(actions, records[1:])
         return harvest
 
     def snapshot(self) -> Arrays:
-        arrays: Arrays = {"latest": self._latest, "playing": self._playing}
+        arrays: Arrays = {"latest": self._latest, "playing": self._playing, "kept": attributes.as_bytes(self._kept)}
         return arrays | prefixed("memory", to_arrays(self._memory)) | prefixed("journal", self._journal.snapshot())
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
@@ -84,7 +87,10 @@ class HostedCollector:
         playing = self._playing.copy()
         playing[too_long] += self.pool.copies
         self.pool.assign(self._seeds, playing)
+        self._kept = attributes.from_bytes(snapshot["kept"]) if "kept" in snapshot else {}
+        self._say_what_is_lost("kept" in snapshot)
         with interrupts.allowed():
+            self.pool.restore(self._kept)
             lost = self.pool.retrace(self._journal.episodes())
         lost |= dict.fromkeys(too_long, f"its episode was longer than the {LONGEST_EPISODE:,} steps that are kept")
         if lost:
@@ -96,3 +102,14 @@ class HostedCollector:
 
     def close(self) -> None:
         self.pool.close()
+
+    def _say_what_is_lost(self, were_kept: bool) -> None:
+        """Format 1 kept no attributes."""
+        lost = {name for kept in self._kept.values() for name in kept.lost}
+        lost |= set() if were_kept else self.pool.job.habits.carried
+        if lost:
+            logger.warning(
+                "The checkpoint does not hold the environment's %s, which thus starts anew. To keep what is large or "
+                "not plain, give it the methods state_dict() and load_state_dict(state).",
+                ", ".join(sorted({name.rpartition(".")[2] for name in lost})),
+            )

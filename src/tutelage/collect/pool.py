@@ -2,12 +2,16 @@
 
 import functools
 import itertools
+import logging
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from tutelage.collect.attributes import Kept
 from tutelage.collect.collector import SEED_RANGE, Seeds
+from tutelage.collect.copy import NO_HABITS
 from tutelage.collect.faults import Fault
 from tutelage.collect.host import Event, Host, Job, Shot
 from tutelage.collect.site import Site
@@ -15,7 +19,11 @@ from tutelage.collect.supervision import Patience, Supervisor
 from tutelage.collect.table import IDLE, Phase, Table, seat_records
 from tutelage.core.errors import UsageError
 
+logger = logging.getLogger(__name__)
+
 MOST_COPIES = 8192
+# After this many failures in a row, a copy is tried in a new process, and then without what it had kept.
+FAILURES_FOR_A_NEW_WORKER, FAILURES_FOR_A_CLEAN_START = 2, 3
 
 
 class Pool:
@@ -27,10 +35,16 @@ class Pool:
         self.restarts = 0
         self.playing = np.zeros(copies, np.int64)
         """For each copy, the number of the episode that it is in, or is about to start."""
+        self.kept: dict[int, Kept] = {}
+        """By copy, what it keeps from its latest finished episode."""
         self._site = site
         self._seeds = Seeds(0)
         self._supervisor = Supervisor(name, patience, endless_progress=True)
         self._rows = 0
+        self._suspect: set[int] = set()
+        """The workers that live, but are to be replaced."""
+        self._set_aside: set[int] = set()
+        """The copies that are being tried without what they kept."""
         edges = np.linspace(0, copies, site.count(copies) + 1).astype(int)
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
         self._places = [
@@ -41,10 +55,18 @@ class Pool:
         self._tables = [table for _, table in started]
 
     def assign(self, seeds: Seeds, playing: np.ndarray) -> None:
+        if self._rows:
+            self._forget()
         self._seeds = seeds
         self._supervisor.endless_progress = seeds.episodes is None
         for copy, episode in enumerate(playing):
             self._order(copy, episode)
+
+    def restore(self, kept: dict[int, Kept]) -> None:
+        """Says what the copies had kept, before any has been built."""
+        self.kept = dict(kept)
+        for index in range(len(self._workers)) if kept else ():
+            self._ask(index, "keep", self._kept_by(self._shares[index]))
 
     def step(self, actions: np.ndarray, out: np.ndarray) -> list[dict[str, float]]:
         """Writes every copy's next record into the bytes `out`, and returns the episodes that ended.
@@ -63,6 +85,8 @@ class Pool:
             out[share] = self._tables[index].raw
             if self.job.scripts:
                 actions[share] = self._tables[index].actions
+        while self._suspect:
+            self._replace_in_mid_episode(self._suspect.pop())
         return episodes
 
     def retrace(self, episodes: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[int, str]:
@@ -107,7 +131,7 @@ class Pool:
 
     def _start(self, share: slice) -> tuple[Any, Table]:
         numbers = range(share.start, share.stop)
-        make_host = functools.partial(Host, job=self.job, numbers=numbers)
+        make_host = functools.partial(Host, job=self.job, numbers=numbers, kept=self._kept_by(share))
         size = Table.size(self.job.lineup, len(numbers))
         patience = self._supervisor.patience
         worker = self._site.start(make_host, size, share.start, patience, self.job.recipe.render)
@@ -124,6 +148,34 @@ class Pool:
         for copy in range(share.start, share.stop):
             self._order(copy, self.playing[copy])
 
+    def _replace_in_mid_episode(self, index: int) -> None:
+        self._replace(index)
+        self._move_on(range(self._shares[index].start, self._shares[index].stop))
+
+    def _move_on(self, cut: Iterable[int]) -> None:
+        """Training leaves an episode that was cut short, and an evaluation plays it again."""
+        for copy in cut if self._seeds.episodes is None else ():
+            self._order(copy, self.playing[copy] + self.copies)
+
+    def _forget(self) -> None:
+        """Playing from the start again must not depend on what was played before."""
+        self.kept, self._set_aside = {}, set()
+        for index in range(len(self._workers)):
+            if self.job.habits.shared:
+                self._replace(index)
+            elif self.job.habits != NO_HABITS:
+                self._ask(index, "forget")
+
+    def _ask(self, index: int, method: str, *arguments: Any) -> None:
+        """For a request that a new worker would not need."""
+        self._workers[index].request(method, *arguments)
+        if isinstance(self._workers[index].reply(), Fault):
+            self._replace(index)
+
+    def _kept_by(self, share: slice) -> dict[int, Kept]:
+        copies = self.kept.keys() - self._set_aside
+        return {copy: self.kept[copy] for copy in range(share.start, share.stop) if copy in copies}
+
     def _seed(self, copy: int) -> int:
         episode = int(self.playing[copy])
         if self._seeds.episodes is not None and episode >= self._seeds.episodes:
@@ -136,27 +188,45 @@ class Pool:
         self._tables[index].seeds[slot] = self._seed(copy)
 
     def _handle(self, index: int, events: list[Event] | Fault) -> list[dict[str, float]]:
-        share = self._shares[index]
-        episodes, cut, wait = [], set(), 0.0
+        episodes, cut, wait, set_aside = [], set(), 0.0, set(self._set_aside)
         for event in [events] if isinstance(events, Fault) else events:
             if isinstance(event, Fault):
                 self.restarts += 1
                 wait = max(wait, self._supervisor.failed(event, self._rows, self._advice(event)))
+                self._escalate(index, event)
                 cut.add(event.copy)
             else:
-                copy, episode = event
+                copy, episode, kept = event
                 episodes.append(episode | {"index": float(self.playing[copy])})
                 self._supervisor.finished_episode(copy)
                 self._order(copy, self.playing[copy] + self.copies)
+                self._set_aside.discard(copy)
+                if kept:
+                    self.kept[copy] = kept
         if not self._workers[index].alive:
-            self._replace(index)
-            cut = set(range(share.start, share.stop))
-        if self._seeds.episodes is None:
-            for copy in cut:
-                self._order(copy, self.playing[copy] + self.copies)
+            self._suspect.discard(index)
+            self._replace_in_mid_episode(index)
+        elif index not in self._suspect:
+            self._move_on(cut)
+            if set_aside != self._set_aside:
+                self._ask(index, "keep", self._kept_by(self._shares[index]))
         if wait:
             time.sleep(wait)
         return episodes
+
+    def _escalate(self, index: int, fault: Fault) -> None:
+        """A new instance is no help if the cause lies in its process, as a leak does, or in what it is given."""
+        failures = self._supervisor.streaks[fault.copy].count
+        if self._site.workers != 0 and (failures == FAILURES_FOR_A_NEW_WORKER or fault.cause.startswith("MemoryError")):
+            self._suspect.add(index)
+        kept = self.kept.get(fault.copy)
+        names = kept.values.keys() - self.job.habits.per_episode if kept else ()
+        self._set_aside.discard(fault.copy)
+        if kept and failures == FAILURES_FOR_A_CLEAN_START and fault.phase is not Phase.CONSTRUCTION:
+            self._set_aside.add(fault.copy)
+            if names:
+                said = ", ".join(sorted(name.rpartition(".")[2] for name in names))
+                logger.warning("Copy %d is tried once without the %s that it had kept.", fault.copy, said)
 
     def _advice(self, fault: Fault) -> str:
         if fault.phase in (Phase.CONSTRUCTION, Phase.FIRST_RESET) and self._places[fault.copy][1] > 0:

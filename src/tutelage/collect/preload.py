@@ -39,8 +39,10 @@ def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
             f"row {alone.argmax()} is an episode's first and last; the final observation needs its own row"
         )
     rows["reward"] = _checked(arrays, "reward", (count,), ~rows["first"])
+    leaves = {leaf.name: _values(arrays, leaf, np.ones(count, bool)) for leaf in spaces.observation.leaves}
+    observation = spaces.observation.by_part(leaves)
     for part in spaces.observation.parts:
-        rows[part.name] = _values(arrays, part, np.ones(count, bool))
+        rows[part.name] = part.to_stored(observation[part.name])
     actions = {part.name: _values(arrays, part, ~rows["last"]) for part in spaces.action.parts}
     rows["action"] = spaces.action.encode_parts(actions) * ~rows["last"][:, None]
     if (outside := (abs(rows["action"][:, len(spaces.action.choices) :]) > 1.001).any(1)).any():

@@ -141,18 +141,18 @@ def _measured_timing(copy: Copy, seed: int) -> Timing:
 def probe(recipe: Recipe, patience: Patience, site: Site, prober: type[Prober] = Prober, method: str = "traits") -> Any:
     """Runs one of a prober's methods, with other seeds and new workers until it works or has had its tries."""
     with contextlib.closing(Service(prober, recipe, patience, site, recipe.env.name)) as service:
-        for seed in itertools.count():
-            result = service.attempt(method, seed)
-            if isinstance(result, Traits) and result.names_no_task:
-                logger.warning(
-                    "%r is like none of the tasks' instructions, so it earns no reward and has no success rate.",
-                    recipe.asking.say,
-                )
-            if not isinstance(result, Fault):
-                return result
-            if not result.bad_input:
-                service.recover(result)
-            elif seed + 1 >= TRIES_FOR_BAD_INPUT:
-                if result.phase is Phase.CONSTRUCTION:
-                    raise UsageError(result.cause)
-                raise UsageError(f"{recipe.env} breaks its API {result.place}: {result.cause}.")
+        return probed(service, recipe, method)
+
+
+def probed(service: Service, recipe: Recipe, method: str = "traits") -> Any:
+    """As `probe`, in a prober that is kept for other calls."""
+    for seed in itertools.count():
+        result = service.attempt(method, seed)
+        if not isinstance(result, Fault):
+            return result
+        if not result.bad_input:
+            service.recover(result)
+        elif seed + 1 >= TRIES_FOR_BAD_INPUT:
+            if result.phase is Phase.CONSTRUCTION:
+                raise UsageError(result.cause)
+            raise UsageError(f"{recipe.env} breaks its API {result.place}: {result.cause}.")

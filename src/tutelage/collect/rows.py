@@ -1,6 +1,7 @@
 """Stored experience: a step together with the action taken there, as one NumPy record."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def row_dtype(spaces: Spaces, notes: Notes | None = None) -> np.dtype:
 
     Notes come last, so that the rest is laid out alike in every run.
     """
-    record = record_dtype(spaces)
+    record = record_dtype(replace(spaces, verbatim=False))
     fields = [(name, record[name]) for name in record.names or () if name not in ("checksum", "calls")]
     added = [(NOTES + name, note.dtype, note.shape) for name, note in (notes or {}).items()]
     return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields, *added], True)

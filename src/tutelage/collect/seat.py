@@ -1,14 +1,17 @@
 """One player's place in one copy of an environment: checking what it is shown, and writing that down."""
 
+import functools
 import numbers
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from tutelage.collect.table import NOTES
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import TEXT, Spaces
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 SUCCESS_KEYS = ("is_success", "success")
@@ -29,14 +32,26 @@ class Seat:
             for part, slot in self._slots
             if slot.dtype.kind == "f"
         ]
+        texts = spaces.observation.texts if spaces.verbatim else {}
+        self._texts = [(name, path, record[NOTES + TEXT + name][0]) for name, path in texts.items()]
 
-    def show(self, observation: Any) -> None:
+    def show(self, observation: Any, terminal: bool = False) -> None:
+        """Nobody needs the observation of a true ending, so there the one before stands in for None."""
+        if observation is None:
+            if not terminal or self.observation is None:
+                raise ContractError("the observation is None, which only that of a terminated episode may be")
+            observation = self.observation
         for part, slot in self._slots:
             part.write(observation, slot)
         for part, values, zeros in self._floats:
             if values.dot(zeros) != 0:  # the quickest test for NaN and infinity
                 index = int(np.argmin(np.isfinite(values)))
-                raise ContractError(f"{part.name}[{index}] is {values[index]}, which is not a finite number")
+                raise ContractError(f"{part.entry_name(index)} is {values[index]}, which is not a finite number")
+        for name, path, slot in self._texts:
+            text = str(functools.reduce(operator.getitem, path, observation)).encode()
+            if len(text) > len(slot):
+                raise ContractError(f"{name} has {len(text):,} bytes, but a teacher reads at most {len(slot):,}")
+            slot.data[:] = text.ljust(len(slot), b"\0")
         self.observation = observation
 
     def allow(self, read: Callable[[], Any], acts: bool) -> None:

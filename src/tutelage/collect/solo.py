@@ -29,7 +29,7 @@ class SoloCopy(Copy):
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         return self.seats[0].spaces.action.decode(actions)
 
-    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+    def _step(self, action: Any, encoded: np.ndarray) -> Episode | None:
         """Takes the action `action_repeat` times, while it stays allowed."""
         seat, rewards, start = self.seats[0], 0.0, self.length
         while True:
@@ -47,7 +47,7 @@ class SoloCopy(Copy):
             if seat.mask is not None and not seat.spaces.action.allows(seat.mask, encoded):
                 break
         self.info = info
-        seat.show(observation)
+        seat.show(observation, terminated)
         self._seal(self.length - start, rewards, first=False, terminal=terminated)
         return None if self.running else self._episode(capped=not (terminated or truncated))
 

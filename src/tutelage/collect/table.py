@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-from tutelage.core.roles import PEERS, SOLO, TASK_REWARDS, Lineup, Spaces
+from tutelage.core.roles import PEERS, SOLO, TASK_REWARDS, TEXT, Lineup, Spaces
 from tutelage.core.rollout import Step
 
 IDLE = -1
@@ -14,6 +14,8 @@ IDLE = -1
 
 NOTES = "notes/"
 BY_TASK = NOTES + TASK_REWARDS
+LONGEST_TEXT = 4096
+"""The most bytes of a text that a teacher is to read."""
 HEADER = struct.Struct("=IIf????")
 _HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4")] + [
     (flag, "?") for flag in ("first", "last", "terminal", "valid")
@@ -57,6 +59,8 @@ def record_dtype(spaces: Spaces, *notes: tuple) -> np.dtype:
         fields.append(("mask", "?", (sum(spaces.action.choices),)))
     if spaces.tasks:
         fields.append((BY_TASK, "f4", (len(spaces.tasks),)))
+    if spaces.verbatim:
+        fields += [(NOTES + TEXT + name, "u1", (LONGEST_TEXT,)) for name in spaces.observation.texts]
     return np.dtype([*_HEADER_FIELDS, *fields, *notes], align=True)
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tutelage.collect.copy import Copy
 from tutelage.collect.faults import Fault
 from tutelage.collect.probe import Prober
 from tutelage.collect.seat import Seat
@@ -13,7 +12,6 @@ from tutelage.collect.table import Phase
 
 STEPS = 3000
 SECONDS = 3.0
-REPEATED_STEPS = 100
 
 
 class Trial(NamedTuple):
@@ -31,7 +29,7 @@ class Tester(Prober):
         generator = np.random.default_rng(seed)
         notes: dict[str, str] = {}
         episodes: list[dict[str, float]] = []
-        actions, checksums, rewards = [], [copy.checksum], set()
+        rewards = set()
         steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
         try:
             while steps < STEPS and (time.monotonic() < deadline or steps < 10):
@@ -44,17 +42,9 @@ class Tester(Prober):
                 rewards |= {round(copy.total - before, 9), *(float(seat.record["reward"][0]) for seat in copy.seats)}
                 for seat in copy.acting():
                     notes = _observation_notes(seat, earlier.get(seat)) | notes
-                if not episodes and steps <= REPEATED_STEPS:
-                    actions.append(action)
-                    checksums.append(copy.checksum)
                 if episode:
                     episodes.append(episode)
                     copy.reset(seed + len(episodes))
-            if not self._repeats(copy, seed, actions, checksums):
-                notes["repeat"] = (
-                    "The same seed and actions gave different steps, so a resumed run will start new episodes. "
-                    "Call super().reset(seed=seed), and draw all randomness from self.np_random."
-                )
         except Exception as error:
             fault = Fault.caught(error, self.heartbeat)
         self.heartbeat.mark(0, Phase.WAITING, 0)
@@ -65,18 +55,10 @@ class Tester(Prober):
         returns, lengths = ([episode[name] for episode in episodes] for name in ("return", "length"))
         return Trial(steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values()))
 
-    def _repeats(self, copy: Copy, seed: int, actions: list[np.ndarray], checksums: list[int]) -> bool:
-        copy.reset(seed)
-        for action, checksum in zip(actions, checksums, strict=False):
-            if copy.checksum != checksum:
-                return False
-            copy.take(action)
-        return copy.checksum == checksums[-1]
-
 
 def _observation_notes(seat: Seat, earlier: Any) -> dict[str, str]:
     notes = {}
-    for part in seat.spaces.observation.parts:
+    for part in seat.spaces.observation.leaves:
         value = part.select(seat.observation)
         array = np.asarray(value)
         if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():

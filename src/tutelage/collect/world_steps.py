@@ -29,6 +29,8 @@ class Copy(NamedTuple):
     seed: Array
     tally: Array
     """The episode so far, in the order of `tally_names`."""
+    rounding: Array
+    """What rounding has added to each of those sums, which the next step takes off again (Kahan, 1965)."""
 
 
 def world_lineup(world: World) -> Lineup:
@@ -106,7 +108,8 @@ class WorldSteps:
         return copies, step, calls, fault
 
     def _reset(self, seed: Array) -> Copy:
-        return Copy(self.world.reset(step_key(seed, 0)), seed, jnp.zeros(len(self.tally_names)))
+        zeros = jnp.zeros(len(self.tally_names))
+        return Copy(self.world.reset(step_key(seed, 0)), seed, zeros, zeros)
 
     def _step(self, copy: Copy, actions: ByRole) -> tuple[Copy, Array, Array, Array]:
         length = copy.tally[1] + 1
@@ -116,9 +119,12 @@ class WorldSteps:
         over = terminal | (length >= self.world.max_steps)
         capped = ~over & (length >= self.cap)
         info = jnp.array([outcome.info[key] for key in self._info], jnp.float32)
-        sums = copy.tally[3 + len(info) :] + (jnp.concatenate([info, rewards]) if self.lineup.is_game else info)
-        tally = jnp.concatenate([jnp.stack([copy.tally[0] + rewards.sum(), length, capped]), info, sums])
-        return Copy(state, copy.seed, tally), rewards, terminal, over | capped
+        summed = [info, rewards] if self.lineup.is_game else [info]
+        added = jnp.concatenate([rewards.sum()[None], jnp.zeros(2 + len(info)), *summed]) - copy.rounding
+        sums = copy.tally + added
+        tally = sums.at[1 : 3 + len(info)].set(jnp.concatenate([jnp.stack([length, capped]), info]))
+        rounding = jnp.nan_to_num((sums - copy.tally) - added, posinf=0.0, neginf=0.0)
+        return Copy(state, copy.seed, tally, rounding), rewards, terminal, over | capped
 
     def _repeat(self, copy: Copy, actions: ByRole) -> tuple[Copy, Array, Array, Array]:
         def again(_index: int, so_far: tuple[Copy, Array, Array, Array]) -> tuple[Copy, Array, Array, Array]:
@@ -157,7 +163,7 @@ class WorldSteps:
             count, parts = len(self.lineup.members(role)), spaces.observation.parts
             seen = observations[role] = dict[str, Array]()
             for part in parts:
-                values = jnp.asarray(part.select(whole[role] if self.lineup.is_game else whole))
+                values = jnp.asarray(part.select(whole[role] if self.lineup.is_game else whole, jnp))
                 if values.shape != (expected := (count,) * self.lineup.is_game + part.shape):
                     raise ContractError(
                         f"The world's {part.name} has shape {values.shape}, but its space says {expected}."

@@ -12,10 +12,12 @@ import numpy as np
 
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.rollout import Array
-from tutelage.core.spaces import Description, Part, Space
+from tutelage.core.spaces import Description, Part, Space, listed_bound, map_leaves
 
-# People write the largest float32 or int64 to mean "no bound".
 LARGEST_BOUND = 1e15
+"""Beyond this a bound is none, in any description."""
+# People write a huge number for "no bound": dm_control writes 1e10, and others the largest int32.
+HUGE_BOUND, HUGE_EITHER_WAY = 1e10, 1e9
 
 
 class ActionSpace(Space):
@@ -133,6 +135,23 @@ class ActionSpace(Space):
             for start, count in zip(self._starts, self.choices, strict=False)
         ]
         return np.array([*indices, *generator.uniform(-1, 1, self.continuous)], np.float32)
+
+
+def describe_actions(space: Description) -> Description:
+    """An action space's description, in which huge bounds are infinite and nothing is a picture."""
+
+    def opened(leaf: Description) -> Description:
+        if leaf["kind"] != "Box":
+            return leaf
+        low, high = np.broadcast_arrays(*(np.array(leaf[side], float) for side in ("low", "high")))
+        both = (low <= -HUGE_EITHER_WAY) & (high >= HUGE_EITHER_WAY)
+        no_low = (both | (low <= -HUGE_BOUND)) & (high >= 0)
+        no_high = (both | (high >= HUGE_BOUND) | (high == 2**31 - 1)) & (low <= 0)
+        bounds = {"low": np.where(no_low, -np.inf, low), "high": np.where(no_high, np.inf, high)}
+        plain = {key: value for key, value in leaf.items() if key != "layout"}
+        return plain | {side: listed_bound(values) for side, values in bounds.items()}
+
+    return map_leaves(opened, space)
 
 
 def _centre_and_radius(part: Part) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import platformdirs
 
 from tutelage.core.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
 PARTIAL = ".partial"
 CACHE_BYTES = 2**28
 

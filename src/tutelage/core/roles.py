@@ -2,18 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 
-from tutelage.core.actions import ActionSpace
+from tutelage.core.actions import ActionSpace, describe_actions
 from tutelage.core.errors import UsageError, suggestion
-from tutelage.core.spaces import Part, Space, describe, with_text_read
-from tutelage.core.text import NO_ENCODER, TASK_CODE
+from tutelage.core.spaces import Part, Space, describe, describe_observations, map_leaves, with_text_read
+from tutelage.core.text import NO_ENCODER, TASK_CODE, same_encoder
 
 PEERS = "peers"
 """In a game, the note that holds the mean reward of a player's peers since its previous step."""
@@ -21,6 +21,8 @@ PEERS = "peers"
 TASK_REWARDS = "task_rewards"
 """Where there are tasks, the note with the reward that each would have paid. NaN marks one that does not fit."""
 
+TEXT = "text of "
+"""Starts the name of the note that holds a text's bytes, in UTF-8 and followed by zeros."""
 SOLO = "agent"
 """The one role of a single-player environment."""
 
@@ -51,17 +53,20 @@ class Spaces:
     """What an instruction can ask for, if the environment lists that."""
     judge: str = ""
     """The digest of a classifier that gives the rewards in the environment's place."""
+    verbatim: bool = False
+    """Whether steps also carry the observation's texts as they were written, in notes, for a teacher to read."""
 
     @classmethod
     def of(cls, observation: gymnasium.Space, action: gymnasium.Space, mask: MaskSource | None = None) -> "Spaces":
-        actions = ActionSpace(describe(action))
-        return cls(Space(describe(observation), "observation"), actions, mask if actions.choices else None)
+        actions = ActionSpace(describe_actions(describe(action)))
+        return cls(Space(describe_observations(observation), "observation"), actions, mask if actions.choices else None)
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
         observation = Space(description["observation"], "observation")
-        rewarded: dict[str, Any] = {"tasks": tuple(description.get("tasks", ())), "judge": description.get("judge", "")}
-        return cls(observation, ActionSpace(description["action"]), description["mask"], description["dt"], **rewarded)
+        action, tasks = ActionSpace(description["action"]), tuple(description.get("tasks", ()))
+        optional = {name: description[name] for name in ("judge", "verbatim") if name in description}
+        return cls(observation, action, description["mask"], description["dt"], tasks=tasks, **optional)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -72,6 +77,7 @@ class Spaces:
             "dt": self.dt,
             **({"tasks": list(self.tasks)} if self.tasks else {}),
             **({"judge": self.judge} if self.judge else {}),
+            **({"verbatim": True} if self.verbatim else {}),
         }
 
     @property
@@ -81,10 +87,19 @@ class Spaces:
     def reading(self, encoder: str) -> "Spaces":
         observation = self.observation
         if encoder not in (NO_ENCODER, TASK_CODE):
-            observation = Space(with_text_read(observation.description, encoder), "observation")
+            observation = Space(
+                map_leaves(partial(with_text_read, encoder=encoder), observation.description), "observation"
+            )
         if not observation.parts:
             raise UsageError(f"The observation is text alone, so --text-encoder {encoder} would leave nothing.")
         return replace(self, observation=observation)
+
+    def read_as(self, stored: "Spaces") -> "Spaces":
+        """An environment's spaces as a stored policy reads them, which this version might do in another way."""
+        same_actions = describe_actions(stored.action.description) == self.action.description
+        action = stored.action if same_actions else self.action
+        observation = self.observation.read_as(stored.observation)
+        return replace(self, observation=observation, action=action, verbatim=stored.verbatim)
 
     @property
     def mask_parts(self) -> list[Part]:
@@ -97,24 +112,23 @@ class Spaces:
 
     @property
     def has_images(self) -> bool:
-        return any(part.image_layout for part in self.observation.parts)
+        return bool(self.observation.pictures)
 
     def mismatch(self, other: "Spaces") -> str | None:
         """Why a policy made for these spaces cannot act in the others, if it cannot."""
 
-        def outline(space: Space) -> list[tuple]:
-            return [
-                (
-                    part.name,
-                    part.shape,
-                    part.stored_dtype,
-                    part.discrete and str(part),
-                    part.encoder and part.encoder[1],
-                )
-                for part in space.parts
-            ]
+        def alike(ours: Part, theirs: Part) -> bool:
+            if (ours.name, ours.shape, ours.stored_dtype) != (theirs.name, theirs.shape, theirs.stored_dtype):
+                return False
+            if ours.encoder and theirs.encoder:
+                return same_encoder(ours.encoder[1], theirs.encoder[1])
+            is_coded = ours.discrete or theirs.discrete or ours.encoder or theirs.encoder
+            return not is_coded or str(ours) == str(theirs)
 
-        if outline(self.observation) != outline(other.observation):
+        ours, theirs = self.observation.parts, other.observation.parts
+        if len(self.observation.leaves) == len(other.observation.leaves) and len(ours) != len(theirs):
+            return "the many parts of its observations are bundled in one and, as in format 1, separate in the other"
+        if len(ours) != len(theirs) or not all(map(alike, ours, theirs)):
             return f"its observations are {other.observation}, not {self.observation}"
         if self.action.description != other.action.description:
             return f"its actions are {other.action}, not {self.action}"
@@ -148,6 +162,22 @@ class Lineup:
 
     def reading(self, encoder: str) -> "Lineup":
         return replace(self, spaces={role: spaces.reading(encoder) for role, spaces in self.spaces.items()})
+
+    def read_as(self, stored: Mapping[str, Spaces]) -> "Lineup":
+        """With the spaces of some roles read as they are in these."""
+        spaces = {role: own.read_as(stored[role]) if role in stored else own for role, own in self.spaces.items()}
+        return replace(self, spaces=spaces)
+
+    def with_origins(self, origins: Mapping[str, Mapping[str, np.ndarray]]) -> "Lineup":
+        """Takes origins by role and part."""
+        moved = {role: self.spaces[role].observation.with_origins(by_part) for role, by_part in origins.items()}
+        changed = {role: replace(self.spaces[role], observation=space) for role, space in moved.items()}
+        return replace(self, spaces=self.spaces | changed)
+
+    def verbatim(self) -> "Lineup":
+        """With any texts also carried as they were written."""
+        spaces = {role: replace(own, verbatim=bool(own.observation.texts)) for role, own in self.spaces.items()}
+        return replace(self, spaces=spaces)
 
     @property
     def is_game(self) -> bool:

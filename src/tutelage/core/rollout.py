@@ -39,6 +39,8 @@ class Rollout(NamedTuple):
     """What the actor remembered just before the first step."""
     weights: Array | None = None
     """From prioritised replay: how much each stream should count, to undo the bias of its sampling."""
+    carried_over: Array | None = None
+    """In a turn-based game: whether a stream's first action was chosen in an earlier rollout, by earlier weights."""
 
 
 class Transitions(NamedTuple):

@@ -1,138 +1,124 @@
 """Gymnasium spaces as plain data: any nesting becomes a flat list of named parts."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.text import TOKENS, WIDTH, sentence_encoder, tokens_of
+from tutelage.core.parts import Bundle, Part
+from tutelage.core.rollout import Array
+from tutelage.core.text import TOKENS, WIDTH, sentence_encoder
 
 Description = dict[str, Any]
 """A space in JSON's terms, as it is stored in a policy file."""
 
 SMALLEST_IMAGE_SIDE = 16
 MOST_IMAGE_CHANNELS = 32
+MOST_CHANNELS_OF_A_SQUARE = 256
+MOST_SEPARATE_PARTS = 32
+"""An observation with more has its plain ones bundled."""
+READ_BY_NAME = ("action_mask", "achieved_goal", "desired_goal", "instruction")
+"""Keys whose parts are never bundled."""
+READING = ("layout", "origin")
+"""The keys of a part's description that say how it is read. The environment's space does not declare them."""
+ABSOLUTE_ROUNDING = 1e-15
+"""Smaller changes of an observation are taken for the rounding of 64 bits around zero."""
+LARGEST_VALUE = 1e17
+"""Larger observations count as this, so that sums of their squares fit in a float32."""
 MOST_LEVELS = 2**24  # float32, which holds actions, counts exactly up to here
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """One array of an observation or action. A discrete entry takes the integers from `low` to `high`."""
-
-    name: str
-    path: tuple[str | int, ...]
-    kind: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    low: np.ndarray
-    high: np.ndarray
-    encoder: tuple[str, str] | None = None
-    """For text, which is held as token vectors: its encoder's name and digest."""
-
-    @property
-    def size(self) -> int:
-        return self.low.size
-
-    @cached_property
-    def discrete(self) -> bool:
-        return self.kind not in ("Box", "Text")
-
-    @property
-    def levels(self) -> tuple[int, ...]:
-        """How many values each entry of a discrete part can take."""
-        return tuple(int(count) for count in (self.high - self.low + 1).flat)
-
-    @cached_property
-    def stored_dtype(self) -> np.dtype:
-        """The type in rollouts and replay: small integers stay as they are, the rest takes 32 bits."""
-        if self.dtype.kind in "biu" and self.dtype.itemsize <= 2:
-            return self.dtype
-        return np.dtype(np.int32 if self.discrete else np.float32)
-
-    @property
-    def image_layout(self) -> str | None:
-        """ "HW", "HWC" or "CHW" for a part that is best seen as a picture."""
-        if self.discrete:
-            return None
-        if len(self.shape) == 2 and self.dtype == np.uint8 and min(self.shape) >= SMALLEST_IMAGE_SIDE:
-            return "HW"
-        if len(self.shape) != 3:
-            return None
-        layout = "HWC" if self.shape[2] <= self.shape[0] else "CHW"
-        height, width, channels = (self.shape[layout.index(axis)] for axis in "HWC")
-        is_image = min(height, width) >= SMALLEST_IMAGE_SIDE and channels <= MOST_IMAGE_CHANNELS
-        return layout if is_image else None
-
-    def select(self, whole: Any) -> Any:
-        """This part's value inside a nested observation or action."""
-        try:
-            for key in self.path:
-                whole = whole[key]
-        except (LookupError, TypeError):
-            raise ContractError(f"{self.name} is in the space but missing from the value") from None
-        return whole
-
-    def write(self, whole: Any, out: np.ndarray) -> None:
-        """Copies this part of `whole` into `out`, refusing a value that the space does not describe."""
-        value = self.select(whole) if self.path else whole
-        if self.encoder and not isinstance(value, np.ndarray):
-            if not isinstance(value, str):
-                raise ContractError(f"{self.name} must be text, but is {value!r:.80}")
-            value = tokens_of(value, *self.encoder)
-        try:
-            value = np.asarray(value)
-            if value.shape != out.shape:
-                raise ContractError(f"{self.name} has shape {value.shape}, but its space says {out.shape}")
-            out[...] = value
-        except (TypeError, ValueError):
-            raise ContractError(f"{self.name} is not an array of numbers: {value!r:.80}") from None
-        if out.dtype.kind == "f":
-            return
-        if value.dtype != out.dtype and (out != value).any():
-            raise ContractError(f"{self.name} holds values that its space's {self.dtype} cannot: {value!r:.80}")
-        if self.discrete and ((out < self.low) | (out > self.high)).any():
-            raise ContractError(f"{self.name} is {value}, outside {self}")
-
-    def __str__(self) -> str:
-        if self.encoder:
-            return f"Text(read by {self.encoder[0]})"
-        if self.kind == "Discrete":
-            return f"Discrete({self.levels[0]}{f', start={self.low:g}' if self.low else ''})"
-        return f"{self.kind}({self.low.min():g}, {self.high.max():g}, {self.shape}, {self.dtype})"
 
 
 class Space:
     """A nested space. `root` names its only part when there is no nesting."""
 
     def __init__(self, description: Description, root: str) -> None:
-        self.description = description
+        self.description, self.root = description, root
         leaves = [(_name(path, root), path, leaf) for path, leaf in _leaves(description, ())]
-        self.parts = [_part(*named) for named in leaves if "shape" in named[2]]
+        self.leaves = [_part(*named) for named in leaves if _has_entries(named[2])]
+        """The parts as the environment has them."""
+        self.parts = _bundled(self.leaves, root) if description.get("bundled") else self.leaves
+        """The parts as steps have them, which are the same unless there are very many."""
         self.left_out = [name for name, _, leaf in leaves if "shape" not in leaf]
         """Text that no encoder reads."""
-        if not leaves:
+        self.texts = {name: path for name, path, leaf in leaves if leaf["kind"] == "Text"}
+        """The path of each text, whether or not it is read."""
+        if not (self.parts or self.left_out):
             raise UsageError(f"The {root} space is empty.")
         if sum((part.high - part.low + 1).sum() for part in self.parts if part.discrete) > MOST_LEVELS:
             raise UsageError(f"The {root} space has over {MOST_LEVELS:,} discrete values. Describe it as a Box.")
-        if len({part.name for part in self.parts}) < len(self.parts):
+        if len({part.name for part in self.leaves}) < len(self.leaves):
             raise UsageError(f"Two parts of the {root} space have the same name. Rename one of the keys.")
 
+    @cached_property
+    def pictures(self) -> list[Part]:
+        return [part for part in self.parts if part.image_layout]
+
+    @cached_property
+    def vectors(self) -> list[Part]:
+        """The parts that are plain numbers, in the order of their names."""
+        plain = [part for part in self.parts if not (part.discrete or part.encoder or part.image_layout)]
+        return sorted(plain, key=lambda part: part.name)
+
+    def by_leaf(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """Arrays by name, with those of any bundles taken apart."""
+        separate = dict(values)
+        for part in self.parts:
+            if isinstance(part, Bundle) and part.name in values:
+                members = part.split(separate.pop(part.name))
+                separate |= {member.name: _as_declared(members[member.name], member) for member in part.members}
+        return separate
+
+    def by_part(self, values: Mapping[str, Array], xp: ModuleType = np) -> dict[str, Array]:
+        """The inverse of `by_leaf`."""
+        return {
+            part.name: part.joined(values, xp) if isinstance(part, Bundle) else values[part.name] for part in self.parts
+        }
+
+    def with_origins(self, origins: Mapping[str, np.ndarray]) -> "Space":
+        """Takes an origin for some leaves, by name."""
+        sources = {name: {"origin": origin.ravel().tolist()} for name, origin in origins.items()}
+        return Space(self._reading(sources, ["origin"]), self.root)
+
+    def read_as(self, other: "Space") -> "Space":
+        """Bundled if another space is, and with its layouts and origins for the leaves of the same name and shape."""
+        if other.description == self.description:
+            return self
+        shapes = {part.name: list(part.shape) for part in self.leaves}
+        leaves = {_name(path, other.root): leaf for path, leaf in _leaves(other.description, ())}
+        alike = {name: leaf for name, leaf in leaves.items() if name in shapes and leaf.get("shape") == shapes[name]}
+        description = self._reading(alike, READING)
+        description.pop("bundled", None)
+        return Space(description | ({"bundled": True} if other.description.get("bundled") else {}), self.root)
+
+    def _reading(self, sources: Mapping[str, Description], keys: Sequence[str]) -> Description:
+        """Each part that has a source takes these keys from it."""
+        description = copy.deepcopy(self.description)
+        for path, leaf in _leaves(description, ()):
+            if (source := sources.get(_name(path, self.root))) is not None:
+                for key in keys:
+                    leaf.pop(key, None)
+                leaf |= {key: source[key] for key in keys if key in source}
+        return description
+
     def assemble(self, values: Mapping[str, Any]) -> Any:
-        """Nests values, given by the parts' names, as the environment does."""
-        ordered = (values[part.name] for part in self.parts)
+        """Nests values, given by the parts' names, as the environment does. A text that has none is empty."""
+        values = self.by_leaf(values)
 
-        def build(node: Description) -> Any:
-            if node["kind"] == "Dict":
-                return {key: build(child) for key, child in node["items"]}
-            if node["kind"] == "Tuple":
-                return tuple(build(child) for _, child in node["items"])
-            return next(ordered) if "shape" in node else ""
+        def build(node: Description, path: tuple) -> Any:
+            if "items" in node:
+                children = {key: build(child, (*path, key)) for key, child in node["items"]}
+                return children if node["kind"] == "Dict" else tuple(children.values())
+            if _has_entries(node):
+                return values[_name(path, self.root)]
+            return np.zeros(node["shape"], node["dtype"]) if "shape" in node else values.get(_name(path, self.root), "")
 
-        return build(self.description)
+        return build(self.description, ())
 
     def __str__(self) -> str:
         return ", ".join(f"{part.name.partition('/')[2]}: {part}".removeprefix(": ") for part in self.parts)
@@ -145,7 +131,8 @@ def describe(space: gymnasium.Space) -> Description:
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "items": [[index, describe(child)] for index, child in enumerate(space)]}
     if isinstance(space, spaces.Box):
-        return _leaf("Box", space, space.low, space.high)
+        layout = image_layout(space.shape, space.dtype)
+        return _leaf("Box", space, space.low, space.high) | ({"layout": layout} if layout else {})
     if isinstance(space, spaces.Discrete):
         return _leaf("Discrete", space, space.start, int(space.start) + int(space.n) - 1)
     if isinstance(space, spaces.MultiDiscrete):
@@ -160,29 +147,61 @@ def describe(space: gymnasium.Space) -> Description:
     )
 
 
+def describe_observations(space: gymnasium.Space) -> Description:
+    description = describe(space)
+    is_crowded = len(list(_leaves(description, ()))) > MOST_SEPARATE_PARTS
+    return description | ({"bundled": True} if is_crowded else {})
+
+
 def is_text(space: Any) -> bool:
     return isinstance(space, gymnasium.Space) and space.dtype is not None and space.dtype.kind == "U"
 
 
-def with_text_read(node: Description, encoder: str) -> Description:
-    """Gives each text in a space an encoder, which is loaded only if there is one."""
+def map_leaves(change: Callable[[Description], Description], node: Description) -> Description:
+    """A description with each of its parts changed."""
     if "items" in node:
-        return node | {"items": [[key, with_text_read(child, encoder)] for key, child in node["items"]]}
-    if node["kind"] != "Text":
-        return node
+        return node | {"items": [[key, map_leaves(change, child)] for key, child in node["items"]]}
+    return change(node)
+
+
+def with_text_read(leaf: Description, encoder: str) -> Description:
+    """Gives a text an encoder, which is loaded only if the part is one."""
+    if leaf["kind"] != "Text":
+        return leaf
     reader = sentence_encoder(encoder)
     bytes_ = {"shape": [TOKENS, WIDTH], "dtype": "int8", "low": [-127.0], "high": [127.0]}
-    return node | bytes_ | {"encoder": [reader.name, reader.digest]}
+    return leaf | bytes_ | {"encoder": [reader.name, reader.digest]}
+
+
+def image_layout(shape: tuple[int, ...], dtype: Any) -> str | None:
+    """Which two neighbouring axes of a Box are a picture's rows and columns, if it is best seen as one."""
+    if len(shape) < 2 or (len(shape) == 2 and dtype != np.uint8):
+        return None
+    candidates = []
+    for first in range(len(shape) - 1):
+        height, width = shape[first : first + 2]
+        others = shape[:first] + shape[first + 2 :]
+        is_square = height == width and height not in others
+        most = MOST_CHANNELS_OF_A_SQUARE if is_square else MOST_IMAGE_CHANNELS
+        if min(height, width) >= SMALLEST_IMAGE_SIDE and all(0 < count <= most for count in others):
+            candidates.append((not is_square, math.prod(others), first))
+    if not candidates:
+        return None
+    first = min(candidates)[-1]
+    return "C" * first + "HW" + "C" * (len(shape) - first - 2)
+
+
+def listed_bound(bound: Any) -> list[float | str]:
+    """A bound in JSON's terms: one number if all are equal, and text for infinity."""
+    values = np.asarray(bound, np.float64).ravel()
+    values = values[:1] if (values == values[:1]).all() else values
+    return [float(value) if np.isfinite(value) else str(value) for value in values]
 
 
 def _leaf(kind: str, space: gymnasium.Space, low: Any, high: Any) -> Description:
-    def listed(bound: Any) -> list[float | str]:
-        values = np.asarray(bound, np.float64).ravel()
-        values = values[:1] if (values == values[:1]).all() else values
-        return [float(value) if np.isfinite(value) else str(value) for value in values]  # JSON has no inf
-
     shape = [int(side) for side in space.shape or ()]
-    return {"kind": kind, "shape": shape, "dtype": str(space.dtype), "low": listed(low), "high": listed(high)}
+    bounds = {"low": listed_bound(low), "high": listed_bound(high)}
+    return {"kind": kind, "shape": shape, "dtype": str(space.dtype), **bounds}
 
 
 def _leaves(node: Description, path: tuple) -> Iterator[tuple[tuple, Description]]:
@@ -191,6 +210,26 @@ def _leaves(node: Description, path: tuple) -> Iterator[tuple[tuple, Description
             yield from _leaves(child, (*path, key))
     else:
         yield path, node
+
+
+def _bundled(leaves: list[Part], root: str) -> list[Part]:
+    names = {"Box": "*numbers", "MultiDiscrete": "*choices", "MultiBinary": "*bits"}
+    separate, members = [], {kind: list[Part]() for kind in names}
+    for leaf in leaves:
+        if leaf.encoder or leaf.image_layout or leaf.path[0] in READ_BY_NAME:
+            separate.append(leaf)
+        else:
+            members["MultiDiscrete" if leaf.kind == "Discrete" else leaf.kind].append(leaf)
+    return [*separate, *(Bundle.of(f"{root}/{names[kind]}", kind, parts) for kind, parts in members.items() if parts)]
+
+
+def _as_declared(values: Array, leaf: Part) -> Array:
+    """A bundle has one type, where its members may have several."""
+    return values.astype(leaf.dtype)[()] if isinstance(values, np.ndarray) else values
+
+
+def _has_entries(leaf: Description) -> bool:
+    return "shape" in leaf and 0 not in leaf["shape"]
 
 
 def _name(path: tuple, root: str) -> str:
@@ -206,4 +245,7 @@ def _part(name: str, path: tuple, leaf: Description) -> Part:
 
     encoder = tuple(leaf["encoder"]) if "encoder" in leaf else None
     low, high = bound(leaf["low"]), bound(leaf["high"])
-    return Part(name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), low, high, encoder)
+    origin = bound(leaf["origin"]) if "origin" in leaf else None
+    return Part(
+        name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), low, high, encoder, leaf.get("layout"), origin
+    )

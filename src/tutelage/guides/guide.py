@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -57,6 +57,8 @@ class Turn(NamedTuple):
 class Guide:
     notes: Mapping[str, jax.ShapeDtypeStruct] = MappingProxyType({})
     """What `annotate` adds to each step for the agent's batches to carry."""
+    reads_text: ClassVar[bool] = False
+    """Whether `annotate` needs the texts of observations as they were written."""
     policy_loss: PolicyLoss | None = None
     feature_loss: FeatureLoss | None = None
     augment: Augment | None = None

@@ -1,5 +1,6 @@
 """From an observation to one vector of features."""
 
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +10,7 @@ from jax import Array
 
 from tutelage.core.code import Code, summary
 from tutelage.core.errors import UsageError
+from tutelage.core.parts import Bundle
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
 from tutelage.nets.keypoints import KeypointEncoder
@@ -45,13 +47,13 @@ class UserEncoder(eqx.Module):
     weights: Any
     rest: Any = eqx.field(static=True)
     rank: tuple[str, int] = eqx.field(static=True)
+    space: Space = eqx.field(static=True)
 
-    def __init__(self, code: Code, shapes: Shapes, key: Array) -> None:
-        build = code.load()
-        self.rank = next((name, len(shape)) for name, shape in shapes.items())
+    def __init__(self, code: Code, space: Space, frames: int, key: Array) -> None:
+        build, normalized = code.load(), _one_input(space, frames).normalized
+        self.space, self.rank = space, next((name, part.ndim) for name, part in normalized.items())
         shapes = {
-            name: jax.eval_shape(_as_users_see_it, jax.ShapeDtypeStruct(shape, float)).shape
-            for name, shape in shapes.items()
+            name: part.shape for name, part in jax.eval_shape(partial(_as_users_see_it, space), normalized).items()
         }
         try:
             module = build(shapes, key)
@@ -65,10 +67,8 @@ class UserEncoder(eqx.Module):
     def __call__(self, inputs: Inputs) -> Array:
         name, rank = self.rank
         batch = inputs.normalized[name].shape[:-rank]
-        rows = {
-            name: jax.vmap(_as_users_see_it)(x.reshape(-1, *x.shape[len(batch) :]))
-            for name, x in inputs.normalized.items()
-        }
+        rows = {name: x.reshape(-1, *x.shape[len(batch) :]) for name, x in inputs.normalized.items()}
+        rows = jax.vmap(partial(_as_users_see_it, self.space))(rows)
         return jax.vmap(eqx.combine(self.weights, self.rest))(rows).reshape(*batch, -1)
 
 
@@ -77,7 +77,6 @@ AnyEncoder = Encoder | MapEncoder | UserEncoder
 
 def encoder_for(space: Space, settings: AgentSettings, key: Array) -> tuple[AnyEncoder, int]:
     """Returns also the number of its features."""
-    shapes = input_shapes(space, settings.frame_stack)
     encoder: AnyEncoder
     name = settings.network and settings.network.name
     if settings.network and not settings.network.imports and name not in BUILT_IN:
@@ -91,7 +90,7 @@ def encoder_for(space: Space, settings: AgentSettings, key: Array) -> tuple[AnyE
     elif name == "map":
         encoder = MapEncoder(space)
     else:
-        encoder = UserEncoder(settings.network, shapes, key)
+        encoder = UserEncoder(settings.network, space, settings.frame_stack, key)
     return encoder, jax.eval_shape(lambda x: encoder(x), _one_input(space, settings.frame_stack)).shape[0]
 
 
@@ -104,6 +103,18 @@ def _one_input(space: Space, frames: int) -> Inputs:
     return jax.eval_shape(lambda raw: Normalizer(space)(raw), observation)
 
 
-def _as_users_see_it(part: Array) -> Array:
-    """A picture's frames become further channels."""
-    return jnp.moveaxis(part, 0, 2).reshape(*part.shape[1:3], -1) if part.ndim > 1 else part
+def _as_users_see_it(space: Space, normalized: dict[str, Array]) -> dict[str, Array]:
+    """One observation's parts under the environment's own keys. A picture's frames become further channels."""
+    seen: dict[str, Array] = {}
+    for part in space.parts:
+        values = normalized[part.name]
+        if isinstance(part, Bundle):
+            is_one_hot = part.kind == "MultiDiscrete"
+            sizes = [sum(member.levels) if is_one_hot else member.size for member in part.members]
+            pieces = jax.lax.split(values.reshape(-1, sum(sizes)), sizes, 1)
+            seen |= {member.name: piece.ravel() for member, piece in zip(part.members, pieces, strict=True)}
+        else:
+            seen[part.name] = (
+                jnp.moveaxis(values, 0, 2).reshape(*values.shape[1:3], -1) if part.image_layout else values
+            )
+    return seen

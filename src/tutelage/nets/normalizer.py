@@ -1,19 +1,22 @@
 """From raw observations to what networks take: standardised numbers and one-hot codes."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tutelage.core.rollout import Tree
+from tutelage.core.scaling import Scaling
 from tutelage.core.spaces import Part, Space
-from tutelage.core.statistics import Moments
 from tutelage.core.text import UNIT
 
-CLIP = 10.0
-PIXEL_STRIDE = 5  # a sample of a picture's pixels is enough for its channels' moments
-LARGEST_INPUT = 1e15  # its square still fits in a float32
+PIXEL_STRIDE = 5  # a sample of a picture's pixels is enough for its channels' statistics
+# The most deviations that a typical change spans. A picture's few marks must stand out from its many pixels.
+LARGEST_VECTOR_GAP, LARGEST_PICTURE_GAP = 5.0, 10.0
 
 
 class Inputs(NamedTuple):
@@ -24,97 +27,117 @@ class Inputs(NamedTuple):
 
 
 class Normalizer(eqx.Module):
-    """Keeps running moments for each entry of a vector and each channel of a picture.
+    """Keeps running statistics for each entry of a vector and each channel of a picture (see `core.scaling`).
 
     Takes parts shaped (..., frame, *shape). Gives pictures as (..., frame, height, width, channel)
     and every other part as (..., features).
     """
 
-    moments: dict[str, Moments]
+    vectors: Scaling | None
+    """For all vectors one after another, so that many small parts cost no more than one large one."""
+    pictures: dict[str, Scaling]
     space: Space = eqx.field(static=True)
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.moments = {part.name: _first_moments(part) for part in space.parts if not part.discrete}
+        self.vectors = Scaling.start(sum(part.size for part in space.vectors)) if space.vectors else None
+        self.pictures = {part.name: Scaling.start(part.picture_shape[-1]) for part in space.pictures}
 
-    def __call__(self, observation: dict[str, Array], clip: float | None = CLIP) -> Inputs:
-        inputs = {}
+    def __call__(self, observation: dict[str, Array], bounded: bool = True) -> Inputs:
+        inputs: dict[str, Array] = {}
+        if self.vectors:
+            scores = self.vectors.standardize(_joined(self.space.vectors, observation), bounded)
+            inputs |= _by_part(self.space.vectors, scores)
         for part in self.space.parts:
-            values = observation[part.name]
-            batch = values.shape[: values.ndim - len(part.shape) - 1]
             if part.discrete:
-                values = _coded(part, values)
-            else:
-                values = self.moments[part.name].standardize(_entries_last(part, values))
-                values = values if clip is None else jnp.clip(values, -clip, clip)
-            inputs[part.name] = values if part.image_layout else values.reshape(*batch, -1)
-        return Inputs(observation, inputs)
+                inputs[part.name] = _coded(part, observation[part.name])
+            elif part.encoder:  # its scale is fixed, and the same at every place in a sentence
+                inputs[part.name] = _flat(part, observation[part.name]) / UNIT
+        inputs = {name: values.reshape(*values.shape[:-2], -1) for name, values in inputs.items()}
+        for part in self.space.pictures:
+            inputs[part.name] = self.pictures[part.name].standardize(part.as_picture(observation[part.name]), bounded)
+        return Inputs(observation, {part.name: inputs[part.name] for part in self.space.parts})
 
     def restored(self, inputs: dict[str, Array]) -> dict[str, Array]:
         """The nearest observations to inputs of one frame, which have no axis for it."""
+        vectors = {}
+        if self.vectors:
+            scores = jnp.concatenate([inputs[part.name] for part in self.space.vectors], -1)
+            vectors = _by_part(self.space.vectors, self.vectors.restored(scores))
         observation = {}
         for part in self.space.parts:
-            values = inputs[part.name]
+            values = vectors.get(part.name, inputs[part.name])
             batch = values.shape[: -3 if part.image_layout else -1]
-            if not part.discrete:
-                values = self.moments[part.name].restored(values)
-                values = jnp.moveaxis(values, -1, -3) if part.image_layout == "CHW" else values
-            elif part.kind != "MultiBinary":
+            if part.image_layout:
+                values = part.from_picture(self.pictures[part.name].restored(values))
+            elif part.encoder:
+                values = values * UNIT
+            elif part.discrete and part.kind != "MultiBinary":
                 codes = jnp.split(values, np.cumsum(part.levels)[:-1], -1)
                 values = jnp.stack([code.argmax(-1) for code in codes], -1) + part.low.ravel()
-            values = jnp.clip(values.reshape(*batch, *part.shape), part.low, part.high)
+            values = jnp.clip(values.reshape(*batch, *part.shape), part.to_stored(part.low), part.to_stored(part.high))
             observation[part.name] = (values if part.dtype.kind == "f" else jnp.rint(values)).astype(part.stored_dtype)
         return observation
 
     def spreads(self) -> dict[str, Array]:
-        """Of each Box: of its entries, or a picture's mean one. An entry that has never moved has 1."""
-        spreads = {}
-        for part in self.space.parts:
-            if not part.discrete:
-                moments = self.moments[part.name]
-                spread = jnp.where(moments.variance > 1e-10 * (1 + moments.mean**2), moments.deviation, 1.0)
-                spreads[part.name] = spread.mean() if part.image_layout else spread.reshape(part.shape)
+        """The deviations of each Box: of its entries, or a picture's mean one. An entry that has never moved has 1."""
+        spreads = {name: scaling.deviation.mean() for name, scaling in self.pictures.items()}
+        spreads |= {part.name: jnp.float32(UNIT) for part in self.space.parts if part.encoder}
+        if self.vectors:
+            deviations = _by_part(self.space.vectors, self.vectors.deviation)
+            spreads |= {part.name: deviations[part.name].reshape(part.shape) for part in self.space.vectors}
         return spreads
 
     def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
         """Adds the newest frame of each valid row."""
-        moments = {}
-        for part in self.space.parts:
-            if part.encoder:  # its scale is fixed, and the same at every place in a sentence
-                moments[part.name] = self.moments[part.name]
-            elif not part.discrete:
-                newest = jnp.take(observation[part.name], -1, axis=valid.ndim)
-                rows = _entries_last(part, newest)
-                rows = rows[..., 1::PIXEL_STRIDE, 1::PIXEL_STRIDE, :] if part.image_layout else rows
-                rows = rows.reshape(-1, _entries(part))
-                counted = jnp.repeat(valid.ravel(), len(rows) // valid.size)
-                moments[part.name] = self.moments[part.name].updated(rows, counted)
-        return eqx.tree_at(lambda normalizer: normalizer.moments, self, moments) if moments else self
+        newest = (slice(None),) * valid.ndim + (-1,)
+        vectors, pictures = self.vectors, {}
+        if vectors:
+            rows = _joined(self.space.vectors, observation)[newest].reshape(valid.size, -1)
+            vectors = vectors.updated(rows, valid.ravel(), LARGEST_VECTOR_GAP, hide_constants=True)
+        for part in self.space.pictures:
+            pixels = part.as_picture(observation[part.name][newest])[..., 1::PIXEL_STRIDE, 1::PIXEL_STRIDE, :]
+            rows = pixels.reshape(-1, pixels.shape[-1])
+            counted = jnp.repeat(valid.ravel(), len(rows) // valid.size)
+            # A channel that is constant in the sample may still change between its pixels.
+            pictures[part.name] = self.pictures[part.name].updated(
+                rows, counted, LARGEST_PICTURE_GAP, hide_constants=False
+            )
+        return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves((vectors, pictures)))
+
+    def measured_in(self, space: Space) -> "Normalizer":
+        """The same normaliser for a space that differs in its origins alone."""
+        theirs, moved = {part.name: part for part in space.parts}, Normalizer(space)
+        shifts = [theirs[part.name].to_stored(part.to_raw(np.zeros(part.shape))).ravel() for part in self.space.vectors]
+        vectors = self.vectors and self.vectors.shifted(jnp.asarray(np.concatenate(shifts), jnp.float32))
+        return jax.tree.unflatten(jax.tree.structure(moved), jax.tree.leaves((vectors, self.pictures)))
 
 
-def _first_moments(part: Part) -> Moments:
-    moments = Moments.start(_entries(part))
-    return moments._replace(variance=UNIT**2 * moments.variance) if part.encoder else moments
+def map_normalizers(change: Callable[[Normalizer], Normalizer], tree: Tree) -> Tree:
+    def is_one(node: Tree) -> bool:
+        return isinstance(node, Normalizer)
+
+    return jax.tree.map(lambda node: change(node) if is_one(node) else node, tree, is_leaf=is_one)
 
 
-def _entries(part: Part) -> int:
-    layout = part.image_layout
-    return part.size if layout is None else 1 if layout == "HW" else part.shape[layout.index("C")]
+def _flat(part: Part, values: Array) -> Array:
+    return values.reshape(*values.shape[: values.ndim - len(part.shape)], part.size)
 
 
-def _entries_last(part: Part, values: Array) -> Array:
-    values = jnp.clip(values.astype(jnp.float32), -LARGEST_INPUT, LARGEST_INPUT)
-    if part.image_layout is None:
-        return values.reshape(*values.shape[: values.ndim - len(part.shape)], part.size)
-    if part.image_layout == "HW":
-        return values[..., None]
-    return jnp.moveaxis(values, -3, -1) if part.image_layout == "CHW" else values
+def _joined(parts: Sequence[Part], observation: dict[str, Array]) -> Array:
+    return jnp.concatenate([_flat(part, observation[part.name]) for part in parts], -1, dtype=jnp.float32)
+
+
+def _by_part(parts: Sequence[Part], values: Array) -> dict[str, Array]:
+    pieces = jax.lax.split(values, [part.size for part in parts], -1) if len(parts) > 1 else [values]
+    return {part.name: piece for part, piece in zip(parts, pieces, strict=True)}
 
 
 def _coded(part: Part, values: Array) -> Array:
+    flat = _flat(part, values)
     if part.kind == "MultiBinary":
-        return values.astype(jnp.float32)
-    flat = values.reshape(*values.shape[: values.ndim - len(part.shape)], part.size).astype(jnp.int32)
+        return flat.astype(jnp.float32)
+    flat = flat.astype(jnp.int32)
     if len(set(part.levels)) == 1 and not part.low.any():
         return (flat[..., None] == np.arange(part.levels[0])).astype(jnp.float32).reshape(*flat.shape[:-1], -1)
     entry = np.repeat(np.arange(part.size), part.levels)

@@ -30,16 +30,26 @@ class Unknown(NamedTuple):
 
 
 def as_onnx(
-    function: Callable, examples: Mapping[str, np.ndarray], outputs: Mapping[str, np.dtype], metadata: Mapping[str, str]
+    function: Callable,
+    examples: Mapping[str, np.ndarray],
+    outputs: Mapping[str, np.dtype],
+    metadata: Mapping[str, str],
+    origins: Mapping[str, np.ndarray] | None = None,
 ) -> bytes:
-    """`examples` has a batch for each of the function's arguments, by name."""
+    """`examples` has a batch for each of the function's arguments, by name.
+
+    An input's origin, if it has one, is subtracted in 64 bits before the function gets it in 32.
+    """
 
     def declared(name: str, dtype: np.dtype, shape: Sequence[int]) -> Any:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), [BATCH, *shape])
 
-    traced = jax.make_jaxpr(function)(*(batch[0] for batch in examples.values()))
+    origins = origins or {}
+    first = {name: batch[0].astype(np.float32) if name in origins else batch[0] for name, batch in examples.items()}
+    traced = jax.make_jaxpr(function)(*first.values())
     graph = Graph(next(iter(examples)))
-    inputs = [graph.cast(Node(name, x.shape[1:]), x.dtype) for name, x in examples.items()]
+    names = {name: graph.less_origin(name, origins[name]) if name in origins else name for name in examples}
+    inputs = [graph.cast(Node(names[name], x.shape), x.dtype) for name, x in first.items()]
     results = _walk(graph, traced, inputs)
     for (name, dtype), result in zip(outputs.items(), results, strict=True):
         if isinstance(result, Unknown):

@@ -38,6 +38,10 @@ class Graph:
     def cast(self, node: Node, dtype: Any) -> Node:
         return node._replace(name=self.add("Cast", node, to=helper.np_dtype_to_tensor_dtype(_inside(dtype))))
 
+    def less_origin(self, name: str, origin: np.ndarray) -> str:
+        constant = self.add("Constant", value=numpy_helper.from_array(np.asarray(origin, np.float64)))
+        return self.add("Sub", self.add("Cast", name, to=TensorProto.DOUBLE), constant)
+
     def reshaped(self, value: Any, shape: Any) -> str:
         return self.add("Reshape", value, [-1, *shape])
 

@@ -173,7 +173,7 @@ class WorldModel(eqx.Module):
             if level > 1 and part.image_layout and part.dtype == np.uint8:
                 within = 0.5 if key is None else jax.random.uniform(key, part.shape)
                 coarse[part.name] = (observation[part.name] & np.uint8(256 - level)) + (level - 1) * within
-        normalized, gains = self.normalizer(coarse, clip=None).normalized, self._picture_gains()
+        normalized, gains = self.normalizer(coarse, bounded=False).normalized, self._picture_gains()
         return Inputs(
             observation, {name: x * gains[name] if name in gains else symlog(x) for name, x in normalized.items()}
         )
@@ -202,9 +202,9 @@ class WorldModel(eqx.Module):
 
     def _picture_gains(self) -> dict[str, Array | float]:
         """Bytes keep their contrast, or a nearly blank picture's few marks would outweigh the dynamics."""
-        moments = self.normalizer.moments
+        scalings = self.normalizer.pictures
         return {
-            part.name: moments[part.name].deviation / (255 * PHOTOGRAPH_SPREAD) if part.dtype == np.uint8 else 1.0
+            part.name: scalings[part.name].deviation / (255 * PHOTOGRAPH_SPREAD) if part.dtype == np.uint8 else 1.0
             for part in self.spaces.observation.parts
             if part.image_layout
         }

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from tutelage.agents import load_agent, settings_class
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import AgentSettings, flag, reject_unknown, validated
+from tutelage.core.settings import AgentSettings, EpisodeSettings, ReplaySettings, flag, reject_unknown, validated
+from tutelage.runs.presets import preset_for
 from tutelage.runs.run_settings import RoleSettings, RunSettings
-from tutelage.worlds.world import WITHOUT_MEMORY
 
 if TYPE_CHECKING:
     from tutelage.collect.environment import Environment
@@ -30,11 +30,10 @@ class Learning:
     def resolve(cls, agent: Code, player: str, environment: "Environment", given: dict[str, Any]) -> "Learning":
         """Stacks the agent's defaults, those for these spaces, the world's preset and what was given."""
         agent_class = load_agent(agent)
-        model, family = settings_class(agent_class), getattr(agent_class, "family", agent.name)
-        kinds = [WITHOUT_MEMORY] if model.model_fields["memory"].default == "none" else []
-        preset = environment.preset(*kinds, family, environment.lineup.players[player])
-        values = {**agent_class.defaults(environment.spaces_of(player)), **preset, **model.implied(given), **given}
-        return cls(agent, validated(model, values), validated(RunSettings, values).with_lengths())
+        model, defaults = settings_class(agent_class), agent_class.defaults(environment.spaces_of(player))
+        values = {**defaults, **preset_for(agent, player, environment), **model.implied(given), **given}
+        settings, run = validated(model, values), validated(RunSettings, values).with_lengths()
+        return cls(agent, _learning_in_time(settings, run, environment, given), run)
 
     def values(self) -> dict[str, Any]:
         return {
@@ -100,6 +99,29 @@ def assignments(top: Learning, environment: "Environment", given: dict[str, Any]
     if not any(its.players and isinstance(its.plays, Learning) for its in result.values()):
         raise UsageError("Every role has a fixed policy, so nothing would learn. To see them play, use tutelage eval.")
     return result
+
+
+def _learning_in_time(
+    settings: AgentSettings, run: RunSettings, environment: "Environment", given: Mapping[str, Any]
+) -> AgentSettings:
+    """Shortens the wait for the first update to suit a short run, or refuses a given one that outlasts the run."""
+    if isinstance(settings, ReplaySettings) and not settings.preload:
+        name = "warmup_steps"
+    elif isinstance(settings, EpisodeSettings):
+        name = "batch_size"
+    else:
+        return settings
+    lineup, wait = environment.lineup, getattr(settings, name)
+    steps_per_transition = run.action_repeat * (len(lineup.players) if lineup.kind == "turns" else 1)
+    if name not in given:
+        fitting = max(run.schedule_length // steps_per_transition // 2, 1)
+        return settings.model_copy(update={name: min(wait, fitting)})
+    if wait > run.steps * len(lineup.players) // run.action_repeat:
+        raise UsageError(
+            f"The run would end after {run.steps:,} steps without having learnt, as {flag(name)} is {wait:,}. "
+            "Lower that, or raise --steps."
+        )
+    return settings
 
 
 def policy_code(policy: Any) -> Code:

@@ -54,8 +54,11 @@ def check(env: Any, **options: Any) -> Findings:
     notes = [
         f"{name} is text that no --text-encoder reads." for its in roles.values() for name in its.observation.left_out
     ]
-    if not all(spaces.action.bounded for spaces in roles.values()):
-        notes.append("An action has no bounds, so it is explored in steps of about 1. Give it bounds if that is wrong.")
+    notes += [*environment.shortcomings(), *environment.habits.accommodations()]
+    for part in (part for spaces in roles.values() for part in spaces.observation.leaves if part.origin is not None):
+        notes.append(
+            f"{part.name} changes too little beside its size for 32 bits, so it is held relative to an origin."
+        )
     fault = trial.fault
     return Findings(
         env=code.name,

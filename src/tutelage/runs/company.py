@@ -15,7 +15,7 @@ from tutelage.core.acting import Weights
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.haste import uncollected
-from tutelage.core.roles import Lineup
+from tutelage.core.roles import Lineup, Spaces
 from tutelage.core.trees import under
 from tutelage.guides import GUIDES, load_guide
 from tutelage.guides.guide import Context, Guide
@@ -86,9 +86,13 @@ class Company:
         for name, (players, learning) in learning_groups(self.config.roles).items():
             learner, run = self.learners[name], learning.run
             if run.init_from:
-                header, arrays = storage.read(policy_file.locate(run.init_from), "policy")
+                header, arrays = policy_file.contents(policy_file.locate(run.init_from))
                 try:
-                    learner.adopt(under(stored_group(header, players[0]), arrays))
+                    group = stored_group(header, players[0])
+                    theirs = Spaces.from_description(header["groups"][group]["spaces"])
+                    if difference := learner.agent.spaces.mismatch(theirs):
+                        raise UsageError(f"It does not fit: {difference}.")
+                    learner.adopt(under(group, arrays), theirs.observation)
                 except UsageError as error:
                     raise UsageError(
                         f"--init-from {run.init_from} needs the same agent, spaces and network settings. {error}"

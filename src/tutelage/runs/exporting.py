@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from tutelage.runs.policy import Policy
 from tutelage.runs.settings import ExportSettings
 from tutelage.runs.snapshot import Trained
 
-MASK, MEMORY, NEXT_MEMORY = "mask", "memory", "next_memory"
+MASK, MEMORY, NEXT_MEMORY, SOUND = "mask", "memory", "next_memory", "sound"
 STREAMS, STEPS = 32, 6
 TOLERANCE, MOST_TIPPED = 1e-3, 3
 """Rounding may tip a choice between options, or plans, that are as good as equal. A stream then goes its own way."""
@@ -51,7 +51,7 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
         graph = Graph(trained)
         metadata = {"action_repeat": str(snapshot.action_repeat), "spaces": json.dumps(graph.spaces.description)}
         try:
-            model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata)
+            model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata, graph.origins)
         except InexpressibleError as error:
             raise UsageError(f"{trained.code} cannot be exported: there is no ONNX rule for its {error}.") from None
         if not graph.agrees(
@@ -75,11 +75,14 @@ class Graph:
         self._remembers = trained.agent.settings.looks_back
         self._takes_mask = self.spaces.mask in ("info", "method")
         self.outputs = {part.name: part.dtype for part in self.spaces.action.parts}
+        self.origins = {part.name: part.origin for part in self.spaces.observation.leaves if part.origin is not None}
+        self.outputs[SOUND] = np.dtype(bool)
         self.outputs |= {NEXT_MEMORY: np.dtype(np.float32)} if self._remembers else {}
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        parts, (leaves, structure) = self.spaces.observation.parts, jax.tree.flatten(self._start)
+        parts, (leaves, structure) = self.spaces.observation.leaves, jax.tree.flatten(self._start)
         observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
+        observation = self.spaces.observation.by_part(observation, jnp)
         mask = inputs[len(parts)][None] if self._takes_mask else None
         if self.spaces.mask == "observation":
             flags = [observation[part.name].reshape(1, -1) != 0 for part in self.spaces.mask_parts]
@@ -95,10 +98,21 @@ class Graph:
         memory, action = self._actor(self._weights, memory, step, Keys(0, "act")[0])
         outputs = [x[0] for x in self.spaces.action.decode_parts(action, jnp).values()]
         flat = [jnp.ones(1), *(leaf.ravel().astype(jnp.float32) for leaf in jax.tree.leaves(memory))]
-        return outputs + [jnp.concatenate(flat)] * self._remembers
+        outputs.append(self._is_sound(inputs, mask))
+        return [*outputs, jnp.concatenate(flat)] if self._remembers else outputs
+
+    def _is_sound(self, inputs: Sequence[Array], mask: Array | None) -> Array:
+        """Whether `Policy.act` would take these inputs, since an ONNX model cannot raise an error."""
+        holds = [(abs(x) < np.inf).all() for x in inputs if x.dtype.kind == "f"]
+        for part, x in zip(self.spaces.observation.leaves, inputs, strict=False):
+            if part.discrete:
+                holds.append(((x >= part.low.astype(np.int32)) & (x <= part.high.astype(np.int32))).all())
+        if mask is not None:
+            holds += [options.any() for options in jnp.split(mask[0], np.cumsum(self.spaces.action.choices)[:-1])]
+        return jnp.stack(holds).all() if holds else jnp.bool(True)
 
     def example(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        inputs = {part.name: _drawn(part, generator) for part in self.spaces.observation.parts}
+        inputs = {part.name: _drawn(part, generator).astype(part.dtype) for part in self.spaces.observation.leaves}
         if self.spaces.mask:
             allowed = [
                 np.eye(count, dtype=bool)[generator.integers(count, size=STREAMS)]
@@ -131,12 +145,12 @@ class Graph:
 def _drawn(part: Part, generator: np.random.Generator) -> np.ndarray:
     """Within the bounds, and at several scales where they are far."""
     shape = (STREAMS, *part.shape)
+    noise = np.geomspace(0.01, 10, STREAMS).reshape(-1, *[1] * len(part.shape)) * generator.standard_normal(shape)
+    if part.origin is not None:
+        return part.origin + noise
     if part.dtype.kind != "f":
         low, high = part.low.clip(-1000), part.high.clip(max=part.low.clip(-1000) + 2000)
-        return generator.integers(low, high, shape, endpoint=True).astype(part.dtype)
-    scales = np.geomspace(0.01, 10, STREAMS).reshape(-1, *[1] * len(part.shape))
+        return generator.integers(low, high, shape, endpoint=True)
     is_near = part.high - part.low < 1e4
     evenly = generator.uniform(np.where(is_near, part.low, 0), np.where(is_near, part.high, 0), shape)
-    return np.where(is_near, evenly, (scales * generator.standard_normal(shape)).clip(part.low, part.high)).astype(
-        part.dtype
-    )
+    return np.where(is_near, evenly, noise.clip(part.low, part.high))

@@ -132,7 +132,6 @@ def _as_rgb(part: Part, pictures: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Bytes shaped (..., height, width, 3). Other numbers are stretched to the truth's range."""
     if part.dtype != np.uint8:
         pictures = (255 * np.clip((pictures - truth.min()) / (np.ptp(truth) or 1), 0, 1)).astype(np.uint8)
-    if part.image_layout == "HW":
-        pictures = pictures[..., None]
-    pictures = np.moveaxis(pictures, -3, -1) if part.image_layout == "CHW" else pictures
-    return pictures if pictures.shape[-1] == 3 else np.repeat(pictures[..., -1:], 3, -1)
+    pictures = part.as_picture(pictures)
+    is_rgb = pictures.shape[-1] == 3 or (len(part.shape) > 3 and 3 in (part.shape[-1], part.shape[-3]))
+    return pictures[..., -3:] if is_rgb else np.repeat(pictures[..., -1:], 3, -1)  # of a stack, the newest

@@ -13,19 +13,26 @@ from tutelage.collect.replay import Replay
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.files import FORMAT
 from tutelage.core.guidance import Guidance
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Rollout, Tree
+from tutelage.core.scaling import Scaling
 from tutelage.core.settings import EpisodeSettings, ReplaySettings, flag
-from tutelage.core.statistics import LOSSES
+from tutelage.core.spaces import Space
+from tutelage.core.statistics import LOSSES, Moments
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import Guide, Turn
+from tutelage.nets.normalizer import Normalizer, map_normalizers
+from tutelage.runs import migrations
 from tutelage.runs.backend import require_memory
 from tutelage.runs.program import Program
 
 logger = logging.getLogger(__name__)
 
 MOST_DIVERGED_IN_A_ROW = 5
+ADOPTED_SAMPLES = 20_000
+"""What the running statistics of an adopted policy count for."""
 
 
 class DivergedError(TutelageError):
@@ -78,9 +85,16 @@ class Learner:
     def policy(self) -> Policy:
         return jax.tree.unflatten(self._structure, self._leaves).policy
 
-    def adopt(self, policy: Mapping[str, np.ndarray]) -> None:
-        """Takes another policy's weights, also into target networks, and keeps a fresh optimiser."""
-        adopted = dict(zip(self._policy_places, jax.tree.leaves(from_arrays(self.policy, policy)), strict=True))
+    def adopt(self, arrays: Mapping[str, np.ndarray], space: Space) -> None:
+        """Takes the weights of a policy that was trained in `space`, also into target networks.
+
+        The optimiser stays fresh, and the policy's running statistics soon give way to this run's own.
+        """
+        own = self.agent.spaces.observation
+        policy = from_arrays(map_normalizers(lambda _: Normalizer(space), self.policy), arrays)
+        policy = map_normalizers(lambda normalizer: normalizer.measured_in(own), policy)
+        policy = jax.tree.map(_forgetful, policy, is_leaf=lambda node: isinstance(node, Moments | Scaling))
+        adopted = dict(zip(self._policy_places, jax.tree.leaves(policy), strict=True))
         for place, twins in enumerate(self._program.twins):
             self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
 
@@ -127,9 +141,12 @@ class Learner:
     def snapshot(self, chunks: Chunks) -> Arrays:
         state = jax.tree.unflatten(self._structure, self._leaves)
         arrays = prefixed("state", to_arrays(state)) | prefixed("feed", self.feed.snapshot(chunks))
-        return arrays | prefixed("guides", to_arrays(self._guide_states)) | {"calls": np.array(self._calls)}
+        arrays |= prefixed("guides", to_arrays(self._guide_states))
+        return arrays | {"calls": np.array(self._calls), "format": np.array(FORMAT)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+        fresh_state = to_arrays(jax.tree.unflatten(self._structure, self._leaves))
+        snapshot = migrations.learner(snapshot, self.agent.spaces, fresh_state)
         self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
         self._guide_states = from_arrays(self._guide_states, under("guides", snapshot))
         self._calls = int(snapshot["calls"])
@@ -145,6 +162,12 @@ class Learner:
         for switch, need in self._guidance.ignored.items():
             raise UsageError(f"{flag(switch)} needs an agent {need}, which this one is not.")
         return getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0) if compiles else 0
+
+
+def _forgetful(node: Tree) -> Tree:
+    if isinstance(node, Moments):
+        return node._replace(seen=node.seen.clip(max=ADOPTED_SAMPLES))
+    return node.forgetful(ADOPTED_SAMPLES) if isinstance(node, Scaling) else node
 
 
 def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:

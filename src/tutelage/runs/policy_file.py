@@ -17,7 +17,7 @@ from tutelage.core.settings import validated
 from tutelage.core.text import NO_ENCODER, require_at_hand
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import StoredPolicy
-from tutelage.runs import storage, trust
+from tutelage.runs import migrations, storage, trust
 from tutelage.runs.folder import RunFolder, numbered
 from tutelage.runs.snapshot import Snapshot, Trained
 
@@ -34,11 +34,21 @@ def write(path: Path, snapshot: Snapshot, **extra: Any) -> None:
     storage.write(path, "policy", header | {"project": trust.project_of(snapshot.codes), **extra}, arrays)
 
 
+def contents(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """A policy file's header and arrays, in the current format."""
+    return migrations.policy_file(*storage.read(path, "policy"))
+
+
+def spaces_by_role(path: Path) -> dict[str, Spaces]:
+    groups = contents(path)[0]["groups"].values()
+    return {group["role"]: Spaces.from_description(group["spaces"]) for group in groups}
+
+
 def read(
     path: Path, trusted: bool = False, live: Iterable[Code] = (), given: Mapping[str, Code] | None = None
 ) -> Snapshot:
     """`live` is code that this process holds under the stored names, and `given` replaces an agent or a network."""
-    header, arrays = storage.read(path, "policy")
+    header, arrays = contents(path)
     known, given = {code.name: code for code in live}, dict(given or {})
 
     def recalled(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tutelage.core.errors import UsageError
 from tutelage.core.files import require_known_format
 from tutelage.core.roles import Spaces
 from tutelage.core.trees import under
-from tutelage.runs import checkpoints, policy_file, storage
+from tutelage.runs import checkpoints, policy_file
 from tutelage.runs.folder import RunFolder
 
 
@@ -25,7 +25,7 @@ def preloaded_rows(sources: tuple[str, ...], player: str, spaces: Spaces, action
             rows = (
                 _from_run(RunFolder(source), player, spaces, action_repeat)
                 if path.is_dir()
-                else _from_file(path, spaces)
+                else _from_file(path, spaces, action_repeat)
             )
         except UsageError as error:
             raise UsageError(f"Cannot preload {source}: {str(error).rstrip('.')}.") from None
@@ -43,11 +43,15 @@ def stored_group(header: dict[str, Any], player: str) -> str:
     return groups[0]
 
 
-def _from_file(path: Path, spaces: Spaces) -> np.ndarray:
+def _from_file(path: Path, spaces: Spaces, action_repeat: int) -> np.ndarray:
     arrays = read_arrays(path)
     if "format" in arrays:
         require_known_format(arrays["format"].item(), path)
     _require_same_judge(str(arrays.get("judge", spaces.judge)), spaces)
+    if (repeat := arrays.get("action_repeat", action_repeat)) != action_repeat:
+        raise UsageError(f"it was recorded with --action-repeat {repeat}, not {action_repeat}")
+    if spaces.dt and not np.allclose(dt := arrays.get("dt", spaces.dt), spaces.dt):
+        raise UsageError(f"its decisions are {dt:g} s apart, and this run's {spaces.dt:g} s (see --dt)")
     return rows_from(arrays, spaces)
 
 
@@ -59,7 +63,7 @@ def _require_same_judge(judge: str, spaces: Spaces) -> None:
 
 
 def _from_run(folder: RunFolder, player: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
-    header = storage.read(policy_file.locate(folder.path), "policy")[0]
+    header = policy_file.contents(policy_file.locate(folder.path))[0]
     group = stored_group(header, player)
     theirs = Spaces.from_description(header["groups"][group]["spaces"])
     if difference := spaces.mismatch(theirs):
@@ -73,4 +77,7 @@ def _from_run(folder: RunFolder, player: str, spaces: Spaces, action_repeat: int
     if "chunks" not in snapshot:
         raise UsageError("its agent keeps no replay. Record episodes with: tutelage eval RUN --record FILE.npz")
     size = header["groups"][group]["settings"]["replay_size"]
-    return stored_rows(snapshot, checkpoints.Chunks(folder).of(group), row_dtype(spaces), size)
+    rows = stored_rows(snapshot, checkpoints.Chunks(folder).of(group), row_dtype(spaces), size)
+    for own, other in zip(spaces.observation.parts, theirs.observation.parts, strict=True):
+        rows[own.name] = own.to_stored(other.to_raw(rows[other.name]))
+    return rows

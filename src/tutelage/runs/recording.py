@@ -8,7 +8,7 @@ import numpy as np
 
 from tutelage.collect.collector import Harvest
 from tutelage.core.files import FORMAT, replacing
-from tutelage.core.roles import SOLO, Spaces
+from tutelage.core.roles import SOLO, TEXT, Spaces
 
 
 class Recording:
@@ -23,7 +23,8 @@ class Recording:
         for harvest in harvests:
             steps, actions, *_ = jax.device_get(harvest.rollouts[SOLO])
             fields = steps._asdict()
-            columns = fields.pop("observation") | (fields.pop("notes") or {}) | fields
+            notes = {name: values for name, values in (fields.pop("notes") or {}).items() if not name.startswith(TEXT)}
+            columns = fields.pop("observation") | notes | fields
             self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
             self._actions.append(actions)
             yield harvest
@@ -42,11 +43,14 @@ class Recording:
             return np.concatenate([values[start:end, copy] for _, copy, start, end in sorted(spans)])
 
         arrays = {name: in_order(values) for name, values in columns.items() if name != "valid"}
-        return arrays | self._spaces.action.decode_parts(in_order(actions))
+        arrays |= {part.name: part.to_raw(arrays[part.name]) for part in self._spaces.observation.parts}
+        return self._spaces.observation.by_leaf(arrays) | self._spaces.action.decode_parts(in_order(actions))
 
-    def save(self, path: Path, seed: int) -> None:
+    def save(self, path: Path, seed: int, action_repeat: int, dt: float | None) -> None:
+        """`dt` is the seconds between two decisions."""
         with replacing(path) as partial, partial.open("wb") as file:
-            facts = {"format": FORMAT, "seed": seed, "judge": self._spaces.judge}
+            facts = {"format": FORMAT, "seed": seed, "judge": self._spaces.judge, "action_repeat": action_repeat}
+            facts |= {"dt": dt} if dt else {}
             np.savez_compressed(
                 file, allow_pickle=False, **{name: np.array(x) for name, x in facts.items()}, **self.arrays()
             )

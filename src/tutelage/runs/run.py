@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tutelage.core import redaction
 from tutelage.core.errors import UsageError
 from tutelage.core.files import require_output
+from tutelage.core.roles import SOLO
 from tutelage.runs import policy_file
 from tutelage.runs.assignments import policy_code
 from tutelage.runs.backend import running_on
@@ -157,7 +158,8 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
     if recording and stage.recorded:
         result = replace(result, rewards_differ=stage.recorded.differing(recording.arrays(), settings.seed))
     if recording and settings.record:
-        recording.save(settings.record.expanduser(), settings.seed)
+        dt = environment.spaces_of(SOLO).dt
+        recording.save(settings.record.expanduser(), settings.seed, environment.recipe.action_repeat, dt)
     return result
 
 

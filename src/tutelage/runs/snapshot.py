@@ -12,7 +12,9 @@ from tutelage.core.acting import Actor, Weights
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
-from tutelage.core.roles import Lineup
+from tutelage.core.guidance import Guidance
+from tutelage.core.roles import Lineup, Spaces
+from tutelage.nets.normalizer import map_normalizers
 from tutelage.runs import trust
 
 
@@ -29,6 +31,19 @@ class Trained(NamedTuple):
 
     def weights(self) -> Weights:
         return Weights(jax.tree.leaves(self.policy), np.float32(self.progress))
+
+    def recast(self, role: str, players: tuple[str, ...], spaces: Spaces) -> "Trained":
+        """The policy for other players, whose observations may be stored relative to other origins."""
+        own = self.agent.spaces.observation
+        origins, before = (
+            {x.name: x.to_raw(np.zeros(x.shape)) for x in space.leaves} for space in (spaces.observation, own)
+        )
+        if all(np.array_equal(origins[name], origin) for name, origin in before.items()):
+            return self._replace(role=role, players=players)
+        moved = replace(self.agent.spaces, observation=own.with_origins(origins))
+        agent = type(self.agent)(self.agent.settings, moved, Guidance())
+        policy = map_normalizers(lambda normalizer: normalizer.measured_in(moved.observation), self.policy)
+        return Trained(self.code, agent, policy, self.progress, role, players)
 
 
 @dataclass(frozen=True)
@@ -89,8 +104,8 @@ class Snapshot:
                 )
             seats.setdefault((candidates[0], role), []).append(player)
         groups = {
-            role if tuple(those) == lineup.members(role) else those[0]: self.groups[name]._replace(
-                role=role, players=tuple(those)
+            role if tuple(those) == lineup.members(role) else those[0]: self.groups[name].recast(
+                role, tuple(those), lineup.spaces[role]
             )
             for (name, role), those in seats.items()
         }

@@ -80,11 +80,12 @@ class Stage:
         encoders = [*filter(None, (its.agent.spaces.text_encoder for its in stored.groups.values()))]
         recorded = {"action_repeat": stored.action_repeat} | ({"text_encoder": encoders[0]} if encoders else {})
         settings = validated(model, inherited | recorded | options | arguments)
-        environment = _open(settings, f"The policy file {source}")
-        others, players = _opponents(settings, environment)
-        snapshot = stored.seated(players, environment.lineup, "The policy").joined(others)
         # A simulator may allow no more instances than training had.
         trained = min(its.agent.settings.envs // len(its.players) for its in stored.groups.values())
+        environment = _open(settings, f"The policy file {source}", alone=trained == 1)
+        environment = environment.read_as({group.role: group.agent.spaces for group in stored.groups.values()})
+        others, players = _opponents(settings, environment)
+        snapshot = stored.seated(players, environment.lineup, "The policy").joined(others)
         copies = MOST_COPIES if environment.world else max(min(trained, MOST_COPIES), 1)
         return cls(settings, environment, Path(source).absolute().name, snapshot, stored.step, folder, copies)
 
@@ -116,6 +117,7 @@ class Stage:
     @classmethod
     def _for_teacher(cls, settings: Any) -> "Stage":
         environment = _open(settings, "The teacher")
+        environment = environment.with_lineup(environment.lineup.verbatim())
         spaces = environment.lineup.only("The teacher alone")
         _opponents(settings, environment)
         usual = Code("llm" if settings.llm_url or settings.llm_model or settings.llm_offline else "planner")
@@ -194,11 +196,11 @@ def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> d
     return environment_of(values) | {"env_args": kept | asked.env_args}
 
 
-def _open(settings: PlaySettings, player: str, is_a_test: bool = True) -> Environment:
+def _open(settings: PlaySettings, player: str, is_a_test: bool = True, alone: bool = False) -> Environment:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add --env.")
     hide([settings.env_args], [settings.env, *settings.wrapper], Screen(settings.env))
     recipe = settings.recipe(settings.env)
-    return Environment.open(
-        recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe, settings.site(), settings.patience()
-    )
+    recipe = recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe
+    alone = alone or 1 in (getattr(settings, "episodes", None), getattr(settings, "copies", None))
+    return Environment.open(recipe, settings.site(), settings.patience(), alone)

@@ -14,9 +14,9 @@ from tutelage.collect.collector import Seeds
 from tutelage.core import interrupts, redaction
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
-from tutelage.core.files import write_atomically
+from tutelage.core.files import DamagedFileError, write_atomically
 from tutelage.core.settings import flag, reject_unknown, ungrouped
-from tutelage.runs import arguments, checkpoints, data_files, provenance
+from tutelage.runs import arguments, checkpoints, data_files, migrations, policy_file, provenance
 from tutelage.runs import trust as trust_list
 from tutelage.runs.backend import configure, device_name, running_on
 from tutelage.runs.company import Company
@@ -37,7 +37,7 @@ from tutelage.runs.tally import Tally
 
 logger = logging.getLogger(__name__)
 
-FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every")
+FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every", "warmup_steps")
 
 
 @redaction.scope()
@@ -65,9 +65,17 @@ def train(
         folder = RunFolder(out) if out else None
         if folder and (stored := folder.occupant()):
             stack.enter_context(folder.lock())
-            given = {name: stored[name] for name in FIXED_AT_THE_START if name in stored} | given
+            given = _fixed_at_the_start(stored, agent) | given
         setup = set_up(agent, env, given)
         return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress, trust)
+
+
+def _fixed_at_the_start(stored: dict[str, Any], agent: Code) -> dict[str, Any]:
+    """What a run that is there keeps, although the defaults of this call would be others."""
+    fixed = {name: stored[name] for name in FIXED_AT_THE_START if name in stored}
+    added = migrations.added_settings(stored["format"], stored["agent"])
+    known = {*RunSettings.model_fields, *settings_class(load_agent(agent)).model_fields}
+    return {name: value for name, value in (added | fixed).items() if name in known}
 
 
 def given_settings(agent: Code, config: Path | str | None, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
@@ -83,6 +91,7 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     configure()
     folder, settings = RunFolder(run), ungrouped(settings)
     stored = folder.stored()
+    stored = migrations.added_settings(stored["format"], stored["agent"]) | stored
     agent = recalled(stored, trust)["agent"]
     model = settings_class(load_agent(agent))
     reject_unknown(settings, RunSettings, model)
@@ -129,8 +138,13 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     config, settings = setup.config, setup.config.run
     if folder:
         _require_same_run(folder, config)
-    stack.enter_context(running_on(setup.device, settings.compile))
     is_new = not (folder and numbered(folder.checkpoints))
+    if folder and not is_new:
+        with suppress(FileNotFoundError, DamagedFileError):  # the checkpoint can do without it
+            setup = setup.as_trained(policy_file.spaces_by_role(folder.policy))
+    for shortcoming in setup.shortcomings():
+        logger.warning("%s", shortcoming)
+    stack.enter_context(running_on(setup.device, settings.compile))
     company = Company.gather(config, setup.environment, stack, None if is_new else folder, trust)
     collector = setup.environment.collector(company.cast(), config.learning.envs, config.env.name)
     stack.enter_context(closing(collector))

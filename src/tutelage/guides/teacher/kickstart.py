@@ -43,6 +43,8 @@ class KickstartSettings(TeacherChoice):
 
 
 class Kickstart(Guide):
+    reads_text = True
+
     def __init__(self, settings: KickstartSettings, context: Context) -> None:
         self._settings, self._space, self._streams = settings, context.spaces.action, context.agent.envs
         self._steps = settings.teacher_steps or max(context.schedule_steps // 4, 1)

@@ -11,7 +11,7 @@ from tutelage.core.actions import ActionSpace
 from tutelage.core.briefing import Plan, Planning, Suggest, Table
 from tutelage.core.rollout import Step
 from tutelage.guides.teacher import labels
-from tutelage.guides.teacher.teachers import Advice, Teacher
+from tutelage.guides.teacher.teachers import Advice, Teacher, shown
 
 
 class Vote(NamedTuple):
@@ -32,7 +32,7 @@ class Planner(Teacher):
         return self.planning.table
 
     def advise(self, memory: None, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
-        flat = {name: values.reshape(wanted.size, *values.shape[2:]) for name, values in steps.observation.items()}
+        flat = {name: values.reshape(wanted.size, *values.shape[2:]) for name, values in shown(steps).items()}
         situations, which, suggest = self.planning.assess(flat, wanted.ravel())
         rows = {index: np.flatnonzero(wanted.ravel() & (which == index)) for index in np.unique(which[wanted.ravel()])}
         table = self.plans([situations[index] for index in rows], run_steps)

@@ -12,7 +12,7 @@ from tutelage.core.acting import Memory, Weights, stack_frames
 from tutelage.core.code import Code, summary
 from tutelage.core.compiling import repeatable
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import TEXT, Spaces
 from tutelage.core.rollout import Array, Step, Tree
 from tutelage.core.spaces import Space
 from tutelage.core.trees import select
@@ -53,7 +53,7 @@ class FunctionTeacher(Teacher):
     def advise(self, memory: None, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
         space = self._spaces.action
         result = labels.unlabelled(space, *wanted.shape)
-        arrays = {name: values[wanted] for name, values in steps.observation.items()}
+        arrays = {name: values[wanted] for name, values in shown(steps).items()}
         for place, observation in zip(np.argwhere(wanted), observations(self._spaces.observation, arrays), strict=True):
             advice = ask(self._function, observation, f"The teacher {self._name}")
             try:
@@ -94,17 +94,22 @@ class PolicyTeacher(Teacher):
         return jax.lax.scan(advance, memory, (steps, wanted))
 
 
+def shown(steps: Step) -> dict[str, np.ndarray]:
+    """The arrays of an observation, with the notes that hold its texts."""
+    return steps.observation | {name: values for name, values in (steps.notes or {}).items() if name.startswith(TEXT)}
+
+
 def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
-    """Each row in the environment's own terms, as a copy that its reader may change. Text is not kept."""
-    columns = [
-        arrays[part.name].tolist() if part.kind == "Discrete" else arrays[part.name].astype(part.dtype)
-        for part in space.parts
-    ]
-    columns = [
-        [""] * len(column) if part.encoder else column for part, column in zip(space.parts, columns, strict=True)
-    ]
-    names = [part.name for part in space.parts]
-    return (space.assemble(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True))
+    """Each row of what is `shown` in the environment's own terms, as a copy that its reader may change."""
+    columns: dict[str, Any] = {}
+    for part in space.parts:
+        values = part.to_raw(arrays[part.name])
+        columns[part.name] = values.tolist() if part.kind == "Discrete" else values.astype(part.dtype)
+    rows = len(arrays[space.parts[0].name])
+    for name in space.texts:
+        texts = arrays.get(TEXT + name, np.zeros((rows, 0), np.uint8))
+        columns[name] = [text.tobytes().rstrip(b"\0").decode() for text in texts]
+    return (space.assemble(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
 
 
 def ask(function: Any, observation: Any, name: str) -> Any:
