@@ -1,5 +1,6 @@
 """What happens around a run: signals, pauses, moved folders, closed pipes, limits, and the host program's JAX."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -8,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import jax
+import numpy as np
 import psutil
 import pytest
 import unruly
@@ -259,3 +262,60 @@ def test_an_open_tensorboard_goes_on_after_a_resume():
     run = train("ppo", unruly.Steady, steps=1000)
     for board in (live, EventAccumulator("run")):
         assert [event.step for event in board.Reload().Tensors("loss/value")] == [row["step"] for row in run.metrics]
+
+
+def test_a_run_that_ended_in_its_last_evaluation_is_taken_up_again(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    settings = {"out": None, "steps": 200, "eval_every": 1000, "eval_episodes": 2}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(progress.Display, "evaluating", interrupt)
+        train("ppo", unruly.Steady, **settings)
+    run = train("ppo", unruly.Steady, **settings)
+    assert list(Path("runs").absolute().iterdir()) == [run.path] and "eval/return" in run.metrics[-1]
+
+
+@contextlib.contextmanager
+def unusual_jax():
+    unusual = {"jax_enable_x64": True, "jax_default_prng_impl": "rbg", "jax_numpy_rank_promotion": "raise"}
+    before = jax.config.values
+    try:
+        for name, value in unusual.items():
+            jax.config.update(name, value)
+        yield
+        assert jax.config.values.items() >= unusual.items()
+    finally:
+        for name in unusual:
+            jax.config.update(name, before[name])
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"), [("ppo", "CartPole-v1"), pytest.param("sac", "tutelage/Pendulum-v0", marks=pytest.mark.slow)]
+)
+def test_the_programs_jax_settings_change_no_result(agent, env):
+    def results(out):
+        run = train(agent, env, out, steps=400)
+        policy = tutelage.load(run, seed=0)
+        observation = np.full(policy.spaces.observation.parts[0].shape, 0.1)
+        actions = [np.asarray(policy.act(observation, sample=True)).tolist() for _ in range(8)]
+        returns = run.evaluate(episodes=2, sample=True).returns
+        return outcome(out), actions, policy.value(observation), returns, run.export().read_bytes()
+
+    with unusual_jax():
+        unusual = results("unusual")
+    assert unusual == results("usual")
+
+
+@pytest.mark.slow
+def test_a_loaded_policy_leaves_the_program_as_it_was(pole_run):
+    program = f"""
+import os, jax, tutelage
+before = dict(os.environ), jax.config.values
+for policy in (tutelage.load({str(pole_run)!r}), tutelage.Run({str(pole_run)!r}).policy()):
+    policy.act([0, 0, 0, 0])
+    policy.act_batch([[0, 0, 0, 0]])
+assert (dict(os.environ), jax.config.values) == before
+"""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("XLA_")}
+    subprocess.run([sys.executable, "-P", "-c", program], env=variables | {"JAX_ENABLE_X64": "1"}, check=True)

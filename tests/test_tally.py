@@ -53,3 +53,15 @@ def test_a_run_that_is_told_only_of_successes_logs_their_true_rate():
     episodes = np.diff([0] + [row["episodes"] for row in rows])
     rates = [row.get("episode/success_rate", 0) for row in rows]
     assert np.average(rates, weights=episodes) == pytest.approx(0.1, abs=0.01)
+
+
+def test_an_evaluation_without_a_success_gives_0_once_the_run_has_seen_one():
+    class Unlucky(unruly.SuccessOnly):
+        def info(self):
+            return super().info() if self.np_random_seed > 2_000_000 else {}  # as only training's seeds are
+
+    run = train("ppo", Unlucky, steps=600, eval_every=600, eval_episodes=2)
+    assert run.metrics[-1]["eval/success_rate"] == 0
+    later = run.evaluate(episodes=2)
+    assert (later.success_rate, later.info_sum["bonus"]) == (0, 0)
+    assert run.evaluate(episodes=2, env=unruly.Steady).success_rate is None

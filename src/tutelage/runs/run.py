@@ -13,9 +13,9 @@ from tutelage.core.files import require_output
 from tutelage.core.roles import SOLO
 from tutelage.runs import policy_file
 from tutelage.runs.assignments import policy_code
-from tutelage.runs.backend import running_on
+from tutelage.runs.backend import as_a_guest, running_on
 from tutelage.runs.config import Config, recalled, recalled_arguments
-from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, play
+from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, logged_counts, play
 from tutelage.runs.exporting import export
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.metrics import read_rows
@@ -94,7 +94,7 @@ class Run:
         trust: bool = False,
     ) -> Policy:
         live = self._live.live_codes if self._live else ()
-        with running_on("cpu"):
+        with as_a_guest():
             return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, live), seed, player)
 
     @redaction.scope()
@@ -145,7 +145,10 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         collector = environment.collector(stage.cast, copies, name, cap)
         with closing(collector):
             harvests = play(collector, stage.weights, settings.seed, settings.episodes)
-            result = evaluation_of(recording.through(harvests) if recording else harvests, stage.step, environment.dt)
+            if recording:
+                harvests = recording.through(harvests)
+            known_counts = logged_counts(stage.folder, settings.env.name) if stage.folder else []
+            result = evaluation_of(harvests, stage.step, environment.dt, known_counts)
     if stage.solo:
         result = replace(result, costs=stage.solo.teacher.totals(stage.solo.calls) or None)
     if result.capped:

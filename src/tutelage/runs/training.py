@@ -15,6 +15,8 @@ from tutelage.core import interrupts, redaction
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.files import DamagedFileError, write_atomically
+from tutelage.core.jax_settings import default_settings
+from tutelage.core.output import tolerant_output
 from tutelage.core.settings import flag, reject_unknown, ungrouped
 from tutelage.runs import arguments, checkpoints, data_files, migrations, policy_file, provenance
 from tutelage.runs import trust as trust_list
@@ -23,7 +25,7 @@ from tutelage.runs.company import Company
 from tutelage.runs.config import ARGUMENT_TABLES, Config, recalled, recalled_arguments
 from tutelage.runs.data_files import DataFile
 from tutelage.runs.examiner import Examiner
-from tutelage.runs.folder import DEFAULT_PARENT, RunFolder, numbered
+from tutelage.runs.folder import DEFAULT_PARENT, DeletedError, RunFolder, numbered
 from tutelage.runs.harmless import Screen
 from tutelage.runs.loop import Loop
 from tutelage.runs.metrics import MetricsLog, read_rows
@@ -41,6 +43,8 @@ FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every", "warmup_steps
 
 
 @redaction.scope()
+@default_settings()
+@tolerant_output()
 def train(
     agent: Any,
     env: Any,
@@ -86,6 +90,8 @@ def given_settings(agent: Code, config: Path | str | None, trust: bool, settings
 
 
 @redaction.scope()
+@default_settings()
+@tolerant_output()
 def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **settings: Any) -> Run:
     """Carries on from a run's last checkpoint. A larger `steps` extends it."""
     configure()
@@ -180,6 +186,8 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
             if checkpoint:
                 loop.restore(checkpoint)
             loop.run()
+    except DeletedError:  # any checkpoints there are another run's
+        raise
     except (KeyboardInterrupt, SystemExit, TutelageError):
         if saved := numbered(folder.checkpoints):
             display.say(f"The run is saved at step {max(saved):,}. To carry on: {folder.resume_command}")
@@ -222,8 +230,7 @@ def _open_folder(folder: RunFolder, company: Company, tally: Tally) -> MetricsLo
 def _draw_curve(folder: RunFolder, config: Config) -> None:
     from tutelage.media.plots import learning_curve, save_figure
 
-    with folder.writing():
-        save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve)
+    folder.write(lambda: save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve))
 
 
 def _from_file(path: Path, agent: Code, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
@@ -286,7 +293,7 @@ def _waiting_folder(config: Config, stack: ExitStack) -> RunFolder | None:
         with suppress(UsageError):
             stored = folder.stored()
             same = not config.differences(stored) and stored.get("steps") == config.run.steps
-            unfinished = max(numbered(folder.checkpoints), default=0) < config.run.steps
+            unfinished = not checkpoints.is_finished(folder, config.run.steps, bool(config.run.eval_every))
             if same and unfinished and not provenance.changes(folder, provenance.stamp(config.codes, config.files)):
                 stack.enter_context(folder.lock())
                 return folder
