@@ -95,7 +95,7 @@ def test_an_environment_that_changes_directory_does_not_take_the_run_along():
     assert [path.name for path in home.iterdir()] == ["level"]
 
 
-@pytest.mark.parametrize("moment", ["between turns"])
+@pytest.mark.parametrize("moment", ["between turns", "during a save"])
 def test_training_goes_on_in_a_renamed_folder(moment, monkeypatch):
     settings = {"steps": 1000, "eval_every": 300, "eval_episodes": 2}
     train("ppo", unruly.Steady, "whole", **settings)

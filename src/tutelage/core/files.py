@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from tutelage.core.directories import make_parent
 from tutelage.core.errors import UsageError
 
 FORMAT = 2
 PARTIAL = ".partial"
-CACHE_BYTES = 2**28
 
 
 class DamagedFileError(UsageError):
@@ -33,18 +31,10 @@ def require_output(path: Path, option: str, suffixes: Collection[str]) -> None:
         raise UsageError(f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not.")
 
 
-def compilation_cache() -> dict[str, str]:
-    """JAX's variables for it, unless the user has a cache of their own."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return {}
-    folder = platformdirs.user_cache_path("tutelage") / "jax"
-    return {"JAX_COMPILATION_CACHE_DIR": str(folder), "JAX_COMPILATION_CACHE_MAX_SIZE": str(CACHE_BYTES)}
-
-
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which then durably takes the place of `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         yield partial
