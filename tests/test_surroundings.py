@@ -60,9 +60,9 @@ def test_a_closed_terminal_saves_the_run(hangup_handler):
 
 @pytest.mark.slow
 def test_a_job_that_is_stopped_and_continued_has_no_restart():
-    words = flags(workers=1, steps=2000, step_timeout=3)
+    words = flags(workers=1, steps=20_000, step_timeout=3)
     process = spawn("train", "ppo", "unruly:Gated", "--out", "run", "--json", *words)
-    wait_until(Path("run/config.toml").exists)
+    wait_until(lambda: numbered(Path("run/policies")))  # the first step has a longer time limit
     Path("armed").touch()
     wait_until(Path("waiting").exists)
     time.sleep(0.3)

@@ -1,6 +1,5 @@
 """The figures that a run logs for environments that never end, or mention a number only now and then."""
 
-import numpy as np
 import pytest
 import unruly
 from helpers import assert_resumes_exactly, train
@@ -48,11 +47,9 @@ def test_an_episode_that_mentions_no_success_had_none(key, episodes_in_a_rollout
 
 
 def test_a_run_that_is_told_only_of_successes_logs_their_true_rate():
-    assert_resumes_exactly("a2c", unruly.SuccessOnly, 2000)
-    rows = tutelage.Run("whole").metrics
-    episodes = np.diff([0] + [row["episodes"] for row in rows])
-    rates = [row.get("episode/success_rate", 0) for row in rows]
-    assert np.average(rates, weights=episodes) == pytest.approx(0.1, abs=0.01)
+    assert_resumes_exactly("a2c", unruly.SuccessOnly, 2400, log_every=400)
+    rates = [row["episode/success_rate"] for row in tutelage.Run("whole").metrics]
+    assert rates == pytest.approx([0.1] * 6, abs=0.03)
 
 
 def test_an_evaluation_without_a_success_gives_0_once_the_run_has_seen_one():
