@@ -65,7 +65,9 @@ def test_a_turned_or_mirrored_clip_is_read_the_right_way_up(turns, mirrored):
         stream.set_display_rotation(90 * turns, hflip=mirrored)
 
     path = encode("phone.mp4", "libx264", [np.dstack([stored] * 3)] * 2, prepare=prepare)
-    assert read_clips([path], 2, 2, False)[0, 0, ..., 0] == pytest.approx(upright[::32, ::32], abs=4)
+    assert read_clips([path], 2, 2, False)[0, 0, ..., 0].astype(int) == pytest.approx(
+        upright[::32, ::32].astype(int), abs=4
+    )
 
 
 @pytest.mark.parametrize(
