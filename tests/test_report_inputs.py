@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+from games import Gift
+from helpers import train
+from probes import Wage
 from test_report import read_table
 
 import tutelage
@@ -56,3 +59,26 @@ def test_runs_may_come_in_any_iterable(pole_run):
     for given, message in [([], "is empty"), ([first, None], "but not None")]:
         with pytest.raises(tutelage.UsageError, match=message):
             tutelage.report(given)
+
+
+def test_baselines_play_in_an_environment_whose_class_has_no_file():
+    class Piecework(Wage):
+        def reward(self, action):
+            return self.pay * (1 + int(action))
+
+    def idle(observation):
+        return 0
+
+    run = train("ppo", Piecework, steps=100, env_args={"pay": 3})
+    tutelage.report([run], baseline=iter([idle, lambda _: 0, lambda _: 1]), episodes=2, out="r.csv")
+    (row,) = read_table("r.csv")
+    assert [float(x) for name, x in row.items() if name.startswith("baseline")] == [3, 3, 6]
+    assert float(row["mean"]) == run.evaluate(episodes=2).return_mean
+
+
+@pytest.mark.slow
+def test_a_baseline_meets_the_function_that_played_the_other_role():
+    run = train("ppo", Gift, steps=100, roles={"1": lambda _: 1})
+    tutelage.report(run, baseline=lambda _: 0, out="r.csv")
+    expected = tutelage.evaluate(lambda _: 0, env=Gift, roles={"1": lambda _: 1}, workers=0).return_mean
+    assert float(read_table("r.csv")[0]["baseline <lambda>"]) == expected

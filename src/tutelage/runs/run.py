@@ -1,5 +1,6 @@
 """A run as users hold it, and evaluating and watching any policy."""
 
+import copy
 import logging
 import re
 from contextlib import closing
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tutelage.core import redaction
+from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.files import require_output
 from tutelage.core.roles import SOLO
-from tutelage.runs import policy_file
+from tutelage.runs import data_files, policy_file
 from tutelage.runs.assignments import policy_code
 from tutelage.runs.backend import as_a_guest, running_on
 from tutelage.runs.config import Config, recalled, recalled_arguments
@@ -166,19 +168,29 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
     return result
 
 
-def evaluate_as_in(run: RunFolder, policy: Any, trust: bool, **options: Any) -> Evaluation:
-    """In the environment of a run's own evaluations, with that run's fixed players."""
-    values = recalled(run.stored(), trust, RunSettings)
-    kept = environment_of(values)
+def evaluate_as_in(run: Run | RunFolder, policy: Any, trust: bool, **options: Any) -> Evaluation:
+    """Plays a policy in the environment of a run's own evaluations, with that run's fixed players."""
+    stored = RunFolder(run.path).stored()
+    live = run._live if isinstance(run, Run) else None
+    values = {"env": live.env, **dict(live.run)} if live else recalled(stored, trust, RunSettings)
     arguments = values.get("env_args", {}) if values.get("eval_env") in (None, "", values["env"]) else {}
     arguments = arguments | values.get("eval_env_args", {})
-    arguments, _ = recalled_arguments(arguments, run.stored().get("project", ""), run.path)
-    kept |= {"env": values.get("eval_env") or values["env"], "env_args": arguments}
+    fixed: dict[str, Any] = {name: run.path for name, table in stored.get("roles", {}).items() if "policy" in table}
+    if live:
+        arguments = data_files.reachable(arguments, live.files)
+        players = {name: live.roles[name].plays for name in fixed}
+        fixed |= {name: code for name, code in players.items() if isinstance(code, Code) and code.target is not None}
+    else:
+        arguments, _ = recalled_arguments(arguments, stored.get("project", ""), run.path)
+    kept = environment_of(values) | {"env": values.get("eval_env") or values["env"], "env_args": arguments}
     if policy_file.is_stored(policy_code(policy)):  # it keeps its own pace and words, and nothing else of its run's
-        policy = policy_file.locate(policy)
         kept = {name: value for name, value in kept.items() if name not in ("action_repeat", "text_encoder")}
-    tables = run.stored().get("roles", {})
-    fixed = {name: run.path for name, table in tables.items() if "policy" in table}
+        file = policy_file.locate(policy)
+        if isinstance(policy, Run):  # it may hold the class of its agent or network
+            policy = copy.copy(policy)
+            policy.path = file
+        else:
+            policy = file
     return evaluate(policy, trust=trust, roles=fixed, **kept | options)
 
 

@@ -139,7 +139,7 @@ class Comparison:
             if not record.folder.policy.exists():
                 return None
             options: dict[str, Any] = {"episodes": self._settings.episodes, "trust": self._settings.trust}
-            return np.array(evaluate_as_in(record.folder, record.folder.path, **options).returns)
+            return np.array(evaluate_as_in(record.run, record.run, **options).returns)
         if self._evaluated:
             return np.array(record.evaluation) if record.evaluation else None
         steps, _, returns = record.series.get(RETURNS[1], np.zeros((3, 0)))
@@ -153,7 +153,7 @@ class Comparison:
         if key not in self._played:
             options = {"episodes": episodes, "seed": 0 if self._settings.episodes else SEED}
             try:
-                result = evaluate_as_in(record.folder, policy, trust=self._settings.trust, **options)
+                result = evaluate_as_in(record.run, policy, trust=self._settings.trust, **options)
                 self._played[key] = np.array(result.returns)
             except TutelageError as error:
                 if "baseline" in self._settings.model_fields_set:

@@ -25,7 +25,7 @@ LARGEST_REPLY = 10_000_000
 FIRST_WAIT, LONGEST_WAIT = 0.25, 120.0
 ABOUT_THE_QUERY = (400, 413, 422)
 """Statuses that say nothing about whether other queries will work."""
-LIMIT_NAMES = ("max_tokens", "max_completion_tokens", None)
+LIMIT_NAMES: tuple[str | None, ...] = ("max_tokens", "max_completion_tokens", None)
 """Many servers ignore the second name, and OpenAI's reasoning models refuse the first. A server that refuses both,
 as one does whose context is shorter than the limit, is sent none."""
 UNANSWERED_IN_AN_OUTAGE = 3
