@@ -1,4 +1,7 @@
 import os
+import platform
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,23 @@ TESTS = Path(__file__).parent
 
 # The tests' networks are tiny, so compiling takes most of their time, and this halves it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+WITHOUT_A_WHEEL = {
+    "dm_control": sys.version_info >= (3, 13),  # for labmaze, which it depends on
+    "Box2D": sys.version_info >= (3, 14) or platform.machine() == "aarch64",
+}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that fails for want of a package which cannot be installed here."""
+    try:
+        return (yield)
+    except Exception as error:
+        for package, has_none in WITHOUT_A_WHEEL.items():
+            if has_none and package in str(error) and not find_spec(package):
+                pytest.skip(f"{package} cannot be installed on this Python and platform")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
