@@ -17,8 +17,11 @@ import tutelage
 from tutelage.core import redaction
 from tutelage.core.code import Code
 from tutelage.runs.arguments import restored, stands_for, storable
+from tutelage.runs.folder import RunFolder
 from tutelage.runs.harmless import Screen
 from tutelage.studies.records import find_records
+from tutelage.studies.search_space import Plan
+from tutelage.studies.sweep import _claim
 
 TOKEN = "s3cr+t/t0ken=9f"
 
@@ -214,7 +217,7 @@ def bonus(cue):
     return BONUS * len(MAP[0]) * TABLE[1] if cue in {"a", "b", "c", 0, 1} else 0
 
 class Maze(probes.Wage):
-    made = 0
+    made: int = 0
 
     def __init__(self, size=5):
         super().__init__(pay=options.pay)
@@ -245,7 +248,7 @@ def defined(cell):
         ("arange(3)", "arange(4)", False),
         ("pay=2", "pay=3", False),
         ("steps=100", "steps=200", True),
-        ("    made = 0", '    """A maze."""\n\n    # A comment.\n    made = 0', True),
+        ("    made:", '    """A maze."""\n\n    # A comment.\n    made:', True),
     ],
 )
 def test_a_notebooks_class_is_known_by_its_definition(old, new, is_same):
@@ -262,3 +265,19 @@ def test_a_notebooks_class_is_the_same_after_use_and_in_another_process():
         train("ppo", defined(CELL.replace("size=5", "size=6")), steps=200)
     rewrite_config(env="<not stored> __main__:Maze")
     assert train("ppo", defined(CELL), steps=300).steps >= 300
+
+
+def test_a_sweeps_files_hold_no_private_value():
+    Path("s.toml").write_text(
+        'agent = "ppo"\nenv = "guarded:Remote"\n[settings]\nenv-arg = {pwd = "hunter2"}\nmemory = "gru"\n'
+        '[space]\nenv_args.account = ["hunter3", "hunter4"]\nenv_args.layout = ["spiral", "four_rooms"]\n'
+    )
+    plan, folder = Plan.read(Path("s.toml")), RunFolder("sweep")
+    with folder.lock():
+        _claim(folder, plan)
+        _claim(folder, plan)
+        described = Path("sweep/sweep.json").read_text()
+        assert "hunter" not in described and "four_rooms" in described and "gru" in described
+        Path("s.toml").write_text(Path("s.toml").read_text().replace("hunter4", "hunter5"))
+        with pytest.raises(tutelage.UsageError, match="a sweep of another file"):
+            _claim(folder, Plan.read(Path("s.toml")))

@@ -78,6 +78,7 @@ class Definition:
             return self._function_parts(value)
         if isinstance(value, type):
             members = [(key, x) for key, x in vars(value).items() if callable(x) or not key.startswith("__")]
+            members = [(key, x) for key, x in members if not key.startswith("__annotate")]  # it sees line numbers
             return [("", value.__bases__), *sorted(members, key=lambda member: member[0])]
         if isinstance(value, functools.partial):
             return [("", value.func), ("", value.args), *sorted(value.keywords.items())]

@@ -30,7 +30,10 @@ def scope() -> Iterator[None]:
 
 def hide(value: str, label: str) -> None:
     """From now on `redacted` shows the label in place of the value, of any field in it, and of their encodings."""
-    for piece in {value, value.strip(), *_FIELD.findall(value)}:
+    fields = _FIELD.findall(value)
+    if " " in value:  # a sentence's short words are everywhere
+        fields = [field for field in fields if len(field) >= SHORTEST_WITHIN_A_WORD or not field.isalpha()]
+    for piece in {value, value.strip(), *fields}:
         if len(piece) >= SHORTEST:
             _labels.update(dict.fromkeys(_spellings(piece), label))
 

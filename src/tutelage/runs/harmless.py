@@ -163,13 +163,22 @@ def _is_near(module: str, packages: set[str]) -> bool:
     return module.partition(".")[0] in packages or not (is_installed or module.startswith("tutelage."))
 
 
+def _annotations(owner: type | FunctionType) -> list[Any]:
+    """Of those that are left as text, the quoted words."""
+    try:
+        annotations = list(inspect.get_annotations(owner).values())
+    except NameError:  # from Python 3.14 on, they are evaluated only now
+        return []
+    return [re.findall(r"'([^']*)'", its) if isinstance(its, str) else its for its in annotations]
+
+
 def _class_parts(kind: type) -> list[Any]:
     members = [getattr(x, "__func__", x) for x in vars(kind).values() if not isinstance(x, str)]
-    return [*kind.__bases__, *members, *inspect.get_annotations(kind).values()]
+    return [*kind.__bases__, *members, *_annotations(kind)]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    parts = [function.__defaults__, *(function.__kwdefaults__ or {}).values(), *function.__annotations__.values()]
+    parts = [function.__defaults__, *(function.__kwdefaults__ or {}).values(), *_annotations(function)]
     for code in nested_code(function.__code__):
         named = [function.__globals__.get(name) for name in code.co_names]
         parts += [x for x in named if not isinstance(x, str)]
