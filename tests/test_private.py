@@ -74,7 +74,10 @@ def test_only_the_owner_gets_a_private_value_back(arguments, become_another_user
 @pytest.mark.parametrize(
     ("env", "arguments"),
     [
-        ("guarded:Remote", {"g": 9.81, "size": 8, "max_episode_steps": 108_123, "seed": 123456, "slippery": False}),
+        (
+            "guarded:Remote",
+            {"g": 9.81, "gap": np.nan, "size": 8, "max_episode_steps": 108_123, "seed": 123456, "slippery": False},
+        ),
         ("guarded:Remote", {"render_mode": "rgb_array", "map_name": "8x8", "day": "2024-01-05", "keys": 3}),
         ("guarded:Remote", {"layout": "four_rooms", "terrain": "hilly", "weights": {"speed": 0.5}, "key": "env:KEY"}),
         ("FrozenLake-v1", {"desc": ["SFF", "FHG"]}),

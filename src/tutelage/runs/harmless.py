@@ -62,7 +62,7 @@ class Screen:
         text, keys = str(value), [snake_case(key) for key in name.split(".")]
         if text.startswith(VARIABLE):
             return True
-        if without_credentials(name, value) != value:
+        if str(without_credentials(name, value)) != text:
             return False
         if is_suspicious(name):
             return len(text) <= (1 if isinstance(value, str) else 2) or self._are_simulators
