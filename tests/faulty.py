@@ -39,10 +39,14 @@ def misbehave(how):
 
 
 class Faulty(Probe):
-    """Pays 1 for each of ten steps. It misbehaves in `where`, on that call of a process, once or always."""
+    """Pays 1 for each of ten steps. It misbehaves in `where`, on that call of a process, once or always.
+
+    It spares the process that studies it before a run, which it knows by its small seeds.
+    """
 
     length = 10
     calls = 0
+    is_studied = False
 
     def __init__(self, how="raise", where="step", call=25, always=False):
         super().__init__()
@@ -50,15 +54,17 @@ class Faulty(Probe):
         self.strikes("construction")
 
     def strikes(self, where):
-        if where != self.where:
+        if where != self.where or Faulty.is_studied:
             return False
         Faulty.calls += 1
-        if Faulty.calls < self.call or not (self.always or first_time("struck")):
+        is_due = Faulty.calls >= self.call or (self.always and Path("struck").exists())
+        if not (is_due and (first_time("struck") or self.always)):
             return False
         misbehave(self.how)
         return True
 
     def reset(self, *, seed=None, options=None):
+        Faulty.is_studied = seed < 1000
         self.strikes("reset")
         return super().reset(seed=seed)
 

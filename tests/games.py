@@ -26,13 +26,14 @@ class Shifts(ParallelEnv):
         return spaces.Discrete(2)
 
     def reset(self, seed=None, options=None):
+        self.is_training = seed > 1000
         self.time, self.agents = 0, ["early_0", "early_1"]
         return {agent: np.zeros(1, np.float32) for agent in self.agents}, {agent: {} for agent in self.agents}
 
     def step(self, actions):
         assert list(actions) == self.agents
         self.time += 1
-        if self.time == 4 and self.crash.is_file():
+        if self.time == 4 and self.is_training and self.crash.is_file():
             self.crash.unlink()
             os.abort()
         told = self.agents + ["late"] * (self.time == 3)

@@ -9,6 +9,10 @@ from helpers import mark_slow
 from storing import STORED, behaviour
 
 import tutelage
+from tutelage.agents import load_agent, settings_class
+from tutelage.core.code import Code
+from tutelage.runs import migrations
+from tutelage.runs.run_settings import RunSettings
 
 RUNS = sorted(path.name for path in STORED.glob("format-*"))
 SLOW = ("dreamer", "planet", "teacher", "text", "reinforce", "td3", "parallel", "pictures")
@@ -32,5 +36,14 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
     rows, steps = run.metrics, run.steps
     run = tutelage.resume("run", steps=2 * steps, trust=True, progress=False)
     assert run.metrics[: len(rows)] == rows and run.steps >= 2 * steps
+    assert migrations.added_settings(1, run.config["agent"]).items() <= run.config.items()
     assert "did not repeat" not in caplog.text and "left out" not in caplog.text
     assert tutelage.resume("run", steps=3 * steps, trust=True, progress=False).policy().step >= 3 * steps
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_each_setting_added_since_has_the_value_that_the_run_trained_with(name):
+    stored = tutelage.Run(STORED / name).config
+    now = {*RunSettings.model_fields, *settings_class(load_agent(Code(stored["agent"]))).model_fields}
+    added = migrations.added_settings(stored["format"], stored["agent"])
+    assert now - stored.keys() - added.keys() == {"address"}

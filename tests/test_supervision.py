@@ -8,6 +8,7 @@ import faulty
 import probes
 import psutil
 import pytest
+import quirks
 from helpers import finish, flags, spawn, train, wait_until
 
 import tutelage
@@ -62,7 +63,7 @@ def test_a_cut_episode_is_not_learnt_as_an_ending():
 
 @pytest.mark.parametrize("how", ["raise", "segfault"])
 def test_evaluation_plays_a_cut_episode_again(how):
-    result = tutelage.evaluate("random", env=faulty.Faulty, episodes=5, env_args={"how": how}, **QUICK)
+    result = tutelage.evaluate("random", env=faulty.Faulty, episodes=5, seed=1000, env_args={"how": how}, **QUICK)
     assert (result.returns, result.restarts) == ([10] * 5, 1)
 
 
@@ -81,6 +82,17 @@ def test_a_fault_that_keeps_coming_back_stops_the_run_saved():
     with pytest.raises(tutelage.TutelageError, match=r"(?s)4 times in a row.*caught fire.*in misbehave") as caught:
         train("ppo", faulty.Faulty, env_args=arguments, max_restarts=3, **QUICK)
     assert caught.value.status == 1 and 350 < tutelage.load("run").step < 500
+
+
+def test_a_fault_in_the_study_is_reported_and_the_study_goes_on(caplog):
+    class Stumbling(quirks.NextDay):
+        def pay(self, action):
+            if self.time == 5 and faulty.first_time("struck"):
+                raise ConnectionError
+            return super().pay(action)
+
+    assert tutelage.evaluate("random", env=Stumbling, episodes=10, workers=0).return_mean == pytest.approx(4.5)
+    assert "at step 6 of its episode while it was studied: ConnectionError" in caplog.text
 
 
 def test_an_environment_that_never_worked_stops_before_anything_is_written():

@@ -319,3 +319,19 @@ assert (dict(os.environ), jax.config.values) == before
 """
     variables = {name: value for name, value in os.environ.items() if not name.startswith("XLA_")}
     subprocess.run([sys.executable, "-P", "-c", program], env=variables | {"JAX_ENABLE_X64": "1"}, check=True)
+
+
+@pytest.mark.slow
+def test_a_world_in_a_worker_keeps_to_32_bits(monkeypatch):
+    options = {"env": "tutelage/Pendulum-v0", "wrapper": ["gymnasium.wrappers:OrderEnforcing"], "episodes": 1}
+    usual = tutelage.evaluate("random", workers=0, **options)
+    monkeypatch.setenv("JAX_ENABLE_X64", "1")
+    assert tutelage.evaluate("random", workers=1, **options) == usual
+
+
+def test_a_module_that_changes_directory_on_import_does_not_take_the_run_along():
+    here = Path.cwd()
+    Path("simulator").mkdir()
+    Path("restless.py").write_text("import os\nfrom unruly import Steady\nos.chdir('simulator')\n")
+    run = train("ppo", "restless.py:Steady", out=None, steps=100)
+    assert Path.cwd() == here and run.path.parent == here / "runs"

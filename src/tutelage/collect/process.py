@@ -41,7 +41,10 @@ class LocalWorker:
     alive = True
 
     def __init__(self, make_host: MakeHost, size: int) -> None:
+        from tutelage.core.jax_settings import users_settings  # not above, where a Ray relay would import JAX
+
         self.memory = bytearray(size)
+        self._users_settings = users_settings
         self._outside = OpenDirectory()
         self._inside: OpenDirectory | None = None
         self._host = self._call(make_host, self.memory)
@@ -63,13 +66,14 @@ class LocalWorker:
         self._call(self._host.close)
 
     def _call(self, function: Callable, *arguments: Any) -> Any:
-        """Gives the environments a working directory of their own, as a process would."""
+        """Gives the environments their own working directory and the user's JAX settings, as a process would."""
         if not self._outside.is_at("."):
             self._outside = OpenDirectory()
         try:
             if self._inside:
                 self._inside.enter()
-            return function(*arguments)
+            with self._users_settings():
+                return function(*arguments)
         finally:
             self._inside = None if self._outside.is_at(".") else OpenDirectory()
             if self._inside:

@@ -155,6 +155,9 @@ class Recipe:
         return keywords
 
     def _call(self, maker: Any, keywords: dict[str, Any]) -> Any:
+        if inspect.isclass(maker) and inspect.isabstract(maker):
+            missing = ", ".join(sorted(getattr(maker, "__abstractmethods__", ())))
+            raise UsageError(f"{self.env} lacks methods that its base class requires. Define: {missing}.")
         try:
             if isinstance(maker, EnvSpec):
                 return gymnasium.make(maker, **{"disable_env_checker": True, **keywords})

@@ -66,8 +66,8 @@ class SoloCopy(Copy):
 
     def _episode(self, capped: bool) -> Episode:
         episode = super()._episode(capped)
-        if self.seats[0].spaces.tasks and (success := success_in(self.info)) is not None:
-            episode[f"success/{self.info.get(TASK)}"] = success
+        if self.seats[0].spaces.tasks:
+            episode[f"success/{self.info.get(TASK)}"] = bool(success_in(self._lasts))
         return episode
 
     def _allow(self, observation: Any, info: Mapping) -> None:

@@ -9,6 +9,7 @@ import enum
 import hashlib
 import io
 import itertools
+import logging
 import pickle
 import time
 import warnings
@@ -33,6 +34,8 @@ from tutelage.core import plain
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import Lineup
 from tutelage.worlds.world import Simulation
+
+logger = logging.getLogger(__name__)
 
 LENGTHS = (100, 3, 0)
 """The most steps of an episode. An environment that fails is tried again with fewer."""
@@ -70,6 +73,7 @@ def study(service: Service, lineup: Lineup, alone: bool, name: str) -> Findings:
             if found.problem:
                 raise UsageError(f"{name} cannot be used: {found.problem}.")
             return found
+        logger.warning("%s failed %s while it was studied: %s", name, found.place, found.cause)
     unknown = "It failed whenever it was studied, so whatever it keeps between episodes will not outlast a resume."
     return Findings(Habits(warnings=(unknown,)))
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from tutelage.core import private
 from tutelage.core.definition import Definition
+from tutelage.core.directories import keeping_directory
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.redaction import redacted
 
@@ -117,9 +118,10 @@ class Code:
             )
         source = self.name.rpartition(":")[0]
         try:
-            if source.endswith(".py"):
-                return _import_file(self.directory / Path(source).expanduser())
-            return _import_module(source, self.directory)
+            with keeping_directory():  # a module may change it as it is imported
+                if source.endswith(".py"):
+                    return _import_file(self.directory / Path(source).expanduser())
+                return _import_module(source, self.directory)
         except UsageError:
             raise
         except ModuleNotFoundError as error:

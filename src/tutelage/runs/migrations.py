@@ -9,7 +9,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.spaces import Description, Space, map_leaves
 from tutelage.core.trees import Arrays, prefixed, under
 
-ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {2: {}}
+ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {2: {"": {"llm_max_tokens": 0}}}
 """By the format that added them and by agent ("" for all): settings with the value that earlier runs trained with."""
 
 

@@ -99,6 +99,8 @@ def episode_metrics(episodes: Episodes, known_counts: Iterable[str] = ()) -> Epi
     for name in counts_among([*columns, *known_counts]):
         values = columns.get(name, absent)
         columns[name] = np.where(np.isnan(values), 0.0, values)
+    if SUCCESS_RATE not in columns:  # the environment has tasks, but has never said that one succeeded or failed
+        return {name: values for name, values in columns.items() if not name.startswith("success/")}
     return columns
 
 

@@ -1,12 +1,14 @@
 """A compiled world as an ordinary Gymnasium environment."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from tutelage.core.jax_settings import default_settings
 from tutelage.core.rollout import Tree
 from tutelage.core.spaces import Space, describe
 from tutelage.worlds.world import Outcome, Simulation, World
@@ -15,6 +17,11 @@ from tutelage.worlds.world import Outcome, Simulation, World
 def step_key(seed: Array, step: Array | int) -> Array:
     """The randomness of one step of an episode; the reset is step 0. The compiled collector uses it too."""
     return jax.random.fold_in(jax.random.key(seed), step)
+
+
+def compiled(function: Callable) -> Callable:
+    """As `jax.jit`, with the settings that the compiled collector has, whichever program calls it."""
+    return default_settings()(jax.jit(function))
 
 
 class Episode:
@@ -29,8 +36,8 @@ class Episode:
             state, outcome = world.step(state, action, step_key(seed, count))
             return state, (world.observe(state), outcome._replace(info=dict(outcome.info)))
 
-        self._reset, self._step, self._draw = jax.jit(reset), jax.jit(step), jax.jit(world.draw)
-        self._scripts = {name: jax.jit(script) for name, script in world.scripts().items()}
+        self._reset, self._step, self._draw = compiled(reset), compiled(step), compiled(world.draw)
+        self._scripts = {name: compiled(script) for name, script in world.scripts().items()}
         self.state: Tree = None
         self.steps, self._seed = 0, np.uint32(0)
 

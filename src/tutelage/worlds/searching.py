@@ -12,7 +12,7 @@ from tutelage.core.planning import improved, moved_on, nearest_allowed, no_plan
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Tree
 from tutelage.core.settings import PlanningSettings
-from tutelage.worlds.gym_env import WorldEnv, on_host
+from tutelage.worlds.gym_env import WorldEnv, compiled, on_host
 
 
 class Searching(gymnasium.Wrapper):
@@ -24,7 +24,7 @@ class Searching(gymnasium.Wrapper):
         super().__init__(env)
         self._space, self._settings, self._repeat = spaces.action, settings, action_repeat
         self._mask_parts = spaces.mask_parts
-        self._search = jax.jit(self._planned)
+        self._search = compiled(self._planned)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         self._plan, self._keys = no_plan(self._space, self._settings.horizon), np.random.default_rng(seed)

@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 import pydantic
 
+from tutelage.core.directories import make_parent
 from tutelage.core.errors import UsageError
 from tutelage.core.files import FORMAT, require_known_format
 
@@ -49,7 +50,7 @@ def read_answers(path: Path) -> list[Answer]:
 
 def append_answer(path: Path, answer: Answer) -> None:
     """Several runs may append at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(path)
     line = json.dumps(answer.model_dump(), ensure_ascii=False).encode() + b"\n"
     with filelock.FileLock(path.with_name(f".{path.name}.lock")), path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))

@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.progress import track
 
 from tutelage.core.files import replacing
+from tutelage.core.jax_settings import default_settings
 from tutelage.core.rollout import Tree
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def cached_starts(start: Callable[[Array], Tree], count: int, settings: dict[str
     make = jax.jit(jax.vmap(lambda number: start(jax.random.key(number))))
     batches = np.arange(-(-count // AT_A_TIME) * AT_A_TIME).reshape(-1, AT_A_TIME)
     # Always on the CPU, so that they do not depend on which command made them first.
-    with jax.disable_jit(False), jax.default_device(jax.devices("cpu")[0]):
+    with default_settings(), jax.disable_jit(False), jax.default_device(jax.devices("cpu")[0]):
         structure = jax.tree.structure(make.eval_shape(batches[0]))
         try:
             with np.load(path) as stored:
