@@ -21,6 +21,7 @@ from tutelage.runs.folder import RunFolder
 from tutelage.runs.harmless import Screen
 from tutelage.studies.records import find_records
 from tutelage.studies.search_space import Plan
+from tutelage.studies.seeds_folder import default_folder
 from tutelage.studies.sweep import _claim
 
 TOKEN = "s3cr+t/t0ken=9f"
@@ -284,3 +285,17 @@ def test_a_sweeps_files_hold_no_private_value():
         Path("s.toml").write_text(Path("s.toml").read_text().replace("hunter4", "hunter5"))
         with pytest.raises(tutelage.UsageError, match="a sweep of another file"):
             _claim(folder, Plan.read(Path("s.toml")))
+
+
+def test_the_seeds_folder_follows_private_values_and_data_and_one_of_the_first_format_is_found():
+    def folder(**changed):
+        arguments = {"pwd": "hunter2", "api_key": "x", "data": "price.txt"} | changed
+        return default_folder(Code.given("ppo"), Code.given("CartPole-v1"), {"steps": 100, "env_args": arguments})
+
+    Path("price.txt").write_text("3")
+    first, earlier = folder(), Path("runs/ppo-CartPole-v1-ae546c")
+    assert first == folder(api_key="renewed") and first not in (folder(pwd="hunter3"), earlier)
+    Path("price.txt").write_text("4")
+    assert folder() != first
+    earlier.mkdir(parents=True)
+    assert folder() == earlier

@@ -20,7 +20,7 @@ from tutelage.runs.examiner import SEED
 from tutelage.runs.folder import RunFolder
 from tutelage.runs.run import evaluate_as_in
 from tutelage.studies import statistics
-from tutelage.studies.seeds import _default_folder
+from tutelage.studies.seeds_folder import default_folder
 
 SCORES = np.random.default_rng(0).gamma(2, 50, (2, 23)).round()
 HOSTILE = "=1+1 </script><img src=x onerror=\"document.body.innerHTML=''\"> $x^$ é"
@@ -164,6 +164,6 @@ def test_a_run_as_a_baseline_plays_in_the_others_environment_at_its_own_pace():
 def test_seeds_get_a_new_folder_when_a_wrapper_is_edited():
     def folder(text):
         Path("wrapping.py").write_text(f"def wrap(env):\n    return env  # {text}\n")
-        return _default_folder(Code("ppo"), Code("CartPole-v1"), {"wrapper": "wrapping.py:wrap"})
+        return default_folder(Code("ppo"), Code("CartPole-v1"), {"wrapper": "wrapping.py:wrap"})
 
     assert folder("one") == folder("one") != folder("two")

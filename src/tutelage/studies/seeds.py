@@ -1,9 +1,7 @@
 """Several seeds of one run, in a process each and with the cores shared out among them."""
 
-import hashlib
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -17,23 +15,19 @@ import cloudpickle
 from rich.console import Console
 from rich.progress import Progress
 
-from tutelage.agents import load_agent, settings_class
 from tutelage.core import interrupts
 from tutelage.core.code import Code
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.output import tolerant_output
 from tutelage.core.resources import usable_cores
-from tutelage.core.settings import checked, validated
-from tutelage.runs import provenance
-from tutelage.runs.arguments import storable
-from tutelage.runs.folder import DEFAULT_PARENT, DeletedError, RunFolder
+from tutelage.core.settings import checked
+from tutelage.runs.folder import DeletedError, RunFolder
 from tutelage.runs.metrics import read_rows
 from tutelage.runs.run import Run
-from tutelage.runs.run_settings import CHANGEABLE
 from tutelage.runs.setup import check_settings
 from tutelage.runs.tally import REWARD_PER_STEP
 from tutelage.runs.training import given_settings
-from tutelage.runs.trust import codes_in
+from tutelage.studies.seeds_folder import default_folder
 from tutelage.studies.settings import SeedSettings
 
 LOOK_SECONDS, LOOKS_FOR_A_BAR = 0.05, 20
@@ -62,7 +56,7 @@ def train_seeds(
     agent, env, count = Code.given(agent), Code.given(env), checked(SeedSettings, {"seeds": seeds}).seeds
     given = given_settings(agent, config, trust, settings)
     first = check_settings(agent, given).seed
-    parent = RunFolder(out or _default_folder(agent, env, given))
+    parent = RunFolder(out or default_folder(agent, env, given))
     if parent.config.exists() or parent.path.is_file():
         raise UsageError(f"{parent} is a single run or a file, but --seeds needs a folder for several runs.")
     waiting = list(range(first, first + count))
@@ -156,25 +150,3 @@ def _show(folder: RunFolder, display: Progress, bar: Any) -> None:
         rewards = [f"  reward/step {row[REWARD_PER_STEP]:.4g}" for row in rows if REWARD_PER_STEP in row]
         label = folder.path.name + "".join(returns[-1:] or rewards[-1:])
         display.update(bar, completed=rows[-1]["step"], total=folder.stored()["steps"], description=label)
-
-
-def _default_folder(agent: Code, env: Code, given: dict[str, Any]) -> Path:
-    """The same for the same command and code, so that it resumes."""
-    fixed = {
-        name: str(storable(value, name))
-        for name, value in given.items()
-        if name not in {*CHANGEABLE - {"steps"}, "seed"}
-    }
-    model = settings_class(load_agent(agent))
-    values = [
-        *dict(check_settings(agent, given)).values(),
-        *dict(validated(model, model.implied(given) | given)).values(),
-    ]
-    codes = codes_in([agent, env, *values])
-    for code in codes:
-        if code.target is None:
-            with suppress(UsageError):  # a teacher may be a run, and the seeds themselves report any other mistake
-                code.module()  # only loaded files are hashed
-    sources = provenance.stamp(codes)["sources"]
-    digest = hashlib.sha256(repr((agent.name, env.name, sorted(fixed.items()), sources)).encode()).hexdigest()[:6]
-    return DEFAULT_PARENT / re.sub(r"[^\w.]+", "-", f"{agent.short_name}-{env.short_name}-{digest}")
