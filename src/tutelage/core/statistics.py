@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 LOSSES = "loss/"
+FEWEST_TO_STANDARDIZE = 8
 
 
 def masked_mean(values: Array, valid: Array) -> Array:
@@ -19,7 +20,12 @@ def masked_variance(values: Array, valid: Array) -> Array:
 
 
 def standardized(values: Array, valid: Array) -> Array:
-    return (values - masked_mean(values, valid)) / (jnp.sqrt(masked_variance(values, valid)) + 1e-8)
+    """Values with a mean of 0 and a deviation of 1, unless there are too few to tell those from the values.
+
+    One value less its own mean is always 0, and two are always -1 and 1. So a handful are left as they are.
+    """
+    scores = (values - masked_mean(values, valid)) / (jnp.sqrt(masked_variance(values, valid)) + 1e-8)
+    return jnp.where(valid.sum() >= FEWEST_TO_STANDARDIZE, scores, values)
 
 
 def explained_variance(predictions: Array, targets: Array, valid: Array) -> Array:
