@@ -1,7 +1,7 @@
 """What the agents that learn from replay share: scaling, features of a batch, and target networks."""
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -64,8 +64,19 @@ class Scales(eqx.Module):
         if torso.cell is None:
             now, later = (torso.encoder(self.normalizer(pick(observation))) for pick in (batch.now, batch.then))
             return now, later
+
+        def unroll(memory: Array | None, rows: slice) -> tuple[Any, Array]:
+            inputs = self.normalizer({name: values[rows] for name, values in observation.items()})
+            return torso(memory, inputs, batch.steps.first[rows])
+
+        # The burn-in only warms the memory up (Kapturowski et al., 2019), so no gradient flows back into it.
+        burn_in = batch.rows.start
         memory = torso.initial_memory(batch.valid.shape[1])
-        features = torso(memory, self.normalizer(observation), batch.steps.first)[1]
+        if burn_in:
+            memories = unroll(memory, slice(burn_in))[0]
+            memory = jax.lax.stop_gradient(memories[-1])
+        features = unroll(memory, slice(burn_in, None))[1]
+        features = jnp.pad(features, [(burn_in, 0), (0, 0), (0, 0)])
         return batch.now(features), batch.then(features)
 
 
