@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from tutelage.core.returns import generalized_advantages
+from tutelage.core.returns import ACTED_LOG_PROB, generalized_advantages, importance_weights
 from tutelage.core.rollout import Rollout, Tree, transitions
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
 from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, overshoot
@@ -47,7 +47,10 @@ def policy_gradient_step(
         returns = baseline[:-1] + advantages
 
         log_probs = distribution.log_prob(rollout.actions)
-        policy_loss = -masked_mean(standardized(advantages, moves.valid) * log_probs, moves.valid)
+        importance = jnp.ones_like(log_probs)
+        if steps.notes and ACTED_LOG_PROB in steps.notes:  # whole episodes can begin before the last update
+            importance = importance_weights(jax.lax.stop_gradient(log_probs), steps.notes[ACTED_LOG_PROB], moves.valid)
+        policy_loss = -masked_mean(importance * standardized(advantages, moves.valid) * log_probs, moves.valid)
         entropy = masked_mean(distribution.entropy(), moves.valid)
         bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), moves.valid)
         guided_loss, metrics = agent.guidance.on_policy(distribution, steps, moves.valid, progress)
@@ -55,7 +58,7 @@ def policy_gradient_step(
         total = policy_loss + bounds_loss + guided_loss + feature_loss - settings.entropy_weight * entropy
         metrics |= featured | {"loss/policy": policy_loss, "train/entropy": entropy, "loss/bounds": bounds_loss}
         if value_weight is not None:
-            metrics["loss/value"] = masked_mean((values[:-1] - returns) ** 2, moves.valid)
+            metrics["loss/value"] = masked_mean(importance * (values[:-1] - returns) ** 2, moves.valid)
             metrics["train/explained_variance"] = explained_variance(values[:-1], returns, moves.valid)
             total += value_weight * metrics["loss/value"]
         return total, metrics | {"loss/total": total, "train/learning_rate": optimizer.learning_rate(progress)}

@@ -7,10 +7,12 @@ import jax
 import numpy as np
 
 from tutelage.collect.feed import Chunks, Feed
-from tutelage.collect.rows import Notes, as_rows, raw
+from tutelage.collect.rows import Notes, as_rows, raw, row_dtype
 from tutelage.collect.table import as_steps
-from tutelage.core.acting import Actor
-from tutelage.core.rollout import Rollout, Tree
+from tutelage.core.acting import Actor, Weights, as_seen
+from tutelage.core.compiling import repeatable
+from tutelage.core.returns import ACTED_LOG_PROB
+from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.settings import EpisodeSettings
 from tutelage.core.trees import Arrays
 
@@ -19,12 +21,16 @@ class EpisodeBuffer(Feed):
     """Holds each stream's rows until its episode is over, then hands finished ones over as one long stream.
 
     An episode that reaches `longest_episode` rows is cut there as if by a time limit, so the buffer is bounded.
+    Unfinished episodes outlive an update, so each row notes how likely its action was when it was taken.
     """
 
     settings: EpisodeSettings
 
     def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
         super().__init__(actor, notes)
+        self._unstamped_bytes = self._dtype.itemsize
+        self._dtype = row_dtype(self.spaces, {**(notes or {}), ACTED_LOG_PROB: np.float32(0)})
+        self._log_probs = repeatable(self._acted_log_probs)
         self._pending = [bytearray() for _ in range(self.settings.envs)]
         self._finished = bytearray()
 
@@ -34,6 +40,11 @@ class EpisodeBuffer(Feed):
     def memory_needs(self, steps: int) -> dict[str, int]:
         rows = min(self.settings.envs * self.settings.longest_episode, steps) + self.settings.batch_size
         return super().memory_needs(steps) | {"episodes (lower --longest-episode)": 3 * rows * self._dtype.itemsize}
+
+    def stamped(self, rollout: Rollout, weights: Weights) -> Rollout:
+        log_probs = np.pad(self._log_probs(weights, rollout), [(0, 1), (0, 0)])
+        notes = (rollout.steps.notes or {}) | {ACTED_LOG_PROB: log_probs}
+        return rollout._replace(steps=rollout.steps._replace(notes=notes))
 
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         rows = as_rows(rollout, self._dtype)
@@ -51,12 +62,29 @@ class EpisodeBuffer(Feed):
 
     def snapshot(self, chunks: Chunks) -> Arrays:
         buffers = [*self._pending, self._finished]
-        return {"rows": np.frombuffer(b"".join(buffers), np.uint8), "ends": np.cumsum([len(x) for x in buffers])}
+        return {
+            "rows": np.frombuffer(b"".join(buffers), np.uint8),
+            "ends": np.cumsum([len(x) for x in buffers]),
+            "row_bytes": np.array(self._dtype.itemsize),
+        }
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
-        *self._pending, self._finished = (
-            bytearray(x.tobytes()) for x in np.split(snapshot["rows"], snapshot["ends"][:-1])
-        )
+        size = int(snapshot.get("row_bytes", self._unstamped_bytes))  # format 1 had no log-probabilities
+        rows = self._rows(bytearray(len(snapshot["rows"]) // size * self._dtype.itemsize))
+        raw(rows)[:, :size] = snapshot["rows"].reshape(-1, size)
+        buffers = np.split(raw(rows), snapshot["ends"][:-1] // size)
+        *self._pending, self._finished = (bytearray(x.tobytes()) for x in buffers)
+
+    def _acted_log_probs(self, weights: Weights, rollout: Rollout) -> Array:
+        policy, seen = self.actor.policy(weights), as_seen(rollout)
+
+        def advance(memory: Tree, row: tuple[Step, Array]) -> tuple[Tree, Array]:
+            step, action = row
+            memory, distribution, _ = policy.predict(memory, step)
+            return memory, distribution.log_prob(action)
+
+        steps = jax.tree.map(lambda x: x[:-1], seen.steps)
+        return jax.lax.scan(advance, seen.memory, (steps, seen.actions))[1]
 
     @functools.cached_property
     def _blank_memory(self) -> Tree:

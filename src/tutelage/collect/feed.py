@@ -8,7 +8,7 @@ import numpy as np
 
 from tutelage.collect.rows import Notes, row_dtype
 from tutelage.collect.table import NOTES, as_steps
-from tutelage.core.acting import Actor
+from tutelage.core.acting import Actor, Weights
 from tutelage.core.rollout import Rollout
 from tutelage.core.trees import Arrays
 
@@ -44,6 +44,10 @@ class Feed:
         """Bytes in a run of this length, by what they are for and how to shrink it."""
         rows = (self.settings.rollout_steps + 1) * self.settings.envs
         return {"rollouts (lower --envs or --rollout-steps)": 3 * rows * self._dtype.itemsize}
+
+    def stamped(self, rollout: Rollout, weights: Weights) -> Rollout:
+        """A rollout for `take`, with whatever the feed must remember of the weights that acted in it."""
+        return rollout
 
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         """Yields what is now due to be learnt from. With one more leading axis, it is a stack of batches."""

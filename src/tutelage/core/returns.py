@@ -1,10 +1,16 @@
 """Returns and advantages, over arrays shaped (time, stream)."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tutelage.core.rollout import Transitions
+
+ACTED_LOG_PROB = "acted_log_prob"
+"""The note with the log-probability of a step's action under the weights that chose it, or 0 if that is unknown."""
+LARGEST_IMPORTANCE = 4.0
 
 
 def generalized_advantages(moves: Transitions, values: Array, gamma: float, lambda_: float) -> Array:
@@ -32,6 +38,17 @@ def lambda_returns(rewards: Array, discounts: Array, later_values: Array, lambda
         return (reward + discount * ((1 - lambda_) * value + lambda_ * later),) * 2
 
     return jax.lax.scan(accumulate, later_values[-1], (rewards, discounts, later_values), reverse=True)[1]
+
+
+def importance_weights(log_probs: Array, acted_log_probs: Array, valid: Array) -> Array:
+    """How much each return counts for the present policy, if earlier weights chose some of the actions behind it.
+
+    That is how much likelier the action and the rest of its episode have become (Precup et al., 2000).
+    The weight is capped, or one old episode could drown a batch (Ionides, 2008).
+    """
+    log_ratios = jnp.where(valid & (acted_log_probs != 0), log_probs - acted_log_probs, 0.0)
+    to_the_end = lambda_returns(log_ratios, valid, jnp.zeros_like(log_ratios), lambda_=1.0)
+    return jnp.exp(jnp.minimum(to_the_end, math.log(LARGEST_IMPORTANCE)))
 
 
 def n_step_returns(moves: Transitions, n: int, gamma: float) -> tuple[Array, Array, Array]:
