@@ -47,6 +47,10 @@ class Settings(ReplaySettings):
     """Spread of the exploration noise, on actions between -1 and 1 or on scaled advantages."""
     noise_seconds: NonNegative = 0.133
     """How long the exploration noise stays much the same."""
+    smoothing: NonNegative = 0.4
+    """A continuous policy aims at actions that stay good under noise of this spread. The paper has 0."""
+    cap_values: bool = True
+    """Count no later state as worth more than the best reward so far, paid for ever. The paper does not."""
 
 
 class Critic(eqx.Module):
@@ -106,6 +110,8 @@ class State(NamedTuple):
     policy: Policy
     critic_optimizer: optax.OptState
     actor_optimizer: optax.OptState | None
+    best_reward: Array | None
+    """With `cap_values`, the largest that has been learnt from, or 0 if that is larger."""
 
 
 class Agent:
@@ -136,12 +142,12 @@ class Agent:
         critic_key, actor_key = jax.random.split(key)
         critic = Critic(self.spaces, self.settings, critic_key)
         scales = Scales.create(self.spaces.observation, self.gamma)
+        critic_optimizer = self.critic_optimizer.init(critic)
+        best_reward = jnp.zeros((), jnp.float32) if self.settings.cap_values else None
         if not self.spaces.action.continuous:
-            return State(Policy(critic, None, scales), self.critic_optimizer.init(critic), None)
+            return State(Policy(critic, None, scales), critic_optimizer, None, best_reward)
         actor = layer_norm_mlp(critic.torso.size, self.settings, self.spaces.action.size, actor_key, 0.01)
-        return State(
-            Policy(critic, actor, scales), self.critic_optimizer.init(critic), self.actor_optimizer.init(actor)
-        )
+        return State(Policy(critic, actor, scales), critic_optimizer, self.actor_optimizer.init(actor), best_reward)
 
     def act(
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
@@ -159,6 +165,12 @@ class Agent:
 
         # No target network, and no maximum at the next state: V is already the greedy action's value.
         later_values = policy.critic.value(policy.scales.features(policy.critic.torso, batch)[1])[..., 0]
+        best_reward = state.best_reward
+        if best_reward is not None:
+            # The policy seeks out states whose errors flatter it, and those errors add up over the whole horizon.
+            best_reward = jnp.maximum(best_reward, batch.reward.max())
+            best_value = best_reward / max(1 - self.gamma, 1e-30)
+            later_values = jnp.minimum(later_values, best_value / policy.reward_scale)
         targets = batch.reward / policy.reward_scale + batch.discount * later_values
 
         def critic_loss(critic: Critic) -> tuple[Array, tuple[Array, Array]]:
@@ -178,14 +190,17 @@ class Agent:
             raw = actor(features)
             greedy = Distribution.continuous(jnp.tanh(raw))
             guided_loss, guided = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
-            loss = masked_mean(saturation(raw) - critic.of_action(features, greedy.mean), batch.valid)
+            # Without the noise, the actor climbs narrow peaks that are only the critic's errors.
+            noise = self.settings.smoothing * jax.random.normal(key, raw.shape)
+            preferences = critic.of_action(features, jnp.clip(greedy.mean + noise, -1, 1))
+            loss = masked_mean(saturation(raw) - preferences, batch.valid)
             return loss + guided_loss, guided
 
         actor, actor_optimizer, guided = policy.actor, state.actor_optimizer, {}
         if actor is not None:
             gradients, guided = jax.grad(actor_loss, has_aux=True)(actor)
             actor, actor_optimizer = self.actor_optimizer.step(actor, gradients, actor_optimizer, progress)
-        return State(Policy(critic, actor, policy.scales), critic_optimizer, actor_optimizer), {
+        return State(Policy(critic, actor, policy.scales), critic_optimizer, actor_optimizer, best_reward), {
             **guided,
             "loss/value": batch.mean(errors**2),
             "train/value": batch.mean(targets) * policy.reward_scale,

@@ -111,7 +111,7 @@ class Learner:
     def learn(self, annotated: Annotated, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
         self._guide_states = annotated.states
-        due = self.feed.take(annotated.rollout, steps, progress)
+        due = self.feed.take(self.feed.stamped(annotated.rollout, self.weights(progress)), steps, progress)
         return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
 
     def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
