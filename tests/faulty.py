@@ -48,8 +48,9 @@ class Faulty(Probe):
     calls = 0
     is_studied = False
 
-    def __init__(self, how="raise", where="step", call=25, always=False):
+    def __init__(self, how="raise", where="step", call=25, always=False, spares_study=True):
         super().__init__()
+        self.spares_study = spares_study
         self.how, self.where, self.call, self.always = how, where, call, always
         self.strikes("construction")
 
@@ -64,7 +65,7 @@ class Faulty(Probe):
         return True
 
     def reset(self, *, seed=None, options=None):
-        Faulty.is_studied = seed < 1000
+        Faulty.is_studied = self.spares_study and seed < 1000
         self.strikes("reset")
         return super().reset(seed=seed)
 

@@ -57,6 +57,17 @@ class NestedGoals(Parking):
         return super().compute_reward(achieved_goal["place"], desired_goal["place"], info)
 
 
+class FarAway(Parking):
+    """Its places lie on an offset beside which 32 bits could not hold them."""
+
+    OFFSET = 1e9
+    far = spaces.Box(OFFSET - 99, OFFSET + 99, (1,), np.float64)
+    observation_space = spaces.Dict({"time": LINE, "achieved_goal": far, "desired_goal": far})
+
+    def goal(self, place):
+        return self.OFFSET + place.astype(np.float64)
+
+
 class PenaltyInInfo(Parking):
     """Its `compute_reward` takes one pair of goals, and gives the whole reward with the help of `info`."""
 

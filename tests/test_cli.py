@@ -121,7 +121,7 @@ def test_check(capfd):
     assert 15 < found["random_return"] < 30
     assert "same array at every step" in cli(capfd, "check", "probes:Counter", "--workers", "0").out
     assert "gave different steps" in cli(capfd, "check", "faulty:Unseeded", "--workers", "0").out
-    broken = cli(capfd, "check", "faulty:Faulty", "--env-arg", "how=observation")
+    broken = cli(capfd, "check", "faulty:Faulty", "--env-arg", "how=observation", "spares_study=false")
     assert broken.status == 2 and "step 5 of its episode: observation[0] is nan" in broken.out
 
 

@@ -98,7 +98,8 @@ def test_a_clip_that_is_cut_short_is_named(name, codec, options):
 
 def test_a_tag_need_not_be_utf_8():
     def prepare(container, stream):
-        container.metadata["title"] = stream.metadata["title"] = "café"
+        container.metadata["title"] = stream.metadata["title"] = "caf_"
 
-    path = encode("old.avi", "mpeg4", [grey(0), grey(200)], prepare=prepare, metadata_encoding="latin-1")
+    path = encode("old.avi", "mpeg4", [grey(0), grey(200)], prepare=prepare)
+    path.write_bytes(path.read_bytes().replace(b"caf_", "café".encode("latin-1")))
     assert b"caf\xe9" in path.read_bytes() and levels_in(path, 2) == pytest.approx([0, 200], abs=4)

@@ -47,7 +47,7 @@ def relabelled(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("env", [goal_envs.Parking, goal_envs.NestedGoals, goal_envs.PenaltyInInfo])
+@pytest.mark.parametrize("env", [goal_envs.Parking, goal_envs.NestedGoals, goal_envs.PenaltyInInfo, goal_envs.FarAway])
 def test_terms_besides_the_goal_are_kept(relabelled, env):
     steps = relabelled(env)
     np.testing.assert_allclose(steps.reward, -steps.distance - 5 * steps.crashed - steps.effort, atol=1e-4)

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import mark_slow
+from storing import RUNS as CASES
 from storing import STORED, behaviour
 
 import tutelage
@@ -45,5 +46,25 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
 def test_each_setting_added_since_has_the_value_that_the_run_trained_with(name):
     stored = tutelage.Run(STORED / name).config
     now = {*RunSettings.model_fields, *settings_class(load_agent(Code(stored["agent"]))).model_fields}
-    added = migrations.added_settings(stored["format"], stored["agent"])
-    assert now - stored.keys() - added.keys() == {"address"}
+    assert now - stored.keys() == {"address"}
+
+
+def test_the_command_that_began_a_stored_run_carries_it_on():
+    shutil.copytree(STORED / "format-1-dau", "run")
+    agent, env, settings = CASES["dau"]
+    for steps in (300, 400):
+        run = tutelage.train(agent, env, out="run", workers=0, progress=False, **settings | {"steps": steps})
+        assert run.steps >= steps and run.config["smoothing"] == 0
+
+
+@pytest.mark.parametrize(
+    ("stored", "migrated"),
+    [
+        ({"env": "ale_py:Pong-v4", "atari": True}, {"atari": False}),
+        ({"env": "ALE/Pong-v5", "atari": True}, {"atari": True}),
+        ({"env": "dm_control/cheetah-run-v0", "pixels": True}, {"env_args": {"render_kwargs": {"camera_id": -1}}}),
+        ({"roles": {"a": {"agent": "dau"}}}, {"roles": {"a": {"agent": "dau", "smoothing": 0, "cap_values": False}}}),
+    ],
+)
+def test_a_stored_config_builds_what_it_did(stored, migrated):
+    assert migrated.items() <= migrations.config({"format": 1, "agent": "ppo", "env": "games:Shifts"} | stored).items()

@@ -77,7 +77,9 @@ class Hindsight(Guide):
 
         reached_at = (draw.places + ahead * ring.streams)[np.nonzero(changed)[0]]
         for path, part in self._desired.items():
-            rows[part.name][changed] = ring.field(self._achieved[path].name, reached_at)
+            achieved_part = self._achieved[path]
+            reached = achieved_part.to_raw(ring.field(achieved_part.name, reached_at))
+            rows[part.name][changed] = part.to_stored(reached)
         draw.forget_notes(changed)
         if not repaid.any():
             return
@@ -102,7 +104,7 @@ def _shapes(parts: Mapping[tuple, Part]) -> dict[tuple, tuple[int, ...]]:
 
 
 def _read(parts: Mapping[tuple, Part], rows: np.ndarray, where: np.ndarray) -> Goals:
-    return {path: rows[part.name][where] for path, part in parts.items()}
+    return {path: part.to_raw(rows[part.name][where]) for path, part in parts.items()}
 
 
 class Trial(NamedTuple):

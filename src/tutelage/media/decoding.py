@@ -37,7 +37,7 @@ def read_frames(path: Path, count: int, side: int) -> np.ndarray:
             raise DamagedVideoError("it has no pictures")
         start = shown.time or 0.0
         for number, frame in enumerate(frames, 1):
-            time = number * seconds / length if frame.pts is None else frame.time - start
+            time = number * seconds / length if frame.time is None else frame.time - start
             if due := int((times < time).sum()) - len(chosen):
                 chosen += [resized(_upright(shown), (side, side))] * due
             shown = frame
@@ -118,7 +118,7 @@ def _upright(frame: av.VideoFrame) -> np.ndarray:
 @contextmanager
 def _opened(path: Path) -> Iterator[InputContainer]:
     """FFmpeg is given the open file, because it would take some names for addresses."""
-    with path.open("rb") as file, av.open(file, "r", metadata_errors="replace") as container:
+    with path.open("rb") as file, av.open(file, "r") as container:
         yield container
 
 

@@ -69,7 +69,7 @@ def train(
         folder = RunFolder(out) if out else None
         if folder and (stored := folder.occupant()):
             stack.enter_context(folder.lock())
-            given = _fixed_at_the_start(stored, agent) | given
+            given = stacked(_fixed_at_the_start(stored, agent), given)
         setup = set_up(agent, env, given)
         return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress, trust)
 
@@ -77,9 +77,8 @@ def train(
 def _fixed_at_the_start(stored: dict[str, Any], agent: Code) -> dict[str, Any]:
     """What a run that is there keeps, although the defaults of this call would be others."""
     fixed = {name: stored[name] for name in FIXED_AT_THE_START if name in stored}
-    added = migrations.added_settings(stored["format"], stored["agent"])
     known = {*RunSettings.model_fields, *settings_class(load_agent(agent)).model_fields}
-    return {name: value for name, value in (added | fixed).items() if name in known}
+    return {name: value for name, value in (migrations.inherited(stored) | fixed).items() if name in known}
 
 
 def given_settings(agent: Code, config: Path | str | None, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
@@ -97,7 +96,6 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     configure()
     folder, settings = RunFolder(run), ungrouped(settings)
     stored = folder.stored()
-    stored = migrations.added_settings(stored["format"], stored["agent"]) | stored
     agent = recalled(stored, trust)["agent"]
     model = settings_class(load_agent(agent))
     reject_unknown(settings, RunSettings, model)
