@@ -23,7 +23,7 @@ def grey(level):
 def encode(name, codec, frames, times=None, prepare=lambda container, stream: None, **options):
     with av.open(name, "w", **options) as container:
         stream = container.add_stream(codec, 25, width=frames[0].shape[1], height=frames[0].shape[0])
-        stream.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
+        stream.codec_context.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
         prepare(container, stream)
         for time, picture in zip(times or range(len(frames)), frames, strict=True):
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24")

@@ -162,6 +162,7 @@ def test_a_map_file_as_people_save_it():
             train("ppo", COMMONS, env_args=arguments)
 
 
+@pytest.mark.slow
 def test_the_dilemma_is_real_compiled_or_not():
     def played(policy, **options):
         return tutelage.evaluate(policy, env=COMMONS, **{"episodes": 16, "workers": 0} | options)

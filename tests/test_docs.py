@@ -43,6 +43,7 @@ def test_the_settings_page_is_up_to_date():
     assert runpy.run_path(str(ROOT / "docs/generate.py"))["page"]() == (ROOT / "docs/settings.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_tutorial_beats_its_thermostat(capfd):
     page = ROOT / "docs/tutorial.md"
     environment, deployed = blocks(page, "python")

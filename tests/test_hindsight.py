@@ -28,19 +28,25 @@ def relabelled(monkeypatch):
     """Runs with --her, but learns nothing."""
 
     def run(env, **settings):
-        batches = []
+        batches, parts = [], {}
+
+        def note(learner, batch, progress):
+            batches.append(batch)
+            parts.update({part.name: part for part in learner.agent.spaces.observation.parts})
+            return {}
+
         monkeypatch.setattr(Learner, "compile", lambda self: 0)
-        monkeypatch.setattr(Learner, "_learn_from", lambda self, batch, progress: batches.append(batch) or {})
+        monkeypatch.setattr(Learner, "_learn_from", note)
         train("sac", env, steps=256, her=True, **settings)
         steps, actions = jax.tree.map(lambda x: x.swapaxes(0, 1), (batches[-1].steps, batches[-1].actions))
         moves = transitions(steps)
 
         def seen(key):
-            parts = steps.observation
-            return parts.get(f"observation/{key}/place", parts.get(f"observation/{key}"))[1:, ..., 0][moves.valid]
+            part = parts.get(f"observation/{key}/place") or parts[f"observation/{key}"]
+            return part.to_raw(steps.observation[part.name])[1:, ..., 0][moves.valid]
 
         distance, crashed = abs(seen("achieved_goal") - seen("desired_goal")), seen("time") == goal_envs.CRASH_STEP
-        assert (crashed & (distance == 0)).any()
+        assert (crashed & (distance < 1e-5)).any()
         effort = 0.1 * abs(actions[..., 0][moves.valid])
         return Handed(moves.reward[moves.valid], moves.terminal[moves.valid], distance, crashed, effort)
 

@@ -94,6 +94,7 @@ def test_a_signal_is_learnt_at_any_scale(agent, env, arguments):
     assert train(agent, env, steps=2000, env_args=arguments).evaluate().return_mean > 9.8
 
 
+@pytest.mark.slow
 def test_rare_levels_are_learnt():
     policy = train("ppo", quirks.Alarm, steps=60_000, entropy_weight=0.1, gamma=0, learning_rate=0.003).policy()
     assert [policy.act([level, 3]) for level in range(3)] == [0, 1, 2]

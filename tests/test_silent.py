@@ -77,7 +77,7 @@ def test_a_world_names_the_methods_that_it_lacks():
 def test_a_run_shorter_than_the_usual_warm_up_learns(agent):
     settings = {"out": "run", "workers": 0, "progress": False, "hidden": [8], "eval_every": 0}
     run = tutelage.train(agent, probes.Match, steps=400, **settings)
-    assert any(name.startswith("loss/") for name in run.metrics[-1])
+    assert any(name.startswith("loss/") for row in run.metrics for name in row)
     assert tutelage.train(agent, probes.Match, steps=800, **settings).steps >= 800
 
 

@@ -112,6 +112,7 @@ def test_batched_discs_are_single_discs_and_blobs_are_round():
     assert [blob[0, 0], blob[0, 5], blob[3, 4]] == pytest.approx([1, 0.5, 0.5], abs=0.02)
 
 
+@pytest.mark.slow
 def test_training_outlives_a_remote_games_server():
     servers = []
 

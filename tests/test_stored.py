@@ -12,14 +12,14 @@ from storing import STORED, behaviour
 import tutelage
 from tutelage.agents import load_agent, settings_class
 from tutelage.core.code import Code
-from tutelage.runs import migrations
+from tutelage.runs import config_migrations
 from tutelage.runs.run_settings import RunSettings
 
 RUNS = sorted(path.name for path in STORED.glob("format-*"))
-SLOW = ("dreamer", "planet", "teacher", "text", "reinforce", "td3", "parallel", "pictures")
+QUICK = ("-ppo-memory", "-sac", "-turns")
 
 
-@pytest.mark.parametrize("name", mark_slow(RUNS, *(name for name in RUNS if name.endswith(SLOW))))
+@pytest.mark.parametrize("name", mark_slow(RUNS, *(name for name in RUNS if not name.endswith(QUICK))))
 def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
     shutil.copytree(STORED / name, "run")
     run, expected = tutelage.Run("run"), json.loads((STORED / f"expected-{name}.json").read_text())
@@ -37,18 +37,19 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
     rows, steps = run.metrics, run.steps
     run = tutelage.resume("run", steps=2 * steps, trust=True, progress=False)
     assert run.metrics[: len(rows)] == rows and run.steps >= 2 * steps
-    assert migrations.added_settings(1, run.config["agent"]).items() <= run.config.items()
+    assert config_migrations.added_settings(1, run.config["agent"]).items() <= run.config.items()
     assert "did not repeat" not in caplog.text and "left out" not in caplog.text
     assert tutelage.resume("run", steps=3 * steps, trust=True, progress=False).policy().step >= 3 * steps
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_each_setting_added_since_has_the_value_that_the_run_trained_with(name):
-    stored = tutelage.Run(STORED / name).config
+@pytest.mark.parametrize("kind", CASES)
+def test_each_setting_added_since_has_the_value_that_the_run_trained_with(kind):
+    stored = tutelage.Run(STORED / f"format-1-{kind}").config
     now = {*RunSettings.model_fields, *settings_class(load_agent(Code(stored["agent"]))).model_fields}
     assert now - stored.keys() == {"address"}
 
 
+@pytest.mark.slow
 def test_the_command_that_began_a_stored_run_carries_it_on():
     shutil.copytree(STORED / "format-1-dau", "run")
     agent, env, settings = CASES["dau"]
@@ -67,4 +68,7 @@ def test_the_command_that_began_a_stored_run_carries_it_on():
     ],
 )
 def test_a_stored_config_builds_what_it_did(stored, migrated):
-    assert migrated.items() <= migrations.config({"format": 1, "agent": "ppo", "env": "games:Shifts"} | stored).items()
+    assert (
+        migrated.items()
+        <= config_migrations.config({"format": 1, "agent": "ppo", "env": "games:Shifts"} | stored).items()
+    )

@@ -105,7 +105,7 @@ def test_a_preset_gives_the_step_budget_and_flags_override_it():
     class Short(CartPole):
         def __init__(self):
             super().__init__()
-            self.preset = {"steps": 300, "gamma": 0.5, "epochs": 9, "of_another_agent": 1}
+            self.preset = {"steps": 300, "gamma": 0.5, "epochs": 9, "n_step": 1}
 
     config = train("ppo", Short).config
     assert (config["steps"], config["gamma"], config["epochs"]) == (300, 0.5, 4)

@@ -156,8 +156,12 @@ class Student(Prober):
     def _copy(self, habits: Habits) -> Iterator[Copy]:
         record = np.zeros(1, copy_dtype(self._lineup))
         copy = COPIES[self._lineup.kind](0, self.recipe, self._lineup, record, self.heartbeat, np.inf, habits)
-        with contextlib.closing(copy):
+        try:
             yield copy
+        finally:
+            doing = self.heartbeat.read()  # which says where any fault came from
+            copy.close()
+            self.heartbeat.mark(*doing)
 
     def _play(self, copy: Copy, seed: int, samples: Samples) -> Episode:
         copy.reset(seed)

@@ -7,7 +7,7 @@ from typing import Any
 from tutelage.core.errors import UsageError
 from tutelage.core.files import require_known_format
 from tutelage.core.settings import spelt_as_settings
-from tutelage.runs import migrations
+from tutelage.runs import config_migrations
 
 LARGEST_FILE = 10_000_000
 
@@ -27,4 +27,4 @@ def read_settings(path: Path) -> dict[str, Any]:
     values = spelt_as_settings(content, path)
     if "format" in values:
         require_known_format(values["format"], path)
-    return migrations.config(values) if {"format", "agent", "env"} <= values.keys() else values
+    return config_migrations.config(values) if {"format", "agent", "env"} <= values.keys() else values

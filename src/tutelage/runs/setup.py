@@ -96,6 +96,7 @@ def _require_switches(config: Config, given: dict[str, Any]) -> None:
     """A stored run names every switch, so its settings pass."""
     for switch in GUIDES:
         unused = given.keys() & guide_settings(switch).model_fields.keys()
+        unused -= {"llm_max_tokens"} if given.get("llm_max_tokens") == 0 else set()
         if unused and switch not in given and switch not in _switches(config):
             raise UsageError(f"{flag(min(unused))} has no effect without {flag(switch)}.")
 

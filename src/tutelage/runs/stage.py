@@ -1,5 +1,6 @@
 """Policies and an environment brought together for `eval` and `watch`."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,6 +30,8 @@ from tutelage.runs.run_settings import RunSettings
 from tutelage.runs.settings import EnvSettings, EvalSettings, PlaySettings
 from tutelage.runs.snapshot import Snapshot
 from tutelage.worlds.searching import Searching
+
+logger = logging.getLogger(__name__)
 
 MOST_COPIES = 16
 TEACHER, CEM = "teacher", "cem"
@@ -203,4 +206,7 @@ def _open(settings: PlaySettings, player: str, is_a_test: bool = True, alone: bo
     recipe = settings.recipe(settings.env)
     recipe = recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe
     alone = alone or 1 in (getattr(settings, "episodes", None), getattr(settings, "copies", None))
-    return Environment.open(recipe, settings.site(), settings.patience(), alone)
+    environment = Environment.open(recipe, settings.site(), settings.patience(), alone)
+    if environment.traits.names_no_task:
+        logger.warning("The sentence is like none of the tasks, so it earns no reward and has no success rate.")
+    return environment

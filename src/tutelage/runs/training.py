@@ -18,7 +18,7 @@ from tutelage.core.files import DamagedFileError, write_atomically
 from tutelage.core.jax_settings import default_settings
 from tutelage.core.output import tolerant_output
 from tutelage.core.settings import flag, reject_unknown, ungrouped
-from tutelage.runs import arguments, checkpoints, data_files, migrations, policy_file, provenance
+from tutelage.runs import arguments, checkpoints, config_migrations, data_files, policy_file, provenance
 from tutelage.runs import trust as trust_list
 from tutelage.runs.backend import configure, device_name, running_on
 from tutelage.runs.company import Company
@@ -78,7 +78,7 @@ def _fixed_at_the_start(stored: dict[str, Any], agent: Code) -> dict[str, Any]:
     """What a run that is there keeps, although the defaults of this call would be others."""
     fixed = {name: stored[name] for name in FIXED_AT_THE_START if name in stored}
     known = {*RunSettings.model_fields, *settings_class(load_agent(agent)).model_fields}
-    return {name: value for name, value in (migrations.inherited(stored) | fixed).items() if name in known}
+    return {name: value for name, value in (config_migrations.inherited(stored) | fixed).items() if name in known}
 
 
 def given_settings(agent: Code, config: Path | str | None, trust: bool, settings: dict[str, Any]) -> dict[str, Any]:
