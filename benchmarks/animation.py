@@ -6,7 +6,7 @@ import numpy as np
 from harness import HERE, Results
 from PIL import Image, ImageOps
 
-from tutelage.collect.film import step_frames
+from tutelage.envs.film import step_frames
 from tutelage.worlds import make_env
 from tutelage.worlds.arm.world import Arm
 

@@ -23,7 +23,9 @@ class Flaky(gymnasium.Wrapper):
 def kill_workers(done, kills):
     while not done.wait(random.uniform(2, 6)):
         with suppress(psutil.NoSuchProcess, IndexError):
-            workers = [child for child in psutil.Process().children() if "tutelage.collect.worker" in child.cmdline()]
+            workers = [
+                child for child in psutil.Process().children() if "tutelage.envs.workers.main" in child.cmdline()
+            ]
             random.choice(workers).kill()
             kills.append(1)
 

@@ -44,13 +44,13 @@ def random_actions(env):
 
 
 def pool_speed(env):
-    from tutelage.collect.collector import Seeds
-    from tutelage.collect.host import Job
     from tutelage.collect.pool import Pool
-    from tutelage.collect.probe import probe
-    from tutelage.collect.table import copy_dtype
-    from tutelage.core.code import Code
-    from tutelage.runs.settings import EnvSettings
+    from tutelage.collect.source import Seeds
+    from tutelage.envs.probe import probe
+    from tutelage.envs.workers.shared_buffer import copy_dtype
+    from tutelage.envs.workers.worker_envs import Job
+    from tutelage.runs.config.command_settings import EnvSettings
+    from tutelage.util.code import Code
 
     settings = EnvSettings()
     recipe = settings.recipe(Code(env)).located()

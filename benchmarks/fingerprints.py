@@ -12,15 +12,15 @@ from pathlib import Path
 from safetensors.numpy import load_file
 
 import tutelage
-from tutelage.core.files import FORMAT
+from tutelage.util.files import FORMAT
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from storing import REPLAY, RUNS, TINY
 
 MORE = {
     "awkward": ("ppo", "stored_envs:Awkward", TINY | {"channels": 3}),
     "hindsight": ("sac", "goal_envs:Parking", REPLAY | {"her": True, "clip_rewards": True}),
-    "relabel": ("dqn", "told:Slider", REPLAY | {"relabel": True, "text_encoder": "code"}),
+    "relabel": ("sac", "told:Slider", REPLAY | {"relabel": True, "text_encoder": "code"}),
     "commons": ("a2c", "tutelage/Commons-v0", TINY | {"svo": 45, "memory": "gru", "memory_size": 4, "cpc": True}),
 }
 

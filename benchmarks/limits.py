@@ -12,7 +12,7 @@ from race import CASES
 from safetensors.numpy import load_file
 
 import tutelage
-from tutelage.core.resources import usable_cores
+from tutelage.util.resources import usable_cores
 
 SIDE = 1024
 # Passes through each network for one sample of a batch. A gradient is two more, or one if only the input's is needed.

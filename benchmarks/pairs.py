@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import HERE, Results
 
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests" / "support"))
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling is nearly all that these runs do
 
 from anything import Anything, Together, in_turn, teach

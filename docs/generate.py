@@ -4,10 +4,10 @@ from pathlib import Path
 
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import default_of, description_of
-from tutelage.core.code import Code
 from tutelage.core.settings import flag
-from tutelage.runs.run_settings import GuideSettings, RunSettings
-from tutelage.runs.settings import EnvSettings
+from tutelage.runs.config.command_settings import EnvSettings
+from tutelage.runs.config.run_settings import GuideSettings, RunSettings
+from tutelage.util.code import Code
 
 INTRODUCTION = """# Settings
 

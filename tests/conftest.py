@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent / "support"
 
 # The tests' networks are tiny, so compiling takes most of their time, and this halves it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
@@ -38,7 +38,7 @@ def private_home(tmp_path_factory):
         patch.setenv("HOME", str(shared / "home"))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("XDG_CACHE_HOME", os.environ.get("TUTELAGE_TEST_CACHE", str(shared / "cache")))
-        patch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", str(SUPPORT), prepend=os.pathsep)
         patch.delenv("DISPLAY", raising=False)
         yield
 
@@ -51,7 +51,7 @@ def in_empty_directory(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def without_the_curve(monkeypatch):
     """Drawing it takes as long as a test's training. `pole_run` and runs in other processes have one."""
-    monkeypatch.setattr("tutelage.runs.training._draw_curve", lambda folder, config: None)
+    monkeypatch.setattr("tutelage.runs.train.training._draw_curve", lambda folder, config: None)
 
 
 @pytest.fixture(scope="session")

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from tutelage.core.briefing import Briefing
 from tutelage.core.errors import TutelageError, UsageError
-from tutelage.core.haste import uncollected
+from tutelage.util.gc_paused import uncollected
 from tutelage.worlds import register_worlds
 from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Axis, Outcome, World
 
 if TYPE_CHECKING:
-    from tutelage.runs.callbacks import Report
-    from tutelage.runs.check import check
-    from tutelage.runs.demos import demos, train_reward, train_transfer
-    from tutelage.runs.evaluation import Evaluation
-    from tutelage.runs.exporting import export
-    from tutelage.runs.policy import Policy, load
+    from tutelage.runs.evaluate.check import check
+    from tutelage.runs.evaluate.evaluation import Evaluation
+    from tutelage.runs.policy.exporting import export
+    from tutelage.runs.policy.policy import Policy, load
     from tutelage.runs.run import Run, chart, evaluate, imagine, watch
-    from tutelage.runs.training import resume, train
-    from tutelage.studies.report import report
-    from tutelage.studies.seeds import train_seeds
-    from tutelage.studies.sweep import sweep
+    from tutelage.runs.train.callbacks import Report
+    from tutelage.runs.train.training import resume, train
+    from tutelage.studies.report.report import report
+    from tutelage.studies.seeds.launch import train_seeds
+    from tutelage.studies.sweep.sweep import sweep
+    from tutelage.video_reward.demos import demos, train_reward, train_transfer
 
 __all__ = [
     "Axis",
@@ -57,17 +57,17 @@ __all__ = [
 ]
 
 _LAZY = {
-    "runs.callbacks": ["Report"],
-    "runs.check": ["check"],
-    "runs.demos": ["demos", "train_reward", "train_transfer"],
-    "runs.evaluation": ["Evaluation"],
-    "runs.exporting": ["export"],
-    "runs.policy": ["Policy", "load"],
+    "runs.train.callbacks": ["Report"],
+    "runs.evaluate.check": ["check"],
+    "video_reward.demos": ["demos", "train_reward", "train_transfer"],
+    "runs.evaluate.evaluation": ["Evaluation"],
+    "runs.policy.exporting": ["export"],
+    "runs.policy.policy": ["Policy", "load"],
     "runs.run": ["Run", "chart", "evaluate", "imagine", "watch"],
-    "runs.training": ["resume", "train"],
-    "studies.report": ["report"],
-    "studies.seeds": ["train_seeds"],
-    "studies.sweep": ["sweep"],
+    "runs.train.training": ["resume", "train"],
+    "studies.report.report": ["report"],
+    "studies.seeds.launch": ["train_seeds"],
+    "studies.sweep.sweep": ["sweep"],
 }
 
 

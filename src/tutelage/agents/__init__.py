@@ -5,9 +5,9 @@ import inspect
 import typing
 from typing import TYPE_CHECKING
 
-from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.settings import AgentSettings
+from tutelage.util.code import Code
 
 if TYPE_CHECKING:
     from tutelage.core.agent import Agent

@@ -14,12 +14,18 @@ from tutelage.cli import studies, video
 from tutelage.cli.flags import ENV_HELP, TRAINED_HELP, Parser
 from tutelage.cli.outcome import Outcome, table
 from tutelage.cli.words import Words, is_number
-from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import SOLO
-from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import ChartSettings, EnvSettings, EvalSettings, ImagineSettings, WatchSettings
+from tutelage.runs.config.command_settings import (
+    ChartSettings,
+    EnvSettings,
+    EvalSettings,
+    ImagineSettings,
+    WatchSettings,
+)
+from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.settings import SeedSettings
+from tutelage.util.code import Code
 from tutelage.worlds import WORLDS
 
 POLICY_HELP = (
@@ -30,7 +36,7 @@ TRUST_HELP = "Import the code that the run names, even if you did not train it h
 
 
 def train_flags(arguments: Sequence[str]) -> Parser:
-    from tutelage.runs.run_settings import RunSettings
+    from tutelage.runs.config.run_settings import RunSettings
 
     parser = Parser("train", "Trains an agent. Repeating a command with the same --out resumes it.")
     parser.usage = "tutelage train AGENT ENV [options]"
@@ -78,7 +84,7 @@ def train(agent: str, env: str, **options: Any) -> Outcome:
 
 
 def resume_flags(_: Sequence[str]) -> Parser:
-    from tutelage.runs.run_settings import CHANGEABLE, RunSettings
+    from tutelage.runs.config.run_settings import CHANGEABLE, RunSettings
 
     parser = Parser("resume", "Carries on from a run's last checkpoint. A larger --steps extends it.")
     parser.add_argument("run", metavar="RUN", nargs="?", help="The run's folder; by default the latest in ./runs.")

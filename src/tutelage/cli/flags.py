@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from tutelage.cli.words import Words, arguments_first
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.settings import Settings, flag
-from tutelage.runs.settings import PlaySettings
+from tutelage.runs.config.command_settings import PlaySettings
 
 ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
 TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 from tutelage.core.errors import TutelageError, UsageError, suggestion
-from tutelage.core.haste import uncollected
-from tutelage.core.output import tolerant_output
+from tutelage.util.gc_paused import uncollected
+from tutelage.util.output import tolerant_output
 
 HELP = """\
 usage: tutelage COMMAND ...

@@ -7,8 +7,8 @@ from typing import Any
 import tutelage
 from tutelage.cli.flags import TRAINED_HELP, Parser
 from tutelage.cli.outcome import Outcome, table
-from tutelage.runs.folder import RunFolder
-from tutelage.runs.settings import ExportSettings
+from tutelage.runs.config.command_settings import ExportSettings
+from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.settings import ReportSettings
 
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tutelage.collect.attributes import Kept
-from tutelage.collect.collector import SEED_RANGE, Seeds
-from tutelage.collect.copy import NO_HABITS
-from tutelage.collect.faults import Fault
-from tutelage.collect.host import Event, Host, Job, Shot
-from tutelage.collect.site import Site
-from tutelage.collect.supervision import Patience, Supervisor
-from tutelage.collect.table import IDLE, Phase, Table, seat_records
+from tutelage.collect.source import SEED_RANGE, Seeds
 from tutelage.core.errors import UsageError
+from tutelage.envs.faults import Fault
+from tutelage.envs.runners.runner import NO_HABITS
+from tutelage.envs.study.attributes import Kept
+from tutelage.envs.workers.placement import Site
+from tutelage.envs.workers.shared_buffer import IDLE, Phase, Table, seat_records
+from tutelage.envs.workers.supervision import Patience, Supervisor
+from tutelage.envs.workers.worker_envs import Event, Host, Job, Shot
 
 logger = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.collect.collector import Group
-from tutelage.collect.table import as_steps, copy_dtype, role_field
+from tutelage.collect.source import Group
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.compiling import repeatable
 from tutelage.core.roles import Lineup
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import select
+from tutelage.envs.workers.shared_buffer import as_steps, copy_dtype, role_field
 
 
 class Streams:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tutelage.core.errors import ContractError
 from tutelage.core.rollout import Array
-from tutelage.core.text import tokens_of
+from tutelage.util.text_encoder import tokens_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from tutelage.core.actions import ActionSpace, describe_actions
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.spaces import Part, Space, describe, describe_observations, map_leaves, with_text_read
-from tutelage.core.text import NO_ENCODER, TASK_CODE, same_encoder
+from tutelage.util.text_encoder import NO_ENCODER, TASK_CODE, same_encoder
 
 PEERS = "peers"
 """In a game, the note that holds the mean reward of a player's peers since its previous step."""

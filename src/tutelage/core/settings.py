@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from tutelage.core.code import Code
 from tutelage.core.errors import UsageError, suggestion
+from tutelage.util.code import Code
 
 
 def parse_count(value: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.parts import Bundle, Part
 from tutelage.core.rollout import Array
-from tutelage.core.text import TOKENS, WIDTH, sentence_encoder
+from tutelage.util.text_encoder import TOKENS, WIDTH, sentence_encoder
 
 Description = dict[str, Any]
 """A space in JSON's terms, as it is stored in a policy file."""

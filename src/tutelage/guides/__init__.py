@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from tutelage.guides.guide import Guide
 
 GUIDES = {
-    "her": "hindsight:Hindsight",
-    "relabel": "relabelling:Relabelling",
+    "her": "her:Hindsight",
+    "relabel": "relabel:Relabelling",
     "teacher": "teacher.kickstart:Kickstart",
-    "clip_rewards": "clipping:Clipping",
-    "svo": "social:Social",
-    "cpc": "contrastive:Contrastive",
+    "clip_rewards": "clip_rewards:Clipping",
+    "svo": "svo:Social",
+    "cpc": "cpc:Contrastive",
     "curl": "views:Curl",
     "drq": "views:Shifts",
 }

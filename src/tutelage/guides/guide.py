@@ -9,14 +9,14 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from tutelage.collect.environment import Environment
-from tutelage.collect.replay import Appeal, Draw
+from tutelage.collect.factory import Environment
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Augment, FeatureLoss, PolicyLoss
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import AgentSettings, ReplaySettings
+from tutelage.replay.replay_buffer import Appeal, Draw
 
 
 class StoredPolicy(NamedTuple):

@@ -11,7 +11,7 @@ import av.logging
 import numpy as np
 from av.container import InputContainer
 
-from tutelage.media.reel import resized
+from tutelage.media.frames import resized
 
 ROUNDING = 0.001
 """Seconds by which a frame may seem late, as Matroska stores whole milliseconds."""

@@ -10,7 +10,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from tutelage.core.files import replacing
+from tutelage.util.files import replacing
 
 MOST_LINES = 10
 MOST_HEAT_ROWS = 256

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tutelage.core.errors import UsageError
-from tutelage.core.files import replacing
+from tutelage.util.files import replacing
 
 NARROWEST_TILE = 320
 WIDEST_SHEET = 1600

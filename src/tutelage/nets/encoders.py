@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tutelage.core.code import Code, summary
 from tutelage.core.errors import UsageError
 from tutelage.core.parts import Bundle
 from tutelage.core.settings import AgentSettings
@@ -18,6 +17,7 @@ from tutelage.nets.maps import MapEncoder
 from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelEncoder
 from tutelage.nets.text import TextEncoder
+from tutelage.util.code import Code, summary
 
 BUILT_IN = ("keypoints", "map")
 Shapes = dict[str, tuple[int, ...]]

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.core import grid
 from tutelage.core.errors import UsageError
 from tutelage.core.spaces import Space
+from tutelage.nets import grid
 from tutelage.nets.normalizer import Inputs
 
 EDGES = np.array([-999, -5, -2, -1, 0, 1, 2, 3, 6, 1000])

@@ -12,7 +12,7 @@ from jax import Array
 from tutelage.core.rollout import Tree
 from tutelage.core.scaling import Scaling
 from tutelage.core.spaces import Part, Space
-from tutelage.core.text import UNIT
+from tutelage.util.text_encoder import UNIT
 
 PIXEL_STRIDE = 5  # a sample of a picture's pixels is enough for its channels' statistics
 # The most deviations that a typical change spans. A picture's few marks must stand out from its many pixels.

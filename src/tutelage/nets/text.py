@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tutelage.core.text import UNIT, WIDTH
 from tutelage.nets.layers import Dense
+from tutelage.util.text_encoder import UNIT, WIDTH
 
 NARROW, WINDOW, FEATURES = 24, 3, 48
 

@@ -8,23 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tutelage.core import redaction
-from tutelage.core.code import Code
 from tutelage.core.errors import UsageError
-from tutelage.core.files import require_output
 from tutelage.core.roles import SOLO
-from tutelage.runs import data_files, policy_file
-from tutelage.runs.assignments import policy_code
-from tutelage.runs.backend import as_a_guest, running_on
-from tutelage.runs.config import Config, recalled, recalled_arguments
-from tutelage.runs.evaluation import Evaluation, episode_cap, evaluation_of, logged_counts, play
-from tutelage.runs.exporting import export
-from tutelage.runs.folder import RunFolder
-from tutelage.runs.metrics import read_rows
-from tutelage.runs.policy import Policy
-from tutelage.runs.recording import Recording
-from tutelage.runs.run_settings import RunSettings
-from tutelage.runs.settings import (
+from tutelage.runs.config import data_files
+from tutelage.runs.config.command_settings import (
     ChartSettings,
     EvalSettings,
     ImagineSettings,
@@ -32,7 +19,21 @@ from tutelage.runs.settings import (
     PlaySettings,
     WatchSettings,
 )
-from tutelage.runs.stage import Stage, environment_of
+from tutelage.runs.config.config import Config, recalled, recalled_arguments
+from tutelage.runs.config.roles import policy_code
+from tutelage.runs.config.run_settings import RunSettings
+from tutelage.runs.evaluate.evaluation import Evaluation, episode_cap, evaluation_of, logged_counts, play
+from tutelage.runs.evaluate.recording import Recording
+from tutelage.runs.evaluate.setup import Stage, environment_of
+from tutelage.runs.policy import policy_file
+from tutelage.runs.policy.exporting import export
+from tutelage.runs.policy.policy import Policy
+from tutelage.runs.store.folder import RunFolder
+from tutelage.runs.store.metrics import read_rows
+from tutelage.util import redaction
+from tutelage.util.backend import as_a_guest, running_on
+from tutelage.util.code import Code
+from tutelage.util.files import require_output
 
 logger = logging.getLogger(__name__)
 
@@ -197,7 +198,7 @@ def evaluate_as_in(run: Run | RunFolder, policy: Any, trust: bool, **options: An
 @redaction.scope()
 def watch(policy: Any, **options: Any) -> Path | None:
     """Films any policy that `evaluate` takes, and returns the file. Takes the options of `tutelage watch`."""
-    from tutelage.runs.filming import Camera
+    from tutelage.runs.evaluate.filming import Camera
 
     with running_on("cpu"):
         stage = _stage(policy, WatchSettings, options)
@@ -222,7 +223,7 @@ def watch(policy: Any, **options: Any) -> Path | None:
 @redaction.scope()
 def chart(run: Any, **options: Any) -> Path:
     """Draws a trained policy's value and action over a small state space or a `blend`, and returns the file."""
-    from tutelage.runs.charting import chart_blend, chart_policy
+    from tutelage.runs.evaluate.charting import chart_blend, chart_policy
 
     with running_on("cpu"):
         stage = _stage(run, ChartSettings, options)
@@ -241,7 +242,7 @@ def chart(run: Any, **options: Any) -> Path:
 @redaction.scope()
 def imagine(run: Any, **options: Any) -> Imagined:
     """Shows what a world model predicts from the actions alone. Takes the options of `tutelage imagine`."""
-    from tutelage.runs.imagining import Seer
+    from tutelage.runs.evaluate.imagining import Seer
 
     with running_on("cpu"):
         stage = _stage(run, ImagineSettings, options)

@@ -19,10 +19,10 @@ class Listing(NamedTuple):
 
 
 WORLDS = {
-    "tutelage/CartPole-v0": Listing("cartpole:CartPole", "Balance a pole on a cart, by Gymnasium's CartPole-v1 rules."),
-    "tutelage/Pendulum-v0": Listing("pendulum:Pendulum", "Swing a pendulum up, by Gymnasium's Pendulum-v1 rules."),
-    "tutelage/Pusher-v0": Listing("line:Pusher", "Push a point to the top of a bump; its best value is known exactly."),
-    "tutelage/Hill-v0": Listing("line:Hill", "Hover by a cliff's edge; its best value has a jump."),
+    "tutelage/CartPole-v0": Listing("classic.cartpole:CartPole", "Balance a pole on a cart, as in CartPole-v1."),
+    "tutelage/Pendulum-v0": Listing("classic.pendulum:Pendulum", "Swing a pendulum up, as in Pendulum-v1."),
+    "tutelage/Pusher-v0": Listing("classic.line:Pusher", "Push a point up a bump; its best value is known exactly."),
+    "tutelage/Hill-v0": Listing("classic.line:Hill", "Hover by a cliff's edge; its best value has a jump."),
     "tutelage/DoorKey-v0": Listing("doors.world:DoorKey", "Explore a room, find the key and open the door."),
     "tutelage/ColoredDoorKey-v0": Listing("doors.world:ColoredDoorKey", "The same with two keys, of which one fits."),
     "tutelage/LavaDoorKey-v0": Listing("doors.world:LavaDoorKey", "The same with a cell of lava."),

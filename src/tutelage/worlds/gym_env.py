@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from tutelage.core.jax_settings import default_settings
 from tutelage.core.rollout import Tree
 from tutelage.core.spaces import Space, describe
+from tutelage.util.jax_settings import default_settings
 from tutelage.worlds.world import Outcome, Simulation, World
 
 

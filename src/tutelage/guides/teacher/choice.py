@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tutelage.core.code import Code
 from tutelage.core.settings import (
     Count,
     NonNegative,
@@ -17,6 +16,7 @@ from tutelage.core.settings import (
     Whole,
     path_as_text,
 )
+from tutelage.util.code import Code
 
 KEY_VARIABLE = "TUTELAGE_LLM_KEY"
 

@@ -17,7 +17,7 @@ from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Context, Guide, Turn
 from tutelage.guides.teacher import labels
 from tutelage.guides.teacher.choice import TeacherChoice
-from tutelage.guides.teacher.hiring import hire
+from tutelage.guides.teacher.factory import hire
 
 AGREES_WITHIN = 0.2
 """For a continuous entry, whose range is 2 wide."""

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from tutelage.core.acting import Memory, Weights, stack_frames
-from tutelage.core.code import Code, summary
 from tutelage.core.compiling import repeatable
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import TEXT, Spaces
@@ -18,6 +17,7 @@ from tutelage.core.spaces import Space
 from tutelage.core.trees import select
 from tutelage.guides.guide import StoredPolicy
 from tutelage.guides.teacher import labels
+from tutelage.util.code import Code, summary
 
 POLICY_COPY = "teacher.safetensors"
 

@@ -12,7 +12,7 @@ from tutelage.worlds.arm.bench import TICK, Bench
 from tutelage.worlds.arm.phrasings import phrasings
 from tutelage.worlds.arm.primitives import Primitive
 from tutelage.worlds.arm.tasks import TASKS
-from tutelage.worlds.sight import Side
+from tutelage.worlds.observation_mode import Side
 from tutelage.worlds.world import Simulation
 
 MOVING, SETTLING = 26, 10

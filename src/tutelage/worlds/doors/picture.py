@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.core import grid
+from tutelage.nets import grid
 from tutelage.worlds.doors.room import Room
 from tutelage.worlds.drawing import INK, PAPER, Canvas
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.core import grid
+from tutelage.nets import grid
 
 
 class Room(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.core import grid
 from tutelage.core.briefing import Assessment, Table
+from tutelage.nets import grid
 from tutelage.worlds.doors.paths import ARRIVED, first_moves
 
 ABSENT = -1
@@ -124,6 +124,13 @@ def _explore(kind: Array, x: Array, y: Array, heading: Array) -> Array:
     left_is_blocked = is_wall[x + dy, y - dx] | (kind[x + dy, y - dx] == grid.KEY)
     return jnp.select(
         [key_in_front & left_is_blocked, key_in_front, ahead, left, right, behind],
-        [grid.RIGHT, grid.LEFT, grid.FORWARD, grid.LEFT, grid.RIGHT, grid.LEFT],
+        [
+            grid.RIGHT,
+            grid.LEFT,
+            grid.FORWARD,
+            grid.LEFT,
+            grid.RIGHT,
+            grid.LEFT,
+        ],
         ARRIVED,
     )

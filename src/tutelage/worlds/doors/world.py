@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from tutelage.core import grid
 from tutelage.core.briefing import Planning
+from tutelage.nets import grid
 from tutelage.worlds.doors import tables
 from tutelage.worlds.doors.paths import ARRIVED, first_moves
 from tutelage.worlds.doors.picture import picture
@@ -40,7 +40,12 @@ class DoorKey(World):
     side, keys, lavas = 10, 1, 0
 
     def __init__(self) -> None:
-        levels = [grid.LAVA + 1, grid.COLOURS, grid.LOCKED + 1, grid.NO_AGENT + 1]
+        levels = [
+            grid.LAVA + 1,
+            grid.COLOURS,
+            grid.LOCKED + 1,
+            grid.NO_AGENT + 1,
+        ]
         self.observation_space = spaces.MultiDiscrete(np.tile(levels, (self.side, self.side, 1)), np.uint8)
         self.action_space = spaces.Discrete(grid.IDLE + 1)
 

@@ -10,7 +10,7 @@ from jax import Array
 from pydantic import BeforeValidator, Field
 
 from tutelage.core.settings import AnyCase, Count, NonNegative, Number, Settings, Whole, listed, world_arguments
-from tutelage.worlds.sight import Side
+from tutelage.worlds.observation_mode import Side
 from tutelage.worlds.snake import pilots, senses
 from tutelage.worlds.snake.arena import START_LENGTH, STEP_SECONDS, Arena, Rules, started, stepped
 from tutelage.worlds.snake.picture import picture

@@ -15,9 +15,9 @@ from jax import Array
 from rich.console import Console
 from rich.progress import track
 
-from tutelage.core.files import replacing
-from tutelage.core.jax_settings import default_settings
 from tutelage.core.rollout import Tree
+from tutelage.util.files import replacing
+from tutelage.util.jax_settings import default_settings
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from pydantic import Field
 
 from tutelage.core.rollout import Tree
 from tutelage.core.settings import AnyCase, Count, Settings, world_arguments
-from tutelage.worlds.sight import Side
+from tutelage.worlds.observation_mode import Side
 from tutelage.worlds.soft.camera import Camera, Things
 from tutelage.worlds.soft.solver import TICK, Particles, floats
 from tutelage.worlds.soft.starts import cached_starts

@@ -1,0 +1,152 @@
+"""The collector for compiled worlds: a whole rollout is one scan."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tutelage.collect.source import SEED_RANGE, Cast, Harvest, Review, Seeds
+from tutelage.collect.world_steps import Copy, WorldSteps
+from tutelage.core.acting import Memory, Weights
+from tutelage.core.compiling import repeatable
+from tutelage.core.keys import for_group
+from tutelage.core.roles import PEERS, Lineup
+from tutelage.core.rollout import Array, Rollout, Step, Tree
+from tutelage.core.trees import Arrays, from_arrays, to_arrays
+from tutelage.envs.faults import Fault
+from tutelage.envs.workers.shared_buffer import Phase
+from tutelage.envs.workers.supervision import Patience, Supervisor
+
+
+class Position(NamedTuple):
+    copies: Copy
+    step: Step
+    playing: Array
+    """For each copy, the number of the episode that it is in, or is about to start."""
+    memory: dict[str, Memory]
+
+
+class Row(NamedTuple):
+    step: Step
+    actions: dict[str, Array]
+    playing: Array
+    tally: Array
+    fault: Array
+
+
+class CompiledCollector:
+    def __init__(self, world: WorldSteps, cast: Cast, copies: int, patience: Patience, name: str) -> None:
+        self._world = world
+        self._groups = {name: (group.players, group.actor) for name, group in cast.items() if group.actor}
+        self._copies = copies
+        self._supervisor = Supervisor(name, patience, endless_progress=True)
+        self._rows = 0
+        self._rollout = repeatable(self._scan)
+        self.start(Seeds(0))
+
+    def start(self, seeds: Seeds) -> None:
+        self._seeds = seeds
+        self._supervisor.endless_progress = seeds.episodes is None
+        copies, step = self._world.blank(self._copies)
+        playing = np.arange(self._copies, dtype=np.int32)
+        memory = {
+            name: actor.initial_memory(self._copies * len(players)) for name, (players, actor) in self._groups.items()
+        }
+        self._position = jax.device_put(Position(copies, step, playing, memory))
+
+    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Harvest:
+        quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
+        position, rollouts, log = self._rollout(
+            dict(weights), self._position, keys, np.uint32(self._seeds.start), quota
+        )
+        last, playing, tallies, faults, calls = jax.device_get(log)
+        restarts = self._supervise(last, faults, tallies)
+        columns = {"index": playing[last]} | dict(zip(self._world.tally_names, tallies[last].T, strict=True))
+        episodes = {name: values.astype(np.float64) for name, values in columns.items()} if last.any() else {}
+        harvest = Harvest(rollouts, episodes, int(calls), restarts)
+        if review:
+            review(harvest)
+        self._position = position
+        return harvest
+
+    def snapshot(self) -> Arrays:
+        return to_arrays(self._position)
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        since_format_1 = {"copies/rounding": np.zeros_like(snapshot["copies/tally"])}
+        self._position = from_arrays(self._position, {**since_format_1, **snapshot})
+
+    def close(self) -> None:
+        pass
+
+    def _scan(
+        self, weights: dict[str, Weights], start: Position, keys: Array, first_seed: Array, quota: Array
+    ) -> tuple[Position, dict[str, Rollout], Tree]:
+        training, lineup = quota < 0, self._world.lineup
+
+        def advance(position: Position, key: Array) -> tuple[Position, Tree]:
+            memory, actions = {}, {}
+            by_role = jax.tree.map(jnp.asarray, self._world.no_actions(self._copies))
+            for number, (name, (players, actor)) in enumerate(self._groups.items()):
+                step, role = _streams(position.step, lineup, players), lineup.players[players[0]]
+                memory[name], actions[name] = actor(weights[name], position.memory[name], step, for_group(key, number))
+                chosen = actions[name].reshape(self._copies, len(players), -1)
+                by_role[role] = by_role[role].at[:, _indices(lineup.seats(players))].set(chosen)
+            running = position.step.valid & ~position.step.last
+            starting = ~running & (training | (position.playing < quota))
+            seeds = (first_seed + position.playing.astype(jnp.uint32)) % jnp.uint32(SEED_RANGE)
+            copies, step, calls, fault = self._world.advance(position.copies, by_role, seeds, running, starting)
+            over = step.last | ((fault > 0) & training)
+            playing = position.playing + self._copies * over
+            row = Row(step, actions, position.playing, copies.tally, fault)
+            return Position(copies, step, playing, memory), (row, calls)
+
+        end, (rows, calls) = jax.lax.scan(advance, start, keys)
+        steps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start.step, rows.step)
+        log = (rows.step.last, rows.playing, rows.tally, rows.fault, calls.sum())
+        rollouts = {
+            name: Rollout(
+                jax.vmap(partial(_streams, lineup=lineup, players=players))(steps),
+                rows.actions[name],
+                start.memory[name],
+            )
+            for name, (players, _) in self._groups.items()
+        }
+        return end, rollouts, log
+
+    def _supervise(self, last: np.ndarray, faults: np.ndarray, tallies: np.ndarray) -> int:
+        """A world cannot crash, but it can give numbers that are not finite."""
+        self._rows += len(last)
+        if not faults.any() and not self._supervisor.streaks:
+            return 0
+        for row, copy in np.argwhere(last | (faults > 0)).tolist():
+            if last[row, copy]:
+                self._supervisor.finished_episode(copy)
+            else:
+                step = int(tallies[row, copy, self._world.tally_names.index("length")])
+                cause = self._world.fault_causes[faults[row, copy] - 1]
+                fault = Fault(copy, Phase.STEP if step else Phase.RESET, step, cause, bad_input=True)
+                self._supervisor.failed(fault, self._rows - len(last) + row)
+        return int(np.count_nonzero(faults))
+
+
+def _streams(row: Step, lineup: Lineup, players: tuple[str, ...]) -> Step:
+    """From a row of whole copies, that of some players of one role."""
+    role, seats = lineup.players[players[0]], _indices(lineup.seats(players))
+    places = _indices(list(map(list(lineup.players).index, players)))
+
+    def own(values: Array, indices: slice | np.ndarray = seats) -> Array:
+        return values[:, indices].reshape(-1, *values.shape[2:])
+
+    observation, mask = jax.tree.map(own, (row.observation[role], row.mask.get(role)))
+    flags = (jnp.repeat(flag, len(players)) for flag in (row.first, row.last, row.terminal, row.valid))
+    notes = {PEERS: own(jnp.matmul(row.reward, lineup.peers, precision="highest"), places)} if lineup.is_game else None
+    return Step._make((observation, own(row.reward, places), *flags, mask, notes))
+
+
+def _indices(numbers: list[int]) -> slice | np.ndarray:
+    """A slice costs less."""
+    return slice(numbers[0], numbers[-1] + 1) if (np.diff(numbers) == 1).all() else np.array(numbers)

@@ -1,0 +1,89 @@
+"""What both collectors are to the rest of the library."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tutelage.core.acting import Chooser
+from tutelage.core.rollout import Array, Rollout
+from tutelage.util.code import Code
+
+SEED_RANGE = 2**31
+
+Episodes = dict[str, np.ndarray]
+"""Finished episodes as columns: index, return, length, capped, info/KEY, info_sum/KEY, return/PLAYER and success/TASK.
+
+NaN is absent.
+"""
+
+
+class Seeds(NamedTuple):
+    """Copy c of n plays the episodes numbered c, c + n, c + 2n..., and episode i is reset with `start` + i."""
+
+    start: int
+    episodes: int | None = None
+    """For an evaluation: no more episodes than this are played, and one cut by a fault is played again."""
+
+    @classmethod
+    def for_training(cls, seed: int) -> "Seeds":
+        """Far above the small seeds that evaluations use."""
+        return cls(int(np.random.default_rng(seed).integers(2**24, 2**30)))
+
+
+class Group(NamedTuple):
+    """Players of one role with one policy: an actor, or a script that runs beside the environment."""
+
+    players: tuple[str, ...]
+    actor: Chooser | None = None
+    script: Code | None = None
+
+
+Cast = Mapping[str, Group]
+"""Every player's group, under a name."""
+
+
+def scripts_in(cast: Cast) -> dict[str, Code]:
+    return {player: group.script for group in cast.values() for player in group.players if group.script}
+
+
+class Harvest(NamedTuple):
+    rollouts: dict[str, Rollout]
+    """One for each group that has an actor, and always for a lone player."""
+    episodes: Episodes
+    steps: int
+    """Calls to the environment's `step`."""
+    restarts: int
+    acting_seconds: float = 0.0
+    """Where it can be told apart from the environment's time."""
+
+
+Review = Callable[[Harvest], None]
+
+
+class Collector(Protocol):
+    def start(self, seeds: Seeds) -> None:
+        """Gets ready to play from episode 0."""
+
+    def collect(self, weights: Mapping[str, Any], keys: Array, review: Review | None = None) -> Harvest:
+        """One rollout, a row for each of the raw `keys`. If this or `review` raises, `snapshot` stays as it was."""
+
+    def snapshot(self) -> dict[str, np.ndarray]: ...
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def as_columns(rows: list[dict[str, float]]) -> Episodes:
+    names = sorted({name for row in rows for name in row})
+    return {name: np.array([row.get(name, np.nan) for row in rows], np.float64) for name in names}
+
+
+def joined(tables: Iterable[Episodes]) -> Episodes:
+    tables = [table for table in tables if table]
+    names = sorted({name for table in tables for name in table})
+    return {
+        name: np.concatenate([table.get(name, np.full(len(table["index"]), np.nan)) for table in tables])
+        for name in names
+    }

@@ -1,0 +1,115 @@
+"""The collector for ordinary environments: workers step the copies, and the parent acts on all at once."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from tutelage.collect.action_log import LONGEST_EPISODE, Journal
+from tutelage.collect.pool import Pool
+from tutelage.collect.source import Cast, Harvest, Review, Seeds, as_columns
+from tutelage.collect.streams import Streams, TurnStreams
+from tutelage.core.acting import Weights
+from tutelage.core.keys import for_group
+from tutelage.core.rollout import Array
+from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
+from tutelage.envs.study import attributes
+from tutelage.envs.workers.shared_buffer import copy_dtype
+from tutelage.util import interrupts
+
+logger = logging.getLogger(__name__)
+
+
+class HostedCollector:
+    def __init__(self, pool: Pool, cast: Cast) -> None:
+        self.pool = pool
+        lineup = self._lineup = pool.job.lineup
+        self._dtype = copy_dtype(lineup)
+        kind = TurnStreams if lineup.kind == "turns" else Streams
+        groups = {name: group for name, group in cast.items() if group.actor or not lineup.is_game}
+        self.streams = {name: kind(lineup, group, pool.copies) for name, group in groups.items()}
+        self.start(Seeds(0))
+
+    @property
+    def latest(self) -> np.ndarray:
+        """Each copy's latest record."""
+        return self._latest.view(self._dtype)[:, 0]
+
+    def start(self, seeds: Seeds) -> None:
+        copies = self.pool.copies
+        self._seeds = seeds
+        self._playing = np.arange(copies)
+        self._kept: dict[int, attributes.Kept] = {}
+        self._journal = Journal(copies, self._lineup.action_size)
+        self._memory = {name: streams.initial_memory() for name, streams in self.streams.items()}
+        # Starting from a row of padding makes the first reset no different from one after a fault.
+        self._latest = np.zeros((copies, self._dtype.itemsize), np.uint8)
+        self.pool.assign(seeds, self._playing)
+
+    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Harvest:
+        raw = np.empty((len(keys) + 1, *self._latest.shape), np.uint8)
+        raw[0] = self._latest
+        records = raw.view(self._dtype)[..., 0]
+        actions = np.zeros((len(keys), self.pool.copies, self._lineup.action_size), np.float32)
+        memory, restarts = dict(self._memory), self.pool.restarts
+        acting = [(name, its, for_group(keys, n)) for n, (name, its) in enumerate(self.streams.items()) if its.actor]
+        episodes, seconds = [], 0.0
+        with interrupts.allowed():
+            for row in range(len(keys)):
+                started = time.perf_counter()
+                for name, streams, own in acting:
+                    memory[name] = streams.act(weights.get(name), memory[name], records[row], own[row], actions[row])
+                seconds += time.perf_counter() - started
+                episodes += self.pool.step(actions[row], raw[row + 1])
+
+        rollouts = {}
+        for name, streams in self.streams.items():
+            rollouts[name], memory[name] = streams.rollout(records, actions, self._memory[name], memory[name])
+        calls = int(records["calls"][1:].sum())
+        harvest = Harvest(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, seconds)
+        if review:
+            review(harvest)
+        self._latest, self._memory, self._playing = raw[-1].copy(), memory, self.pool.playing.copy()
+        self._kept = dict(self.pool.kept)
+        self._journal.add(actions, records[1:])
+        return harvest
+
+    def snapshot(self) -> Arrays:
+        arrays: Arrays = {"latest": self._latest, "playing": self._playing, "kept": attributes.as_bytes(self._kept)}
+        return arrays | prefixed("memory", to_arrays(self._memory)) | prefixed("journal", self._journal.snapshot())
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        self._latest, self._playing = snapshot["latest"], snapshot["playing"].copy()
+        self._memory = from_arrays(self._memory, under("memory", snapshot))
+        self._journal.restore(under("journal", snapshot))
+        too_long = self._journal.too_long()
+        playing = self._playing.copy()
+        playing[too_long] += self.pool.copies
+        self.pool.assign(self._seeds, playing)
+        self._kept = attributes.from_bytes(snapshot["kept"]) if "kept" in snapshot else {}
+        self._say_what_is_lost("kept" in snapshot)
+        with interrupts.allowed():
+            self.pool.restore(self._kept)
+            lost = self.pool.retrace(self._journal.episodes())
+        lost |= dict.fromkeys(too_long, f"its episode was longer than the {LONGEST_EPISODE:,} steps that are kept")
+        if lost:
+            logger.warning(
+                "The environment did not repeat itself, so the run will differ from an unbroken one. "
+                "Copies that start a new episode: %s. For copy %d, %s.",
+                *(", ".join(map(str, sorted(lost))), min(lost), lost[min(lost)]),
+            )
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def _say_what_is_lost(self, were_kept: bool) -> None:
+        """Format 1 kept no attributes."""
+        lost = {name for kept in self._kept.values() for name in kept.lost}
+        lost |= set() if were_kept else self.pool.job.habits.carried
+        if lost:
+            logger.warning(
+                "The checkpoint does not hold the environment's %s, which thus starts anew. To keep what is large or "
+                "not plain, give it the methods state_dict() and load_state_dict(state).",
+                ", ".join(sorted({name.rpartition(".")[2] for name in lost})),
+            )

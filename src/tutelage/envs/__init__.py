@@ -1,0 +1,1 @@
+"""Building, stepping and supervising Gymnasium and PettingZoo environments. Nothing here imports JAX."""

@@ -1,0 +1,158 @@
+"""A first look at an environment, in a worker of its own: its spaces, and whether it works at all."""
+
+import contextlib
+import itertools
+import logging
+import mmap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from pettingzoo import AECEnv
+
+from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.roles import Lineup
+from tutelage.envs.config import Recipe
+from tutelage.envs.faults import Fault
+from tutelage.envs.runners.gym import SoloCopy, mask_source
+from tutelage.envs.runners.player_slot import attribute, checked_reset
+from tutelage.envs.runners.runner import Copy, close_quietly
+from tutelage.envs.scripts import scripts_of
+from tutelage.envs.timing import Layer, Timing, count_steps, read_layers, timing_of
+from tutelage.envs.workers.placement import Site
+from tutelage.envs.workers.service import Service
+from tutelage.envs.workers.shared_buffer import Heartbeat, Phase, copy_dtype
+from tutelage.envs.workers.supervision import Patience
+from tutelage.envs.workers.worker_envs import COPIES, rendered
+from tutelage.envs.wrappers.atari import ATARI_PRESET
+from tutelage.envs.wrappers.dm_control import is_dm_control
+from tutelage.envs.wrappers.instructions import instructions_of
+from tutelage.worlds.world import Simulation
+
+logger = logging.getLogger(__name__)
+
+TRIES_FOR_BAD_INPUT = 3
+TIMED_STEPS = 32
+"""Taken to see whether wrappers always repeat an action equally often."""
+DEFAULT_FPS = 30
+
+
+class Traits(NamedTuple):
+    lineup: Lineup
+    time_limit: int | None
+    fps: float
+    renders: bool
+    scripts: tuple[str, ...]
+    dt: float | None
+    preset: Mapping[str, Any]
+    instructions: Mapping[str, Sequence[Any]] | None = None
+    """For each task in play, the values that its instruction can take."""
+    names_no_task: bool = False
+    """Whether the sentence given by --say is like none of those."""
+
+
+class Prober:
+    """The worker's side. Subclasses add methods that look further."""
+
+    def __init__(self, memory: mmap.mmap | bytearray, recipe: Recipe) -> None:
+        self.heartbeat = Heartbeat(memory)
+        self.recipe = recipe
+        self.env: Any = None
+
+    def start(self, seed: int) -> Copy:
+        """Builds the environment and starts an episode."""
+        self.close()
+        self.heartbeat.mark(0, Phase.CONSTRUCTION, 0)
+        env = self.env = self.recipe.make()
+        kind = COPIES["solo" if isinstance(env, gymnasium.Env) else "turns" if isinstance(env, AECEnv) else "parallel"]
+        kind.lineup_of(env).reading(self.recipe.asking.encoder)
+        self.heartbeat.mark(0, Phase.FIRST_RESET, 0)
+        started = checked_reset(env, seed)
+        lineup = kind.lineup_of(env, started).reading(self.recipe.asking.encoder)
+        copy = kind(0, self.recipe, lineup, np.zeros(1, copy_dtype(lineup)), self.heartbeat, np.inf)
+        copy.env = env
+        copy.begin(seed, started)
+        return copy
+
+    def traits(self, seed: int) -> Traits:
+        copy = self.start(seed)
+        env, seat = copy.env, copy.seats[0]
+        timing = _measured_timing(copy, seed)
+        unmasked = seat.spaces.action.choices and not seat.spaces.mask
+        if isinstance(copy, SoloCopy) and unmasked and mask_source(env, seat.observation, copy.info):
+            raise ContractError("step gives an action_mask, so reset must give one too")
+        metadata = getattr(env, "metadata", {})
+        renders = "rgb_array" in metadata.get("render_modes", ())
+        if self.recipe.render and renders:
+            rendered(copy)
+        fps = timing.fps or DEFAULT_FPS
+        if timing.dt and is_dm_control(env):  # Shimmy gives milliseconds as the rate
+            fps = 1 / timing.dt
+        return Traits(
+            lineup=copy.lineup,
+            time_limit=timing.time_limit,
+            fps=fps,
+            renders=renders,
+            scripts=tuple(scripts_of(copy)),
+            dt=timing.dt,
+            preset=self._preset(),
+            instructions=instructions_of(env),
+            names_no_task=bool(attribute(env, "names_no_task")),
+        )
+
+    def try_rendering(self, seed: int) -> None:
+        copy = self.start(seed)
+        copy.take(copy.random_action(np.random.default_rng(seed)))
+        rendered(copy)
+
+    def _preset(self) -> dict[str, Any]:
+        """It holds under wrappers, but for a network made for observations that they have replaced."""
+        bare, recipe = self.env.unwrapped, self.recipe
+        if not isinstance(bare, Simulation):
+            return ATARI_PRESET if recipe.is_atari else {}
+        replaced = recipe.look.pixels or (recipe.wrappers and self.env.observation_space != bare.observation_space)
+        return {name: value for name, value in bare.preset.items() if not (replaced and name == "network")}
+
+    def close(self) -> None:
+        env, self.env = self.env, None
+        if env is not None:
+            self.heartbeat.mark(0, Phase.CLOSE, 0)
+            close_quietly(env)
+
+
+def _measured_timing(copy: Copy, seed: int) -> Timing:
+    """Takes one random step, or several if a wrapper might skip frames."""
+    generator = np.random.default_rng(seed)
+    count_steps(copy.env, on=True)
+    may_repeat = any(layer.may_repeat for layer in read_layers(copy.env))
+    whole: list[list[Layer]] = []
+    last: list[list[Layer]] = []
+    for step in range(TIMED_STEPS if may_repeat else 1):
+        if not copy.running:
+            copy.reset(seed + step)
+            read_layers(copy.env)  # a reset may take steps too
+        copy.take(copy.random_action(generator))
+        (whole if copy.running else last).append(read_layers(copy.env))
+    count_steps(copy.env, on=False)
+    return timing_of(whole or last)  # an episode's end cuts a repeat short
+
+
+def probe(recipe: Recipe, patience: Patience, site: Site, prober: type[Prober] = Prober, method: str = "traits") -> Any:
+    """Runs one of a prober's methods, with other seeds and new workers until it works or has had its tries."""
+    with contextlib.closing(Service(prober, recipe, patience, site, recipe.env.name)) as service:
+        return probed(service, recipe, method)
+
+
+def probed(service: Service, recipe: Recipe, method: str = "traits") -> Any:
+    """As `probe`, in a prober that is kept for other calls."""
+    for seed in itertools.count():
+        result = service.attempt(method, seed)
+        if not isinstance(result, Fault):
+            return result
+        if not result.bad_input:
+            service.recover(result)
+        elif seed + 1 >= TRIES_FOR_BAD_INPUT:
+            if result.phase is Phase.CONSTRUCTION:
+                raise UsageError(result.cause)
+            raise UsageError(f"{recipe.env} breaks its API {result.place}: {result.cause}.")

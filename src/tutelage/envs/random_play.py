@@ -1,0 +1,74 @@
+"""A longer look at an environment with random actions, for `tutelage check`."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tutelage.envs.faults import Fault
+from tutelage.envs.probe import Prober
+from tutelage.envs.runners.player_slot import Seat
+from tutelage.envs.workers.shared_buffer import Phase
+
+STEPS = 3000
+SECONDS = 3.0
+
+
+class Trial(NamedTuple):
+    steps: int
+    steps_per_second: float
+    returns: list[float]
+    lengths: list[float]
+    fault: Fault | None
+    notes: list[str]
+
+
+class Tester(Prober):
+    def trial(self, seed: int) -> Trial:
+        copy = self.start(seed)
+        generator = np.random.default_rng(seed)
+        notes: dict[str, str] = {}
+        episodes: list[dict[str, float]] = []
+        rewards = set()
+        steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
+        try:
+            while steps < STEPS and (time.monotonic() < deadline or steps < 10):
+                action, before = copy.random_action(generator), copy.total
+                earlier = {seat: seat.observation for seat in copy.acting()}
+                decoded, started = copy.decode(action[None])[0], time.perf_counter()
+                episode = copy.step(decoded, action)
+                stepping += (time.perf_counter() - started) * (steps > 0)
+                steps += 1
+                rewards |= {round(copy.total - before, 9), *(float(seat.record["reward"][0]) for seat in copy.seats)}
+                for seat in copy.acting():
+                    notes = _observation_notes(seat, earlier.get(seat)) | notes
+                if episode:
+                    episodes.append(episode)
+                    copy.reset(seed + len(episodes))
+        except Exception as error:
+            fault = Fault.caught(error, self.heartbeat)
+        self.heartbeat.mark(0, Phase.WAITING, 0)
+        if not episodes and not fault:
+            notes["endless"] = f"No episode ended in {steps:,} steps. If none ever does, add a time limit."
+        if rewards == {0.0}:
+            notes["sparse"] = f"Random play saw no reward in {steps:,} steps, so learning may be slow to start."
+        returns, lengths = ([episode[name] for episode in episodes] for name in ("return", "length"))
+        return Trial(steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values()))
+
+
+def _observation_notes(seat: Seat, earlier: Any) -> dict[str, str]:
+    notes = {}
+    for part in seat.spaces.observation.leaves:
+        value = part.select(seat.observation)
+        array = np.asarray(value)
+        if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():
+            notes[f"bounds {part.name}"] = f"{part.name} leaves the bounds of {part}. Training does not rely on them."
+        if not part.discrete and array.dtype != part.dtype:
+            notes[f"dtype {part.name}"] = (
+                f"{part.name} is {array.dtype}, but its space says {part.dtype}. It is converted."
+            )
+        if isinstance(value, np.ndarray) and earlier is not None and value is part.select(earlier):
+            notes[f"reuse {part.name}"] = (
+                f"{part.name} is the same array at every step. Tutelage copies it, but other libraries may not."
+            )
+    return notes

@@ -1,0 +1,1 @@
+"""Stepping one copy of an environment, and checking what it returns."""

@@ -1,0 +1,228 @@
+"""Stepping a PettingZoo environment. A player that has nothing new at a step gets a row of padding."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tutelage.core.errors import ContractError
+from tutelage.core.roles import PEERS, Kind, Lineup, Spaces, own_mask
+from tutelage.envs.runners.player_slot import Seat, bounded_reward, checked_reward, five_values, observation_and_info
+from tutelage.envs.runners.runner import NOT_RESET, Copy, Episode
+from tutelage.envs.workers.shared_buffer import HEADER, NOTES
+
+MOST_PLAYERS = 1024
+COMMON = "common"
+
+
+def player_name(agent: Any) -> str:
+    """PettingZoo's ids can be anything, and ours are parts of file names and keys."""
+    return re.sub(r"[^\w-]+", "_", str(agent))
+
+
+class RewardsDisagreeError(ContractError):
+    """A turn-based game's two accounts of a player's reward differ."""
+
+
+class GameCopy(Copy):
+    KIND: ClassVar[Kind]
+
+    @classmethod
+    def lineup_of(cls, env: Any, started: Any = NOT_RESET) -> Lineup:
+        agents = list(getattr(env, "possible_agents", ()))
+        if not 0 < len(agents) <= MOST_PLAYERS or len(set(map(player_name, agents))) < len(agents):
+            raise ContractError(
+                f"possible_agents must list 1 to {MOST_PLAYERS} players, whose names differ in letters or digits"
+            )
+        infos = (
+            {} if started is NOT_RESET else observation_and_info(started)[1] if cls.KIND == "parallel" else env.infos
+        )
+        in_info = any(isinstance(info, Mapping) and "action_mask" in info for info in infos.values())
+
+        def spaces(agent: Any) -> Spaces:
+            seen = env.observation_space(agent)
+            return Spaces.of(seen, env.action_space(agent), own_mask(seen) or ("info" if in_info else None))
+
+        return Lineup.inferred({player_name(agent): spaces(agent) for agent in agents}, cls.KIND)
+
+    def agent_of(self, seat: Seat) -> Any:
+        return self._agents[self.seats.index(seat)]
+
+    def acting(self) -> list[Seat]:
+        return [self.seats[place] for place in self._acting]
+
+    def _step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+        actions = {
+            self.agent_of(seat): seat.spaces.action.decode(encoded[None, seat.columns])[0] for seat in self.acting()
+        }
+        before, start = self._returns.sum(), self.length
+        self._clear()
+        self._advance(actions)
+        self.running = bool(self._alive) and self.length < self.cap
+        self._seal(self.length - start, float(self._returns.sum() - before), first=False, terminal=False)
+        if self.running:
+            return None
+        returns = {f"return/{seat.player}": float(total) for seat, total in zip(self.seats, self._returns, strict=True)}
+        return self._episode(capped=self._capped) | returns
+
+    def _advance(self, actions: dict[Any, Any]) -> None:
+        raise NotImplementedError
+
+    def _begin(self, started: Any) -> None:
+        self._agents = list(self.env.possible_agents)
+        self._places = {agent: place for place, agent in enumerate(self._agents)}
+        self._alive: set[Any] = set()
+        self._returns, self._owed, self._peers_owed = np.zeros((3, len(self.seats)))
+        self._capped = False
+        self._clear()
+
+    def _clear(self) -> None:
+        self._acting: list[int] = []
+        for seat in self.seats:
+            seat.blank()
+
+    def _place(self, agent: Any) -> int:
+        if agent not in self._places:
+            raise ContractError(f"the player {agent!r} is not in possible_agents")
+        return self._places[agent]
+
+    def _credit(self, rewards: Mapping) -> None:
+        """A reward is owed until its player's next row."""
+        earned = np.zeros(len(self.seats))
+        for agent, reward in rewards.items():
+            earned[self._place(agent)] = checked_reward(reward)
+        self._returns += earned
+        self._owed += earned
+        self._peers_owed += earned @ self.lineup.peers
+
+    def _pay(self, rewards: Mapping, infos: Mapping) -> None:
+        self._credit(rewards)
+        common = infos.get(COMMON) if COMMON not in self._places else None
+        for agent, info in infos.items():
+            if agent in self._places and info:
+                common = info.get(COMMON, common)
+                self._count({key: value for key, value in info.items() if key != COMMON}, f"{player_name(agent)}/")
+        self._count(common if isinstance(common, Mapping) else {}, "")
+
+    def _write(self, agent: Any, observation: Any, info: Mapping, terminated: bool, truncated: bool) -> None:
+        place = self._place(agent)
+        seat, cut = self.seats[place], self.length >= self.cap and not (terminated or truncated)
+        last = bool(terminated or truncated or cut)
+        try:
+            seat.show(observation, bool(terminated))
+            mask = (seat.observation if seat.spaces.mask == "observation" else info).get("action_mask")
+            if mask is not None and seat.mask is not None:
+                seat.allow(lambda: mask, acts=not last)
+            elif mask is not None and seat.spaces.action.choices:
+                raise ContractError("step gives an action_mask, so reset must give one too, for some player")
+        except ContractError as error:
+            raise ContractError(f"for {seat.player}, {error}") from None
+        reward = bounded_reward(self._owed[place])
+        HEADER.pack_into(seat.raw, 0, 0, 0, reward, agent not in self._alive, last, bool(terminated), True)
+        seat.record[NOTES + PEERS] = self._peers_owed[place]
+        self._owed[place] = self._peers_owed[place] = 0
+        self._capped |= cut
+        if last:
+            self._alive.discard(agent)
+        else:
+            self._alive.add(agent)
+            self._acting.append(place)
+
+    def _dismiss(self, agent: Any, terminated: bool, truncated: bool) -> None:
+        """For a player that leaves with no final observation."""
+        self._write(agent, self.seats[self._place(agent)].observation, {}, terminated, truncated)
+
+
+class ParallelCopy(GameCopy):
+    KIND = "parallel"
+
+    def _begin(self, started: Any) -> None:
+        super()._begin(started)
+        observations, infos = observation_and_info(started)
+        self._arrive(observations, {}, {}, infos)
+        if not self._alive:
+            raise ContractError("after reset, agents must hold the players that are in the game")
+
+    def _advance(self, actions: dict[Any, Any]) -> None:
+        observations, rewards, terminations, truncations, infos = results = five_values(self._call_step(actions))
+        if not all(isinstance(result, Mapping) for result in results):
+            raise ContractError("each of the five values that step returns must be a dict by player")
+        self._pay(rewards, infos)
+        self._arrive(observations, terminations, truncations, infos)
+
+    def _arrive(self, observations: Mapping, terminations: Mapping, truncations: Mapping, infos: Mapping) -> None:
+        present = set(self.env.agents)
+        for agent in sorted(present | self._alive, key=self._place):
+            truncated = truncations.get(agent, False)
+            terminated = terminations.get(agent, False) or (agent not in present and not truncated)
+            if agent in observations:
+                if agent in self._alive or not (terminated or truncated):
+                    self._write(agent, observations[agent], infos.get(agent) or {}, terminated, truncated)
+            elif not (terminated or truncated):
+                raise ContractError(f"{agent} is in agents, but has no observation")
+            elif agent in self._alive:
+                self._dismiss(agent, terminated, truncated)
+
+
+class TurnCopy(GameCopy):
+    """A player gets a row when its turn comes, and when it leaves."""
+
+    KIND = "turns"
+    _fills_rewards = _accumulates = False
+    """Whether `rewards`, and whether `last()`, has ever shown one."""
+
+    def _begin(self, started: Any) -> None:
+        super()._begin(started)
+        self._next_turn()
+        if not self._alive:
+            raise ContractError("after reset, agent_selection must be a player that is in the game")
+
+    def _advance(self, actions: dict[Any, Any]) -> None:
+        env = self.env
+        self._call_step(actions[env.agent_selection])
+        self._pay(env.rewards, env.infos)
+        self._fills_rewards = self._fills_rewards or bool(self._owed.any())
+        self._next_turn()
+
+    def _reconcile(self, agent: Any) -> None:
+        """Holds the sum of a player's `rewards` against what `last()` shows it. A game may fill just one of them."""
+        try:
+            shown = checked_reward(self.env.last(observe=False)[1])
+        except (AttributeError, KeyError):  # it has no _cumulative_rewards
+            return
+        summed = self._owed[self._place(agent)]
+        self._accumulates = self._accumulates or shown != 0
+        if not self._accumulates or math.isclose(shown, summed, rel_tol=1e-4, abs_tol=1e-6):
+            return
+        if self._fills_rewards:
+            raise RewardsDisagreeError(
+                f"last() shows {agent} a reward of {shown:g}, but its `rewards` since its last turn add up to "
+                f"{summed:g}. In step, set the mover's _cumulative_rewards to 0, call _clear_rewards(), "
+                "fill in `rewards`, and call _accumulate_rewards()"
+            )
+        self._credit({agent: shown})
+
+    def _next_turn(self) -> None:
+        env, written = self.env, set()
+        while env.agents:
+            agent = env.agent_selection
+            ended = env.terminations[agent], env.truncations[agent]
+            if agent in written:
+                if any(ended):
+                    raise ContractError(f"{agent} is done, so step(None) must remove it from agents")
+                raise ContractError(f"{agent} left the game and came back before anyone had moved")
+            self._reconcile(agent)
+            self._write(agent, env.observe(agent), env.infos[agent], *ended)
+            written.add(agent)
+            if not any(ended):
+                break
+            env.step(None)
+        for agent in sorted(self._alive - written, key=self._place):
+            if agent not in env.agents:
+                self._dismiss(agent, terminated=True, truncated=False)
+            elif self.length >= self.cap:
+                self._write(
+                    agent, env.observe(agent), env.infos[agent], env.terminations[agent], env.truncations[agent]
+                )

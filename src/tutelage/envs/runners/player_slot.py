@@ -1,0 +1,128 @@
+"""One player's place in one copy of an environment: checking what it is shown, and writing that down."""
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tutelage.core.errors import ContractError
+from tutelage.core.roles import TEXT, Spaces
+from tutelage.envs.workers.shared_buffer import NOTES
+
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+SUCCESS_KEYS = ("is_success", "success")
+NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+
+class Seat:
+    """`record` is a one-row slice of a table. Everything is copied into it on receipt."""
+
+    def __init__(self, player: str, spaces: Spaces, columns: slice, record: np.ndarray) -> None:
+        self.player, self.spaces, self.columns, self.record = player, spaces, columns, record
+        self.raw = record.view(np.uint8).data
+        self.observation: Any = None
+        self.mask = record["mask"][0] if spaces.mask else None
+        self._slots = [(part, record[part.name][0, ...]) for part in spaces.observation.parts]
+        self._floats = [
+            (part, slot.reshape(-1), np.zeros(part.size, np.float32))
+            for part, slot in self._slots
+            if slot.dtype.kind == "f"
+        ]
+        texts = spaces.observation.texts if spaces.verbatim else {}
+        self._texts = [(name, path, record[NOTES + TEXT + name][0]) for name, path in texts.items()]
+
+    def show(self, observation: Any, terminal: bool = False) -> None:
+        """Nobody needs the observation of a true ending, so there the one before stands in for None."""
+        if observation is None:
+            if not terminal or self.observation is None:
+                raise ContractError("the observation is None, which only that of a terminated episode may be")
+            observation = self.observation
+        for part, slot in self._slots:
+            part.write(observation, slot)
+        for part, values, zeros in self._floats:
+            if values.dot(zeros) != 0:  # the quickest test for NaN and infinity
+                index = int(np.argmin(np.isfinite(values)))
+                raise ContractError(f"{part.entry_name(index)} is {values[index]}, which is not a finite number")
+        for name, path, slot in self._texts:
+            text = str(functools.reduce(operator.getitem, path, observation)).encode()
+            if len(text) > len(slot):
+                raise ContractError(f"{name} has {len(text):,} bytes, but a teacher reads at most {len(slot):,}")
+            slot.data[:] = text.ljust(len(slot), b"\0")
+        self.observation = observation
+
+    def allow(self, read: Callable[[], Any], acts: bool) -> None:
+        """Nobody acts after the end, though a time limit bootstraps from the mask if it is there."""
+        assert self.mask is not None
+        try:
+            self.mask[:] = self.spaces.action.flatten_mask(read())
+        except Exception:
+            if acts:
+                raise
+            self.mask[:] = True
+
+    def blank(self) -> None:
+        self.raw[:] = bytes(len(self.raw))
+        if self.mask is not None:
+            self.mask[:] = True
+
+
+def checked_reward(reward: Any) -> float:
+    if type(reward) is not float:
+        if not (isinstance(reward, (*NUMBERS, numbers.Real)) or is_one_number(np.asarray(reward).squeeze())):
+            raise ContractError(f"reward must be one number, but is {reward!r:.80}")
+        reward = float(reward if isinstance(reward, NUMBERS) else np.asarray(reward).item())
+    return bounded_reward(reward)
+
+
+def bounded_reward(reward: float) -> float:
+    if not abs(reward) <= LARGEST_FLOAT32:
+        raise ContractError(f"reward is {reward}, which is not a finite number")
+    return reward
+
+
+def is_one_number(array: np.ndarray) -> bool:
+    return array.ndim == 0 and array.dtype.kind in "biuf"
+
+
+def checked_reset(env: Any, seed: int) -> Any:
+    try:
+        return env.reset(seed=seed)
+    except TypeError as error:
+        if "unexpected keyword argument" in str(error) and ("'seed'" in str(error) or "'options'" in str(error)):
+            raise ContractError("reset must be defined as reset(self, *, seed=None, options=None)") from None
+        raise
+
+
+def observation_and_info(result: Any) -> tuple[Any, Mapping]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise ContractError(f"reset must return (observation, info), but returned {result!r:.80}")
+    return result
+
+
+def five_values(result: Any) -> tuple:
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        got = f"{len(result)} values" if isinstance(result, tuple) else f"{result!r:.80}"
+        raise ContractError(f"step must return (observation, reward, terminated, truncated, info), but returned {got}")
+    return tuple(result)
+
+
+def checked_frame(rendered: Any) -> np.ndarray:
+    frame = np.asarray(rendered)
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
+        raise ContractError(f"render must return bytes shaped (height, width, 3), but gave {frame!r:.80}")
+    return frame[..., :3].astype(np.uint8)
+
+
+def attribute(env: Any, name: str) -> Any:
+    """From under any wrappers, or None."""
+    if isinstance(env, gymnasium.Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    return getattr(env.unwrapped, name, None)
+
+
+def success_in(info: Mapping) -> bool | None:
+    return next((bool(info[key]) for key in SUCCESS_KEYS if key in info), None)

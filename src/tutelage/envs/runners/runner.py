@@ -1,0 +1,203 @@
+"""One copy of an environment, of whichever kind: its life, and the bookkeeping of its episode."""
+
+import contextlib
+import math
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tutelage.core.errors import ContractError
+from tutelage.core.roles import TASK_REWARDS, Lineup
+from tutelage.envs.config import Recipe
+from tutelage.envs.runners.player_slot import NUMBERS, Seat, bounded_reward, checked_reset, is_one_number
+from tutelage.envs.study.attributes import Attributes, Kept, holders_in
+from tutelage.envs.study.habits import Habits
+from tutelage.envs.study.randomness import OwnGenerators, reseed
+from tutelage.envs.workers.shared_buffer import HEADER, Heartbeat, Phase, seat_records
+
+Episode = dict[str, float]
+NOT_RESET = object()
+NO_HABITS = Habits()
+LONGEST_PASSED = 1000
+"""The most steps of an episode that is played only to pass over it."""
+_FIRST_PHASES, _USUAL_PHASES = (Phase.FIRST_RESET, Phase.FIRST_STEP), (Phase.RESET, Phase.STEP)
+
+
+class Copy(ABC):
+    """`record` is this copy's one-row slice of a table."""
+
+    def __init__(
+        self,
+        number: int,
+        recipe: Recipe,
+        lineup: Lineup,
+        record: np.ndarray,
+        heartbeat: Heartbeat,
+        cap: float,
+        habits: Habits = NO_HABITS,
+    ) -> None:
+        self.number, self.recipe, self.lineup, self.heartbeat, self.cap = number, recipe, lineup, heartbeat, cap
+        self.seats = [
+            Seat(player, lineup.spaces_of(player), lineup.columns[player], own)
+            for player, own in seat_records(record, lineup).items()
+        ]
+        self.habits = habits
+        self.head_start = 0
+        """Episodes that a new instance passes over, so that copies which walk through data are not in lockstep."""
+        self.kept: Kept | None = None
+        """From the end of the latest episode, for the next instance."""
+        self._attributes: Attributes | None = None
+        self._generators = OwnGenerators(habits.generators)
+        self.env: Any = None
+        self.running = self.broken = False
+        self.seed = self._first_seed = self.length = self.checksum = 0
+        self.total = 0.0
+        self._lasts: dict[str, float] = {}
+        self._sums: dict[str, float] = {}
+        self._phases = _FIRST_PHASES
+        self._raw = record.view(np.uint8).data
+        self._checked = self._raw[4:]
+        self._checksum = self._raw[:4].cast("I")
+
+    @classmethod
+    @abstractmethod
+    def lineup_of(cls, env: Any, started: Any = NOT_RESET) -> Lineup:
+        """Given what `reset` returned, it also finds the action masks."""
+
+    @abstractmethod
+    def _step(self, action: Any, encoded: np.ndarray) -> Episode | None: ...
+
+    @abstractmethod
+    def _begin(self, started: Any) -> None: ...
+
+    def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
+        """Takes a row of the table's actions, and what `decode` made of it. Returns the episode if it ends."""
+        if self.habits.generators:
+            with self._generators:
+                episode = self._step(action, encoded)
+        else:
+            episode = self._step(action, encoded)
+        if episode and self._attributes:
+            self.kept = self._attributes.kept()
+        return episode
+
+    def decode(self, actions: np.ndarray) -> Sequence[Any]:
+        """Whatever can be done for many copies' actions at once."""
+        return [None] * len(actions)
+
+    def acting(self) -> list[Seat]:
+        return self.seats
+
+    def random_action(self, generator: np.random.Generator) -> np.ndarray:
+        encoded = np.zeros(self.lineup.action_size, np.float32)
+        for seat in self.acting():
+            encoded[seat.columns] = seat.spaces.action.random(generator, seat.mask)
+        return encoded
+
+    def allows(self, encoded: np.ndarray) -> bool:
+        masked = [seat for seat in self.acting() if seat.mask is not None]
+        return all(seat.spaces.action.allows(seat.mask, encoded[seat.columns]) for seat in masked)  # type: ignore[arg-type]
+
+    def take(self, encoded: np.ndarray) -> Episode | None:
+        return self.step(self.decode(encoded[None])[0], encoded)
+
+    def reset(self, seed: int) -> None:
+        if self.broken:
+            self.close()
+        if self.env is None:
+            self._build(seed)
+        self._start(seed)
+
+    def _build(self, seed: int) -> None:
+        """Makes a new instance, and brings it to where the last one was."""
+        kept = self.kept
+        first_seed = self._first_seed = kept.first_seed if kept else seed
+        self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
+        self._generators.seed(first_seed)
+        with self._generators:
+            self.env, self._phases, self._attributes = self.recipe.make(), _FIRST_PHASES, None
+        lineup = self.lineup_of(self.env).reading(self.recipe.asking.encoder).read_as(self.lineup.spaces)
+        if difference := self.lineup.mismatch(lineup):
+            raise ContractError(f"its spaces differ from the first copy's: {difference}")
+        generator = np.random.default_rng(first_seed)
+        for _ in range(max(self.head_start, bool(kept and kept.values))):
+            self._start(first_seed)
+            while self.head_start and self.habits.walks == "step" and self.running and self.length < LONGEST_PASSED:
+                self.take(self.random_action(generator))
+        if kept and self._attributes:
+            self._attributes.restore(kept)
+        self.kept = kept
+
+    def _start(self, seed: int) -> None:
+        self.heartbeat.mark(self.number, self._phases[0], 0)
+        if self.habits.reseeded:
+            reseed(holders_in(self.env).values(), seed)
+        self._generators.seed(seed)
+        with self._generators:
+            self.begin(seed, checked_reset(self.env, seed))
+        if self._attributes is None and (self.habits.holders or self.habits.generators):
+            self._attributes = Attributes(self.env, self.habits, self._first_seed)
+
+    @property
+    def has_a_past(self) -> bool:
+        """Whether a new instance might play other episodes than this one now would."""
+        changed = self.kept.values.keys() | self.kept.lost if self.kept else set()
+        return bool(self.habits.walks or self.habits.unsaved or changed - self.habits.per_episode)
+
+    def begin(self, seed: int, started: Any) -> None:
+        self.seed, self.length, self.total, self._lasts, self._sums = seed, 0, 0.0, {}, {}
+        self.running = True
+        self._begin(started)
+        self._seal(0, 0.0, first=True, terminal=False)
+
+    def blank(self) -> None:
+        """Ends any episode and leaves a row of padding."""
+        self.running = False
+        self._raw[:] = bytes(len(self._raw))
+        for seat in self.seats:
+            seat.blank()
+
+    def close(self) -> None:
+        env, self.env, self.broken = self.env, None, False
+        if env is not None:
+            self.heartbeat.mark(self.number, Phase.CLOSE, 0)
+            close_quietly(env)
+
+    def announce_step(self) -> None:
+        """From here on, a fault or a hang is this copy's."""
+        self.heartbeat.mark(self.number, self._phases[1], self.length + 1)
+
+    def _call_step(self, action: Any) -> Any:
+        self.announce_step()
+        self.length += 1
+        self._phases = _USUAL_PHASES
+        return self.env.step(action)
+
+    def _seal(self, calls: int, reward: float, first: bool, terminal: bool) -> None:
+        self.total += bounded_reward(reward)
+        HEADER.pack_into(self._raw, 0, 0, calls, reward, first, not self.running, terminal, True)
+        self._checksum[0] = self.checksum = zlib.crc32(self._checked)
+
+    def _episode(self, capped: bool) -> Episode:
+        episode = {"return": self.total, "length": self.length, "capped": capped}
+        episode |= {f"info/{name}": value for name, value in self._lasts.items()}
+        return episode | {f"info_sum/{name}": value for name, value in self._sums.items()}
+
+    def _count(self, info: Mapping, prefix: str) -> None:
+        for key, value in info.items():
+            if isinstance(value, NUMBERS) or (isinstance(value, np.ndarray) and is_one_number(value)):
+                if math.isfinite(value):
+                    name = f"{prefix}{key}"
+                    self._lasts[name] = number = float(value)
+                    self._sums[name] = self._sums.get(name, 0.0) + number
+            elif isinstance(value, dict) and key != TASK_REWARDS:
+                self._count(value, f"{prefix}{key}/")
+
+
+def close_quietly(env: Any) -> None:
+    """It is being thrown away, and whatever broke it has been reported."""
+    with contextlib.suppress(Exception):
+        env.close()

@@ -1,0 +1,52 @@
+"""Policies that need no training. They run beside the environment, on its own observations."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tutelage.core.errors import ContractError
+from tutelage.envs.recorded import SUFFIX, Recorded
+from tutelage.envs.runners.games import GameCopy
+from tutelage.envs.runners.player_slot import Seat, attribute
+from tutelage.envs.runners.runner import Copy
+from tutelage.util.code import Code
+from tutelage.worlds.world import Simulation
+
+RANDOM, SCRIPTED = "random", "scripted"
+
+
+def scripts_of(copy: Copy) -> dict[str, Callable[[Seat], Any]]:
+    """The environment's own: its `scripted_action()`, or in a game its dict `scripts` of functions of a player."""
+    if isinstance(copy, GameCopy):
+        named = attribute(copy.env, "scripts")
+        return {name: lambda seat, name=name: named[name](copy.agent_of(seat)) for name in named or ()}  # type: ignore[misc]
+    action = attribute(copy.env, "scripted_action")
+    own = copy.env.unwrapped.scripts if isinstance(copy.env.unwrapped, Simulation) else {}
+    scripts = {**own, **({SCRIPTED: action} if action else {})}
+    return {name: lambda _, script=script: script() for name, script in scripts.items()}  # type: ignore[misc]
+
+
+class Script:
+    """`random`, one of the environment's own, a file of recorded episodes, or a user's function of an observation."""
+
+    def __init__(self, code: Code) -> None:
+        self.name = code.name
+        self.recorded = Recorded(Path(code.name)) if code.name.lower().endswith(SUFFIX) else None
+        self.function = code.load() if code.imports and not self.recorded else None
+
+    def act(self, copy: Copy, seat: Seat) -> tuple[Any, np.ndarray]:
+        """The next action, in the environment's terms and as an agent's vector."""
+        space = seat.spaces.action
+        if self.name == RANDOM:
+            encoded = space.random(np.random.default_rng([copy.seed, copy.length, 1 + seat.columns.start]), seat.mask)
+            return space.decode(encoded[None])[0], encoded
+        if self.recorded:
+            action = self.recorded.action(copy.seed, copy.length // copy.recipe.action_repeat, space)
+        else:
+            action = self.function(seat.observation) if self.function else scripts_of(copy)[self.name](seat)
+        try:
+            return action, space.encode(action)
+        except ContractError as error:
+            raise ContractError(f"{self.name} returned an action that does not fit: {error}") from None

@@ -1,0 +1,1 @@
+"""Finding out how an environment departs from its seed, and making up for that."""

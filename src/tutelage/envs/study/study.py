@@ -1,0 +1,283 @@
+"""A short study of an environment, which finds its habits and the scale of its observations.
+
+Two copies play the same few episodes with random actions. One that does not repeat an episode, given its seed and
+actions again, either has randomness of its own or remembers the episodes before. The other copy tells which.
+"""
+
+import contextlib
+import enum
+import hashlib
+import io
+import itertools
+import logging
+import pickle
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tutelage.core.errors import UsageError
+from tutelage.core.roles import Lineup
+from tutelage.envs.faults import Fault
+from tutelage.envs.probe import Prober
+from tutelage.envs.runners.games import RewardsDisagreeError
+from tutelage.envs.runners.runner import Copy
+from tutelage.envs.study import attributes
+from tutelage.envs.study.bytecode import is_users, references_of
+from tutelage.envs.study.habits import Habits
+from tutelage.envs.study.randomness import global_states
+from tutelage.envs.study.scales import Samples
+from tutelage.envs.workers.service import Service
+from tutelage.envs.workers.shared_buffer import copy_dtype
+from tutelage.envs.workers.worker_envs import COPIES
+from tutelage.util import plain
+from tutelage.worlds.world import Simulation
+
+logger = logging.getLogger(__name__)
+
+LENGTHS = (100, 3, 0)
+"""The most steps of an episode. An environment that fails is tried again with fewer."""
+USUAL_SECONDS, USUAL_STEPS, MOST_SECONDS = 0.05, 12, 1.0
+"""An episode is left after the usual time once it has had the usual steps, and after the most time in any case."""
+OTHER_SEEDS = 2
+LARGEST_DIGESTED = 2**24
+LIBRARIES = ("gymnasium", "pettingzoo", "tutelage")
+"""Their classes keep only what the study sees them keep."""
+
+Digests = dict[str, bytes]
+
+
+class Findings(NamedTuple):
+    habits: Habits = Habits()
+    origins: Mapping[str, Mapping[str, np.ndarray]] = {}
+    """By role and part, for the observations that need one."""
+    problem: str = ""
+    """What makes the environment unfit to be used."""
+
+
+class Episode(NamedTuple):
+    seed: int
+    actions: list[np.ndarray]
+    checksums: list[int]
+    started: Digests
+    """Of the attributes after `reset`."""
+
+
+def study(service: Service, lineup: Lineup, alone: bool, name: str) -> Findings:
+    """`service` runs a `Student`. With `alone`, two copies never exist at once."""
+    for seed, length in enumerate(LENGTHS):
+        found = service.attempt("study", lineup, 10 * seed, length, alone)
+        if not isinstance(found, Fault):
+            if found.problem:
+                raise UsageError(f"{name} cannot be used: {found.problem}.")
+            return found
+        logger.warning("%s failed %s while it was studied: %s", name, found.place, found.cause)
+    unknown = "It failed whenever it was studied, so whatever it keeps between episodes will not outlast a resume."
+    return Findings(Habits(warnings=(unknown,)))
+
+
+class Student(Prober):
+    """The worker's side."""
+
+    def study(self, lineup: Lineup, seed: int, length: int, alone: bool) -> Findings:
+        if self.env is not None and isinstance(self.env.unwrapped, Simulation) and not self.recipe.wrappers:
+            return Findings()
+        self.close()
+        self._lineup, self._seed, self._length, self._alone = lineup, seed, length, alone
+        try:
+            found = self._study(Habits())
+            if found.habits.generators:
+                found = self._study(Habits(found.habits.generators))
+            if found.habits.walks or not found.habits.repeats:
+                seeded = self._study(Habits(found.habits.generators, reseeded=True))
+                if (seeded.habits.repeats, not seeded.habits.walks) > (found.habits.repeats, not found.habits.walks):
+                    return seeded
+        except (RewardsDisagreeError, UnfitError) as error:
+            return Findings(problem=str(error))
+        return found
+
+    def _study(self, remedies: Habits) -> Findings:
+        """What is left to find when copies are run with these remedies."""
+        samples, before = Samples(self._lineup), global_states()
+        with self._copy(remedies) as copy:
+            first = self._play(copy, self._seed, samples)
+            holders, env = attributes.holders_in(copy.env), copy.env.unwrapped
+            references = references_of(map(type, holders.values()))
+            variables = _digests(_variables(references.variables))
+            ended = _attribute_digests(copy.env)
+
+            again = self._replay(copy, first)
+            others = [self._play(copy, self._seed + 1 + number, samples) for number in range(OTHER_SEEDS)]
+            last = self._replay(copy, first)
+            follows_seed = first.checksums == again.checksums == last.checksums
+            changed_variables = _differing(variables, _digests(_variables(references.variables)))
+            holders, state = attributes.holders_in(copy.env), _attribute_values(copy.env)
+            disturbed = follows_seed and not self._alone and self._is_disturbed(copy, first, remedies)
+
+        with self._copy(remedies) as twin:
+            twin_first = self._replay(twin, first)
+            per_instance = _differing(first.started, twin_first.started)
+            per_instance |= _differing(ended, _attribute_digests(twin.env))
+            is_one_object = twin.env.unwrapped is env
+            twin.reset(self._seed)
+            twin.reset(self._seed)
+            moves_at_reset = self._replay(twin, first).checksums != again.checksums
+
+        per_instance = set() if is_one_object else {x for x in per_instance if not x.endswith(attributes.STATE_DICT)}
+        carried = (_differing(first.started, again.started) | _differing(first.started, last.started)) - per_instance
+        moved = set().union(*(_differing(first.started, later) for later in (ended, *(x.started for x in others))))
+        repeats = twin_first.checksums == first.checksums
+        walks = not follows_seed and bool(repeats or carried or changed_variables)
+        shared = is_one_object or disturbed or (walks and bool(changed_variables))
+        watched = [path for path, holder in holders.items() if _is_watched(path, holder, carried)]
+        unsaved = _unsaved(state, carried, holders) | changed_variables
+        if walks:  # how far an iterator has got cannot always be seen
+            unsaved |= _unsaved(state, {name for name, value in state.items() if isinstance(value, Iterator)}, holders)
+        if walks and not (carried or unsaved):
+            unsaved = {"something other than plain attributes"}
+        drawn = {name for name, now in global_states().items() if before.get(name, now) != now}
+        habits = remedies._replace(
+            generators=tuple(sorted({*remedies.generators, *references.generators, *drawn})),
+            walks=("reset" if moves_at_reset else "step") if walks else "",
+            shared=shared,
+            repeats=repeats or (walks and shared),
+            holders=tuple(watched),
+            per_episode=frozenset(moved - carried),
+            per_instance=frozenset(per_instance),
+            carried=frozenset(name for name in carried if _is_plain(state.get(name))),
+            unsaved=() if any(map(attributes.saves_itself, holders.values())) else tuple(sorted(unsaved)),
+            warnings=tuple(samples.warnings() if is_users(type(env)) else ()),
+        )
+        return Findings(habits, samples.origins(), samples.problem())
+
+    @contextlib.contextmanager
+    def _copy(self, habits: Habits) -> Iterator[Copy]:
+        record = np.zeros(1, copy_dtype(self._lineup))
+        copy = COPIES[self._lineup.kind](0, self.recipe, self._lineup, record, self.heartbeat, np.inf, habits)
+        try:
+            yield copy
+        finally:
+            doing = self.heartbeat.read()  # which says where any fault came from
+            copy.close()
+            self.heartbeat.mark(*doing)
+
+    def _play(self, copy: Copy, seed: int, samples: Samples) -> Episode:
+        copy.reset(seed)
+        episode = Episode(seed, [], [copy.checksum], _attribute_digests(copy.env))
+        generator, started = np.random.default_rng(seed), time.monotonic()
+        samples.add(copy)
+        while copy.running and (steps := len(episode.actions)) < self._length:
+            if steps > 1 and time.monotonic() - started > (USUAL_SECONDS if steps >= USUAL_STEPS else MOST_SECONDS):
+                break
+            episode.actions.append(copy.random_action(generator))
+            copy.take(episode.actions[-1])
+            episode.checksums.append(copy.checksum)
+            samples.add(copy)
+        return episode
+
+    def _replay(self, copy: Copy, episode: Episode, beside: Copy | None = None) -> Episode:
+        """Takes an episode's seed and actions again, for as long as they are allowed. A copy `beside` it plays too."""
+        copy.reset(episode.seed)
+        replayed = episode._replace(checksums=[copy.checksum], started=_attribute_digests(copy.env))
+        generator = np.random.default_rng(episode.seed + 1)
+        for step, action in enumerate(episode.actions):
+            if beside and (step == 0 or not beside.running):
+                beside.reset(episode.seed + 1 + step)
+            if beside:
+                beside.take(beside.random_action(generator))
+            if not (copy.running and copy.allows(action)):
+                break
+            copy.take(action)
+            replayed.checksums.append(copy.checksum)
+        return replayed
+
+    def _is_disturbed(self, copy: Copy, episode: Episode, habits: Habits) -> bool:
+        with self._copy(habits) as other:
+            try:
+                other.reset(episode.seed + 1)
+            except Exception:  # there can be only one, which training says if it needs more
+                return False
+            try:
+                return self._replay(copy, episode, beside=other).checksums != episode.checksums
+            except Exception:  # unless the episode fails by itself too, which is then raised here
+                self._replay(copy, episode)
+                return True
+
+
+class UnfitError(UsageError):
+    pass
+
+
+def _is_watched(path: str, holder: Any, carried: set[str]) -> bool:
+    if any(name.rpartition(".")[0] == path for name in carried):
+        return True
+    if isinstance(holder, attributes.ENVS):
+        return type(holder).__module__.partition(".")[0] not in LIBRARIES
+    return is_users(type(holder))
+
+
+def _unsaved(state: Mapping[str, Any], carried: set[str], holders: Mapping[str, Any]) -> set[str]:
+    """The attributes that outlast an episode but cannot be kept."""
+    for name, value in state.items():
+        if name.endswith(attributes.STATE_DICT):
+            try:
+                plain.encoded(value)
+            except plain.NotPlainError as error:
+                raise UnfitError(f"state_dict must return numbers, text, arrays and containers, but {error}") from None
+    names = {name for name in carried if not _is_plain(state.get(name))}
+    return {f"{type(holders.get(path)).__name__}.{name}" for path, _, name in (x.rpartition(".") for x in names)}
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        plain.encoded(value)
+    except plain.NotPlainError:
+        return False
+    return len(pickle.dumps(value)) <= attributes.LARGEST_CARRIED
+
+
+def _attribute_values(env: Any) -> dict[str, Any]:
+    """The plain attributes of all objects in an environment, and the others of the user's own objects."""
+    values: dict[str, Any] = {}
+    for path, holder in attributes.holders_in(env).items():
+        counts = _may_be_state if is_users(type(holder)) else _looks_plain
+        state = attributes.state_of(holder)
+        values |= {f"{path}.{name}": x for name, x in state.items() if counts(x) or name == attributes.STATE_DICT}
+    return values
+
+
+def _may_be_state(value: Any) -> bool:
+    return value is not None and isinstance(value, (*plain.TYPES, Iterator, enum.Enum))
+
+
+def _looks_plain(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, plain.CONTAINERS) else ()
+    return value is not None and all(isinstance(x, plain.TYPES) for x in (value, *itertools.islice(items, 3)))
+
+
+def _attribute_digests(env: Any) -> Digests:
+    return _digests(_attribute_values(env))
+
+
+def _variables(variables: Mapping[str, tuple[Any, str]]) -> dict[str, Any]:
+    values = {name: namespace.get(key) for name, (namespace, key) in variables.items() if not key.startswith("__")}
+    return {name: value for name, value in values.items() if _may_be_state(value)}
+
+
+def _digests(values: Mapping[str, Any]) -> Digests:
+    digests = {}
+    for name, value in values.items():
+        if getattr(value, "nbytes", 0) <= LARGEST_DIGESTED:
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # much cannot be pickled
+                content = io.BytesIO()
+                pickler = pickle.Pickler(content)
+                pickler.fast = True  # or equal values could differ in which of their items are the same object
+                pickler.dump(value)
+                digests[name] = hashlib.sha1(content.getbuffer(), usedforsecurity=False).digest()
+    return digests
+
+
+def _differing(one: Digests, other: Digests) -> set[str]:
+    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}

@@ -1,0 +1,72 @@
+"""A worker process: `python -m tutelage.envs.workers.main CHANNEL MEMORY STACKS`, with three open files."""
+
+import faulthandler
+import mmap
+import os
+import pickle
+import select
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import tutelage.envs.workers.worker_envs  # noqa: F401  (while the parent is still compiling)
+from tutelage.envs.faults import Fault
+from tutelage.envs.workers.channel import MESSAGE, TICK, WORKER_SPIN_SECONDS, spin
+from tutelage.envs.workers.shared_buffer import Heartbeat, Phase
+from tutelage.util import interrupts
+from tutelage.util.output import discard_unread_output, tolerant_output
+
+
+def call(host: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> Any:
+    """The result of one of the host's methods, or the fault that it raised."""
+    try:
+        return getattr(host, method)(*arguments)
+    except (Exception, SystemExit) as error:
+        return Fault.caught(error, heartbeat)
+
+
+def serve(channel: Connection, memory: mmap.mmap) -> None:
+    make_host = pickle.loads(channel.recv_bytes())
+    host = make_host(memory)
+    heartbeat = Heartbeat(memory)
+    descriptor = channel.fileno()
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    while True:
+        spin(poller, WORKER_SPIN_SECONDS)
+        request = os.read(descriptor, 1)
+        if not request:
+            host.close()
+            return
+        result = host.tick() if request == TICK else call(host, heartbeat, *channel.recv())
+        heartbeat.mark(heartbeat.read()[0], Phase.WAITING, 0)
+        if request == TICK and not result:
+            os.write(descriptor, TICK)
+        else:
+            discard_unread_output()  # this may be a fault of a simulator that printed, and it is about to start again
+            os.write(descriptor, MESSAGE)
+            channel.send(result)
+
+
+def main() -> None:
+    channel, memory, stacks = map(int, sys.argv[1:])
+    for descriptor in (channel, memory, stacks):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stacks, all_threads=False)
+    discard_unread_output()
+    try:
+        # Schedulers signal every process of a job, and it is the parent that decides when to stop.
+        with interrupts.disregarded(), tolerant_output():
+            faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
+            serve(Connection(channel), mmap.mmap(memory, 0))
+    except ConnectionError:  # the parent has gone
+        return
+    except Exception:
+        os.write(stacks, traceback.format_exc().encode())
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""Where an environment's copies run: in this process, in others, or on a Ray cluster."""
+
+from typing import Any, NamedTuple
+
+from tutelage.envs.workers.process import LocalWorker, MakeHost, WorkerProcess
+from tutelage.envs.workers.remote import RemoteWorker
+from tutelage.envs.workers.supervision import Patience
+from tutelage.util.resources import usable_cores
+
+MOST_AUTOMATIC_WORKERS = 8
+
+
+class Site(NamedTuple):
+    workers: int | None
+    """None for one to a core, and 0 for none but this process."""
+    address: str = ""
+    """Of a Ray cluster."""
+
+    def count(self, copies: int) -> int:
+        wanted = min(len(usable_cores()), MOST_AUTOMATIC_WORKERS) if self.workers is None else self.workers
+        return min(max(wanted, 1), copies)
+
+    def start(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> Any:
+        if self.address:
+            return RemoteWorker(make_host, size, first_copy, patience, render, self.address)
+        if self.workers == 0:
+            return LocalWorker(make_host, size)
+        return WorkerProcess(make_host, size, first_copy, patience, render)

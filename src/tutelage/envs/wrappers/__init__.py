@@ -1,0 +1,1 @@
+"""The wrappers that settings put around an environment."""

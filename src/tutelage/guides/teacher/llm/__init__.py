@@ -1,0 +1,1 @@
+"""The teacher that asks an LLM for plans."""

@@ -1,0 +1,1 @@
+"""Translating JAX functions to ONNX."""

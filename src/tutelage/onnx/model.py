@@ -1,0 +1,130 @@
+"""A JAX function of one example as an ONNX model of a batch.
+
+Its trace is walked once. Whatever does not depend on the inputs is worked out then, and loops are unrolled.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import onnxruntime
+from jax.extend.core import Literal, jaxpr_as_fun
+from onnx import helper, load_from_string
+
+from tutelage.onnx.rules import RULES, Graph, Node
+
+BATCH = "batch"
+OPSET, IR_VERSION = 18, 9
+LONGEST_LOOP = 16
+
+
+class InexpressibleError(Exception):
+    pass
+
+
+class Unknown(NamedTuple):
+    """The result of an operation that has no rule. That matters only if an output needs it."""
+
+    operation: str
+
+
+def as_onnx(
+    function: Callable,
+    examples: Mapping[str, np.ndarray],
+    outputs: Mapping[str, np.dtype],
+    metadata: Mapping[str, str],
+    origins: Mapping[str, np.ndarray] | None = None,
+) -> bytes:
+    """`examples` has a batch for each of the function's arguments, by name.
+
+    An input's origin, if it has one, is subtracted in 64 bits before the function gets it in 32.
+    """
+
+    def declared(name: str, dtype: np.dtype, shape: Sequence[int]) -> Any:
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), [BATCH, *shape])
+
+    origins = origins or {}
+    first = {name: batch[0].astype(np.float32) if name in origins else batch[0] for name, batch in examples.items()}
+    traced = jax.make_jaxpr(function)(*first.values())
+    graph = Graph(next(iter(examples)))
+    names = {name: graph.less_origin(name, origins[name]) if name in origins else name for name in examples}
+    inputs = [graph.cast(Node(names[name], x.shape), x.dtype) for name, x in first.items()]
+    results = _walk(graph, traced, inputs)
+    for (name, dtype), result in zip(outputs.items(), results, strict=True):
+        if isinstance(result, Unknown):
+            raise InexpressibleError(result.operation)
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        graph.nodes.append(helper.make_node("Cast", [graph.batched(result).name], [name], to=kind))
+
+    nodes, needed = [], set(outputs)
+    for node in reversed(graph.nodes):
+        if needed.intersection(node.output):
+            nodes.append(node)
+            needed.update(node.input)
+    given = [declared(name, x.dtype, x.shape[1:]) for name, x in examples.items()]
+    made = [declared(*entry, result.shape) for entry, result in zip(outputs.items(), results, strict=True)]
+    whole = helper.make_graph(nodes[::-1], "tutelage", given, made, [x for x in graph.arrays if x.name in needed])
+    model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    helper.set_model_props(model, dict(metadata))
+    return model.SerializeToString()
+
+
+def run_onnx(model: bytes, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    return onnxruntime.InferenceSession(model).run(None, dict(inputs))
+
+
+def makes_choices(model: bytes) -> bool:
+    return any(node.op_type in ("ArgMax", "TopK") for node in load_from_string(model).graph.node)
+
+
+def _walk(graph: Graph, traced: Any, arguments: Sequence[Any]) -> list[Any]:
+    values = dict(zip([*traced.jaxpr.constvars, *traced.jaxpr.invars], [*traced.consts, *arguments], strict=True))
+
+    def read(variables: Sequence[Any]) -> list[Any]:
+        return [np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x] for x in variables]  # type: ignore[attr-defined]
+
+    for equation in traced.jaxpr.eqns:
+        values |= dict(zip(equation.outvars, _apply(graph, equation, read(equation.invars)), strict=True))
+    return read(traced.jaxpr.outvars)
+
+
+def _apply(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
+    name, params, wanted = equation.primitive.name, equation.params, [x.aval for x in equation.outvars]
+    if inner := params.get("call_jaxpr") or (params["jaxpr"] if name == "jit" and _varies(inputs) else None):
+        return _walk(graph, inner, inputs)
+    if name == "cond" and not _varies(inputs[:1]):
+        return _walk(graph, params["branches"][int(inputs[0])], inputs[1:])
+    if not _varies(inputs):
+        results = equation.primitive.bind(*inputs, **params)
+        return list(results) if equation.primitive.multiple_results else [results]
+    if name == "scan" and 0 < params["length"] <= LONGEST_LOOP and not params["reverse"]:
+        return _unrolled(graph, equation, inputs)
+    if all(aval.size == 0 for aval in wanted):
+        return [np.zeros(aval.shape, aval.dtype) for aval in wanted]
+    if unknown := next((x for x in inputs if isinstance(x, Unknown)), None if name in RULES else Unknown(name)):
+        return [unknown] * len(wanted)
+    names = RULES[name](graph, equation, *inputs)
+    names = [names] if names is None or isinstance(names, str) else names
+    return [Node(made, aval.shape) if made else Unknown(name) for made, aval in zip(names, wanted, strict=True)]
+
+
+def _varies(values: Sequence[Any]) -> bool:
+    return any(isinstance(value, Node | Unknown) for value in values)
+
+
+def _unrolled(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
+    # Versions of JAX describe the arguments differently, but what is scanned always has one more axis outside.
+    body, params = equation.params["jaxpr"], equation.params
+    shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+    carried = sum(x.aval.ndim == inner.ndim for x, inner in zip(equation.outvars, body.out_avals, strict=True))
+    fixed = sum(x.ndim == inner.ndim for x, inner in zip(shapes, body.in_avals, strict=True)) - carried
+
+    def loop(*arguments: Any) -> list[Any]:
+        carry, rows = arguments[fixed : fixed + carried], list[Any]()
+        for index in range(params["length"]):
+            results = jaxpr_as_fun(body)(*arguments[:fixed], *carry, *(x[index] for x in arguments[fixed + carried :]))
+            carry, rows = results[:carried], [*rows, results[carried:]]
+        return [*carry, *(jax.numpy.stack(column) for column in zip(*rows, strict=True))]
+
+    return _walk(graph, jax.make_jaxpr(loop)(*shapes), inputs)

@@ -1,0 +1,72 @@
+"""Feeds stand between a collector and an agent, and decide what it learns from and when."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import jax
+import numpy as np
+
+from tutelage.core.acting import Actor, Weights
+from tutelage.core.rollout import Rollout
+from tutelage.core.trees import Arrays
+from tutelage.envs.workers.shared_buffer import NOTES, as_steps
+from tutelage.replay.rows import Notes, row_dtype
+
+
+class Chunks(Protocol):
+    """Immutable sets of arrays that are stored once and shared by checkpoints."""
+
+    def write(self, name: str, arrays: Arrays) -> None: ...
+
+    def keep(self, name: str) -> None:
+        """Says that the checkpoint being made still needs a chunk."""
+
+    def read(self, name: str) -> Arrays | None:
+        """None if it is missing or damaged."""
+
+
+class Feed:
+    """The plain one hands each rollout over as it is."""
+
+    def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
+        self.actor = actor
+        self.settings = actor.agent.settings
+        self.spaces = actor.agent.spaces
+        self._dtype = row_dtype(self.spaces, notes)
+        self.notes = [name.removeprefix(NOTES) for name in self._dtype.names or () if name.startswith(NOTES)]
+        """Those that reach the agent."""
+
+    def example(self) -> Rollout:
+        """The shapes of what `take` yields."""
+        shapes = self._shapes(self.settings.rollout_steps, self.settings.envs)
+        if self.spaces.kind == "turns":
+            return shapes._replace(carried_over=jax.ShapeDtypeStruct((self.settings.envs,), bool))
+        return shapes
+
+    def memory_needs(self, steps: int) -> dict[str, int]:
+        """Bytes in a run of this length, by what they are for and how to shrink it."""
+        rows = (self.settings.rollout_steps + 1) * self.settings.envs
+        return {"rollouts (lower --envs or --rollout-steps)": 3 * rows * self._dtype.itemsize}
+
+    def stamped(self, rollout: Rollout, weights: Weights) -> Rollout:
+        """A rollout for `take`, with whatever the feed must remember of the weights that acted in it."""
+        return rollout
+
+    def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+        """Yields what is now due to be learnt from. With one more leading axis, it is a stack of batches."""
+        yield rollout
+
+    def feedback(self, errors: np.ndarray) -> None:
+        """Takes the errors on what was last yielded."""
+
+    def snapshot(self, chunks: Chunks) -> Arrays:
+        return {}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+        pass
+
+    def _shapes(self, length: int, streams: int) -> Rollout:
+        one = as_steps(np.zeros((), self._dtype), self.spaces)
+        steps = jax.tree.map(lambda x: jax.ShapeDtypeStruct((length + 1, streams, *x.shape), x.dtype), one)
+        actions = jax.ShapeDtypeStruct((length, streams, self.spaces.action.size), np.float32)
+        return Rollout(steps, actions, jax.eval_shape(lambda: self.actor.initial_memory(streams)))

@@ -1,0 +1,92 @@
+"""Experience from elsewhere, as one long stream of rows: recorded episodes, or a user's own arrays."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tutelage.core.errors import UsageError
+from tutelage.core.roles import TASK_REWARDS, Spaces
+from tutelage.core.spaces import Part
+from tutelage.envs.workers.shared_buffer import BY_TASK
+from tutelage.replay.rows import row_dtype
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return {name: file[name] for name in file.files}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{path} is not a sound .npz file of plain arrays, as numpy.savez writes.") from None
+
+
+def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
+    """Raises UsageError with what is wrong, for the caller to say where."""
+    count = len(np.atleast_1d(_column(arrays, "reward")))
+    rows = np.zeros(count, row_dtype(spaces))
+    rows["valid"] = True
+    for name in ("last", "terminal"):
+        rows[name] = _checked(arrays, name, (count,))
+    starts = np.concatenate([[True], rows["last"][:-1]])[:count]
+    rows["first"] = starts | _checked(arrays, "first", (count,)).astype(bool) if "first" in arrays else starts
+    if (rows["terminal"] & ~rows["last"]).any():
+        raise UsageError("a row is terminal but not last")
+    if (alone := rows["first"] & rows["last"]).any():
+        raise UsageError(
+            f"row {alone.argmax()} is an episode's first and last; the final observation needs its own row"
+        )
+    rows["reward"] = _checked(arrays, "reward", (count,), ~rows["first"])
+    leaves = {leaf.name: _values(arrays, leaf, np.ones(count, bool)) for leaf in spaces.observation.leaves}
+    observation = spaces.observation.by_part(leaves)
+    for part in spaces.observation.parts:
+        rows[part.name] = part.to_stored(observation[part.name])
+    actions = {part.name: _values(arrays, part, ~rows["last"]) for part in spaces.action.parts}
+    rows["action"] = spaces.action.encode_parts(actions) * ~rows["last"][:, None]
+    if (outside := (abs(rows["action"][:, len(spaces.action.choices) :]) > 1.001).any(1)).any():
+        raise UsageError(f"the action in row {outside.argmax()} is outside {spaces.action}")
+    if spaces.tasks:
+        by_task = arrays.get(TASK_REWARDS, np.full(rows[BY_TASK].shape, np.nan))
+        if by_task.shape != rows[BY_TASK].shape or by_task.dtype.kind != "f" or np.isinf(by_task).any():
+            raise UsageError(f"{TASK_REWARDS} must be finite floats or NaN, of shape {rows[BY_TASK].shape}")
+        rows[BY_TASK] = by_task
+    if spaces.mask:
+        name = "observation/action_mask" if spaces.mask == "observation" and "mask" not in arrays else "mask"
+        rows["mask"] = _checked(arrays, name, rows["mask"].shape)
+        empty = ~rows["mask"].any(1)
+        if (stuck := empty & ~rows["last"]).any():
+            raise UsageError(f"the mask in row {stuck.argmax()} allows no action")
+        rows["mask"][empty] = True
+    return rows
+
+
+def _column(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    if name not in arrays:
+        raise UsageError(f"it has no array {name} (it has {', '.join(arrays) or 'none'})")
+    return arrays[name]
+
+
+def _checked(
+    arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...], counted: np.ndarray | None = None
+) -> np.ndarray:
+    """Rows that are not `counted` may hold anything, and come back as zeros."""
+    values = _column(arrays, name)
+    if values.shape != shape or values.dtype.kind not in "biuf":
+        raise UsageError(f"{name} is {values.dtype} of shape {values.shape}, but must be numbers of shape {shape}")
+    if counted is not None and not counted.all():
+        values = values.copy()
+        values[~counted] = 0
+    if values.dtype.kind == "f" and (bad := ~(abs(values) <= np.finfo(np.float32).max)).any():
+        raise UsageError(f"{name} is not finite in row {np.argwhere(bad)[0, 0]}")
+    return values
+
+
+def _values(arrays: Mapping[str, np.ndarray], part: Part, counted: np.ndarray) -> np.ndarray:
+    values = _checked(arrays, part.name, (len(counted), *part.shape), counted)
+    if part.stored_dtype.kind != "f" and (part.discrete or values.dtype != part.stored_dtype):
+        fits = (values >= part.low) & (values <= part.high) & (values.astype(part.stored_dtype) == values)
+        if (bad := counted & ~fits.reshape(len(values), part.size).all(1)).any():
+            raise UsageError(f"{part.name} in row {bad.argmax()} is outside {part}")
+    return values

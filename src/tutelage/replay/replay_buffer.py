@@ -1,0 +1,227 @@
+"""The feed of agents that learn from replay: windows of stored rows, drawn evenly or by priority."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from tutelage.core.acting import Actor, Memory
+from tutelage.core.errors import UsageError
+from tutelage.core.rollout import Rollout
+from tutelage.core.settings import ReplaySettings
+from tutelage.core.trees import Arrays
+from tutelage.envs.workers.shared_buffer import as_steps
+from tutelage.replay.buffer import Chunks, Feed
+from tutelage.replay.priorities import SumTree
+from tutelage.replay.ring import Ring
+from tutelage.replay.rows import Notes, as_rows, is_from_a_guide, mark_usable, raw, recast
+
+# Prioritised replay, with the exponents of Schaul et al. (2016).
+PRIORITY_EXPONENT = 0.6
+FIRST_CORRECTION = 0.4
+SMALLEST_ERROR = 1e-4
+LARGEST_CALL_BYTES = 2**27
+CANDIDATES = 8
+"""For each transition that is drawn by its appeal."""
+
+
+class Draw(NamedTuple):
+    """Windows on their way to the agent. Guides may rewrite `rows`."""
+
+    rows: np.ndarray
+    """Shaped (window, row). The rows before `anchor` are context: earlier frames, and memory's burn-in."""
+    frames: int
+    """How many of those are earlier frames."""
+    anchor: int
+    places: np.ndarray
+    """Where each window's anchor is in the ring."""
+    ring: Ring
+    weights: np.ndarray
+    """How much each window counts. Guides with an `appeal` may scale these."""
+
+    def own_episode(self) -> np.ndarray:
+        """Which rows belong to the episode of their window's anchor. A window may reach into others."""
+        ahead = np.arange(self.rows.shape[1]) - self.anchor
+        same = (ahead <= self.ring.rows_left(self.places)[:, None]) & (ahead >= -self.rows["age"][:, self.anchor, None])
+        return same | ((ahead + self.anchor < self.frames) & same[:, self.frames, None])
+
+    def paid(self) -> np.ndarray:
+        """Which rows have a reward that counts."""
+        return (np.arange(self.rows.shape[1]) >= self.frames) & ~self.rows["first"]
+
+    def forget_notes(self, where: np.ndarray) -> None:
+        """For rows whose observation has been rewritten, since guides made their notes for the old one."""
+        for name in filter(is_from_a_guide, self.rows.dtype.names or ()):
+            self.rows[name][where] = 0
+
+
+Appeal = Callable[[Ring, np.ndarray], np.ndarray]
+"""How much more often than usual to draw the transitions at some places. Their weights undo the bias."""
+
+
+class Transform(Protocol):
+    appeal: Appeal | None
+
+    def transform(self, draw: Draw, generator: np.random.Generator) -> None: ...
+
+
+class Replay(Feed):
+    settings: ReplaySettings
+
+    def __init__(self, actor: Actor, seed: int, guides: Sequence[Transform] = (), notes: Notes | None = None) -> None:
+        super().__init__(actor, notes)
+        settings = self.settings
+        self._seed = seed
+        self._guides = guides
+        self._appeals = [guide.appeal for guide in guides if guide.appeal]
+        self._weighted = settings.prioritized or bool(self._appeals)
+        self._frames = settings.frame_stack - 1
+        burn_in, length, ahead = settings.window
+        self._offsets = np.arange(-self._frames - burn_in, length + ahead)
+        self._anchor = self._frames + burn_in
+        self._windows = max(settings.batch_size // length, 1)
+        self._margin = len(self._offsets)
+        if settings.replay_size < settings.envs * (settings.rollout_steps + 1):
+            raise UsageError(f"--replay-size {settings.replay_size} cannot hold one rollout of all the --envs.")
+
+        fitting = LARGEST_CALL_BYTES // (self._windows * len(self._offsets) * self._dtype.itemsize)
+        each_turn = settings.updates_per_step * settings.envs * settings.rollout_steps
+        self._group = max(min(int(each_turn), fitting), 1)
+        """Gradient steps in one compiled call."""
+        self._transitions = self._draws = 0
+        self._owed = 0.0
+        self._top_priority = 1.0
+        self._drawn = np.zeros(0, np.int64)
+
+    @functools.cached_property
+    def ring(self) -> Ring:
+        """Made on first use, which comes after the check that it fits."""
+        return Ring(self._dtype, self.settings.replay_size, self.settings.envs, self._margin)
+
+    @functools.cached_property
+    def _tree(self) -> SumTree | None:
+        return SumTree(len(self.ring.flat)) if self.settings.prioritized else None
+
+    def example(self) -> Rollout:
+        one = self._shapes(len(self._offsets) - self._frames - 1, self._windows)
+        weights = jax.ShapeDtypeStruct((self._windows,), np.float32) if self._weighted else None
+        one = one._replace(memory=Memory(one.memory.frames, None), weights=weights)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self._group, *x.shape), x.dtype), one)
+
+    def memory_needs(self, steps: int) -> dict[str, int]:
+        rows = self.settings.replay_size
+        row_bytes = self._dtype.itemsize + 9 * self.settings.prioritized
+        return super().memory_needs(steps) | {"replay (lower --replay-size)": rows * row_bytes}
+
+    def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+        self._store(as_rows(rollout, self._dtype))
+        if self._transitions < max(self.settings.warmup_steps, 1):
+            return
+        self._owed += steps * self.settings.updates_per_step
+        while self._owed >= self._group:
+            self._owed -= self._group
+            if (batches := self._draw(progress)) is not None:
+                yield batches
+
+    def feedback(self, errors: np.ndarray) -> None:
+        if self._tree:
+            priorities = ((np.asarray(errors).ravel() + SMALLEST_ERROR) ** PRIORITY_EXPONENT).astype(np.float32)
+            self._tree.set(self._drawn, priorities)
+            # New rows get a priority as high as the recent highest. The highest ever would soon drown the rest.
+            self._top_priority = max(0.99 * self._top_priority, float(priorities.max()))
+
+    def preload(self, rows: np.ndarray) -> None:
+        """Deals one long stream of rows out to the ring's streams, each piece with the context that it needs.
+
+        Wherever one row does not follow from the valid row before it, it must be marked `first`.
+        """
+        streams = self.settings.envs
+        count = int(np.count_nonzero(rows["valid"]))
+        if count > self.settings.replay_size:
+            raise UsageError(f"--preload has {count:,} rows, which is more than --replay-size holds.")
+        rows = recast(raw(rows[rows["valid"]]), self._dtype)
+        share = -(-len(rows) // streams)
+        pieces = np.zeros((self._frames + share + 2, streams), self._dtype)
+        for stream in range(streams):
+            start = stream * share
+            context = min(self._frames, start)
+            piece = rows[start - context : start + share + 1]
+            pieces[self._frames - context :][: len(piece), stream] = piece
+        pieces["valid"][: self._frames] = False
+        mark_usable(pieces)
+        self._store(pieces)
+
+    def snapshot(self, chunks: Chunks) -> Arrays:
+        counts = {"transitions": self._transitions, "draws": self._draws, "owed": self._owed, "top": self._top_priority}
+        arrays = {name: np.array(count) for name, count in counts.items()} | self.ring.snapshot(chunks)
+        filled = (self.ring.head + 1) * self.ring.streams
+        return arrays | ({"priorities": self._tree.leaves[:filled].astype(np.float32)} if self._tree else {})
+
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+        self._transitions, self._draws = int(snapshot["transitions"]), int(snapshot["draws"])
+        self._owed, self._top_priority = float(snapshot["owed"]), float(snapshot["top"])
+        self.ring.restore(snapshot, chunks)
+        if self._tree:
+            usable = np.flatnonzero(self.ring.flat["usable"][: len(snapshot["priorities"])])
+            self._tree.set(usable, snapshot["priorities"][usable])
+
+    def _store(self, rows: np.ndarray) -> None:
+        times = self.ring.append(rows)
+        self._transitions += int(np.count_nonzero(rows["usable"]))
+        if self._tree:
+            places = (times[:, None] * self.ring.streams + np.arange(self.ring.streams)).ravel()
+            self._tree.set(places, self.ring.field("usable", places) * np.float32(self._top_priority))
+
+    def _draw(self, progress: float) -> Rollout | None:
+        generator = np.random.default_rng([self._seed, self._draws])
+        self._draws += 1
+        shape = (self._group, self._windows)
+        places, weights = self._appealing(generator, shape[0] * shape[1])
+        self._drawn = places
+        if not len(places):
+            return None
+        if self._tree:
+            correction = FIRST_CORRECTION + (1 - FIRST_CORRECTION) * min(progress, 1.0)
+            weights *= self._tree.leaves[places] ** -correction
+
+        wanted = places[:, None] + self._offsets * self.ring.streams
+        if self._frames:  # an episode's first frame stands in for those before it
+            start = wanted[:, self._frames, None]
+            back = np.minimum(np.arange(self._frames, 0, -1), self.ring.field("age", start))
+            wanted[:, : self._frames] = start - back * self.ring.streams
+        rows = self.ring.take(wanted)
+        for guide in self._guides:
+            guide.transform(Draw(rows, self._frames, self._anchor, places, self.ring, weights), generator)
+
+        rows = rows.reshape(*shape, -1)
+        parts = self.spaces.observation.parts if self._frames else []
+        frames = {part.name: rows[part.name][:, :, : self._frames] for part in parts}
+        windows = rows[:, :, self._frames :].swapaxes(1, 2)
+        weights = weights.reshape(shape)
+        shares = (weights / weights.mean(1, keepdims=True)).astype(np.float32) if self._weighted else None
+        return Rollout(as_steps(windows, self.spaces), windows["action"][:, :-1], Memory(frames, None), shares)
+
+    def _appealing(self, generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Places and their weights."""
+        places = self._choose(generator, count * (CANDIDATES if self._appeals else 1))
+        if not self._appeals:
+            return places, np.ones(len(places))
+        appeal = np.prod([appeal(self.ring, places) for appeal in self._appeals], 0, np.float64)
+        chosen = generator.choice(len(places), count, p=appeal / appeal.sum()) if appeal.any() else np.zeros(0, int)
+        return places[chosen], 1 / appeal[chosen]
+
+    def _choose(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """Places at which transitions start, or none if the ring holds none."""
+        ring = self.ring
+        places = np.zeros(0, np.int64)
+        for _ in range(100):
+            if self._tree:
+                drawn = self._tree.find(generator.random(count))
+            else:
+                drawn = generator.integers(ring.oldest * ring.streams, ring.head * ring.streams, 2 * count)
+            places = np.concatenate([places, drawn[ring.field("usable", drawn)]])
+            if len(places) >= count:
+                break
+        return np.resize(places, count) % len(ring.flat) if len(places) else places

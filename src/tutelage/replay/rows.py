@@ -1,0 +1,74 @@
+"""Stored experience: a step together with the action taken there, as one NumPy record."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Rollout, Step, transitions
+from tutelage.envs.workers.shared_buffer import BY_TASK, NOTES, record_dtype
+
+FLAGS = ("first", "last", "terminal", "valid")
+
+
+Notes = Mapping[str, Any]
+"""The shape and type of each note that guides add to a step."""
+
+
+def row_dtype(spaces: Spaces, notes: Notes | None = None) -> np.dtype:
+    """`usable` marks the rows at which a transition starts, and `age` counts rows since the episode's first.
+
+    Notes come last, so that the rest is laid out alike in every run.
+    """
+    record = record_dtype(replace(spaces, verbatim=False))
+    fields = [(name, record[name]) for name in record.names or () if name not in ("checksum", "calls")]
+    added = [(NOTES + name, note.dtype, note.shape) for name, note in (notes or {}).items()]
+    return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields, *added], True)
+
+
+def is_from_a_guide(field: str) -> bool:
+    return field.startswith(NOTES) and field != BY_TASK
+
+
+def recast(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Rows given as bytes, with blank notes in place of any that guides gave them."""
+    fields = [field for name, field in (dtype.fields or {}).items() if not is_from_a_guide(name)]
+    shared = max(offset + kind.itemsize for kind, offset, *_ in fields)
+    result = np.zeros(rows.shape[:-1], dtype)
+    raw(result)[..., :shared] = rows[..., :shared]
+    return result
+
+
+def as_rows(rollout: Rollout, dtype: np.dtype) -> np.ndarray:
+    """A rollout's T+1 rows, without their ages. The last has no action yet."""
+    steps = rollout.steps
+    rows = np.zeros(steps.valid.shape, dtype)
+    for name, values in steps.observation.items():
+        rows[name] = np.asarray(values)
+    for name, values in (steps.notes or {}).items():
+        rows[NOTES + name] = np.asarray(values)
+    for name in ("reward", *FLAGS, *(() if steps.mask is None else ("mask",))):
+        rows[name] = np.asarray(getattr(steps, name))
+    rows["action"][:-1] = np.asarray(rollout.actions)
+    mark_usable(rows)
+    return rows
+
+
+def mark_usable(rows: np.ndarray) -> None:
+    flags = Step({}, rows["reward"], rows["first"], rows["last"], rows["terminal"], rows["valid"], None)
+    rows["usable"][:-1] = transitions(flags).valid
+    rows["usable"][-1] = False
+
+
+def count_ages(rows: np.ndarray, first_age: np.ndarray | int) -> None:
+    """Fills in the ages of rows shaped (time, stream), given those of the first."""
+    time = np.arange(len(rows))[:, None]
+    starts = np.where(rows["first"], time, -np.asarray(first_age))
+    rows["age"] = time - np.maximum.accumulate(starts, 0)
+
+
+def raw(rows: np.ndarray) -> np.ndarray:
+    """Contiguous rows as bytes along one more axis. NumPy copies those several times faster."""
+    return rows[..., None].view(np.uint8)

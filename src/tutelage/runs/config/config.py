@@ -1,0 +1,169 @@
+"""A run's whole configuration."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tutelage.agents import load_agent, settings_class
+from tutelage.core.settings import AgentSettings, Settings, flag
+from tutelage.runs.config import data_files, trust
+from tutelage.runs.config.arguments import identifying, restored, stands_for, storable
+from tutelage.runs.config.command_settings import role_tables
+from tutelage.runs.config.data_files import DataFile
+from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.roles import Assignment, Learning
+from tutelage.runs.config.run_settings import CHANGEABLE, RunSettings
+from tutelage.util.code import Code
+from tutelage.util.files import FORMAT
+from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
+
+ARGUMENT_TABLES = ("env_args", "eval_env_args")
+
+
+@dataclass(frozen=True)
+class Config:
+    agent: Code
+    env: Code
+    run: RunSettings
+    learning: AgentSettings
+    roles: Mapping[str, Assignment]
+    files: Sequence[DataFile] = ()
+    """Those that the environment is given."""
+
+    @property
+    def codes(self) -> list[Code]:
+        values = [self.agent, self.env, *dict(self.learning).values(), *dict(self.run).values()]
+        for assignment in self.roles.values():
+            values += (
+                assignment.plays.values().values() if isinstance(assignment.plays, Learning) else [assignment.plays]
+            )
+        return trust.codes_in(values)
+
+    @property
+    def live_codes(self) -> list[Code]:
+        """The codes, also under the names that an older policy file has for them."""
+        return [*(replace(code, name=code.first_format_name) for code in self.codes), *self.codes]
+
+    @property
+    def trusted(self) -> list[Code]:
+        """What the trust list notes for this run."""
+        return [*self.codes, *(file.code for file in self.files if not Path(file.name).is_absolute())]
+
+    @property
+    def title(self) -> str:
+        return f"{self.agent.short_name} on {self.env.short_name}"
+
+    def stored(self) -> dict[str, Any]:
+        """As in config.toml."""
+        project = trust.project_of(self.trusted)
+        names = {"format": FORMAT, "agent": self.agent.name, "env": self.env.name, "project": project}
+        run = self.run.model_dump(mode="json", exclude={*ARGUMENT_TABLES, "roles", "address"})
+        screen = Screen(*filter(None, [self.env, self.run.eval_env]))
+        as_given = {str(file.path): file.name for file in self.files}
+        tables = {
+            name: storable(data_files.renamed(getattr(self.run, name), as_given), "", screen, self.files)
+            for name in ARGUMENT_TABLES
+        }
+        roles = {name: assignment.stored for name, assignment in self.roles.items()}
+        tables["roles"] = {name: table for name, table in roles.items() if table is not None}
+        return names | self.learning.model_dump(mode="json") | run | tables
+
+    def as_toml(self) -> bytes:
+        return tomli_w.dumps(self.stored()).encode()
+
+    def differences(self, stored: dict[str, Any]) -> list[str]:
+        """What makes this another run than the stored one."""
+        ours, theirs = map(fixed_part, (self.stored(), stored))
+        codes = {code.name: code for code in self.codes}
+        differences = []
+        for name in (name for name in ours if name in theirs):
+            label = name if name in ("agent", "env") else flag(name)
+            if name in ARGUMENT_TABLES:
+                differences += self._argument_differences(name, ours[name], theirs[name], stored.get("project", ""))
+            elif _is_redefined(theirs[name], ours[name], codes):
+                differences.append(f"{label} has another definition of {codes[ours[name]].short_name} there")
+            elif _differ(theirs[name], ours[name], codes):
+                differences.append(f"{label} is {theirs[name]!r} there and {ours[name]!r} here")
+        return differences
+
+    def _argument_differences(
+        self, table: str, ours: dict[str, Any], theirs: dict[str, Any], project: str
+    ) -> list[str]:
+        """Values are compared, and not their stand-ins. A file may go by two names."""
+        known = data_files.recalled_in(data_files.leaves(theirs), project, Path.cwd())
+        aliases = {
+            name: stored.name
+            for stored in known
+            for file in self.files
+            if stored.path.resolve() == file.path.resolve()
+            for name in (file.name, str(file.path))
+        }
+        values = getattr(self.run, table)
+        as_given = data_files.renamed(values, {str(file.path): file.name for file in self.files})
+        spellings = [values, as_given, data_files.renamed(values, aliases)]
+        return [
+            f"{flag(table)} {key} is {_shown(theirs, key)} there and {_shown(ours, key)} here"
+            for key in theirs | ours
+            if not (key in ours and key in theirs and any(stands_for(theirs[key], x[key], key) for x in spellings))
+        ]
+
+
+def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> dict[str, Any]:
+    """A stored config's values, with each name turned into code that loads only if it is trusted."""
+    values = {name: value for name, value in stored.items() if name not in ("format", "project", "address")}
+    project = str(stored.get("project", ""))
+    require_at_hand(str(stored.get("text_encoder", NO_ENCODER)), trusted)
+
+    def with_code(table: dict[str, Any], *models: type[Settings]) -> dict[str, Any]:
+        names = {"agent", "env", "policy", *(name for model in models for name in model.code_fields())}
+        return trust.recall_all(project, table, trusted, names)
+
+    tables = role_tables(values.pop("roles", {}))
+    if isinstance(tables, dict) and any(issubclass(model, AgentSettings) for model in models):
+        agents = [
+            settings_class(load_agent(with_code(table)["agent"])) for table in tables.values() if "agent" in table
+        ]
+        values["roles"] = {name: with_code(table, *models, *agents) for name, table in tables.items()}
+    return with_code(values, *models)
+
+
+def recalled_arguments(table: dict[str, Any], project: str, beside: Path) -> tuple[dict[str, Any], list[DataFile]]:
+    """A stored table of arguments as the environment takes it from this directory, and the files that it names.
+
+    `beside` is the folder of the file that held the table.
+    """
+    arguments = restored(table)
+    files = data_files.recalled_in(data_files.leaves(arguments), project, beside)
+    return data_files.reachable(arguments, files), files
+
+
+def fixed_part(stored: dict[str, Any]) -> dict[str, Any]:
+    fixed = {name: value for name, value in stored.items() if name not in {*CHANGEABLE, "format", "project"}}
+    fixed |= {name: identifying(fixed[name]) for name in ARGUMENT_TABLES if name in fixed}
+    return (
+        fixed | {"roles": {name: fixed_part(table) for name, table in fixed["roles"].items()}}
+        if "roles" in fixed
+        else fixed
+    )
+
+
+def _differ(stored: Any, ours: Any, codes: Mapping[str, Code]) -> bool:
+    if isinstance(stored, dict) and isinstance(ours, dict):
+        return stored.keys() != ours.keys() or any(_differ(stored[key], ours[key], codes) for key in stored)
+    if isinstance(stored, list) and isinstance(ours, list):
+        return len(stored) != len(ours) or any(_differ(*pair, codes) for pair in zip(stored, ours, strict=True))
+    if isinstance(stored, str) and isinstance(ours, str) and ours in codes:
+        return not codes[ours].answers_to(stored)
+    return stored != ours and repr(stored) != repr(ours)  # NaN differs from itself
+
+
+def _is_redefined(stored: Any, ours: Any, codes: Mapping[str, Code]) -> bool:
+    code = codes.get(ours) if isinstance(ours, str) else None
+    return code is not None and not code.answers_to(str(stored)) and Code(str(stored)).untagged == code.untagged
+
+
+def _shown(table: dict[str, Any], key: str) -> str:
+    return repr(table[key]) if key in table else "not given"

@@ -1,0 +1,1 @@
+"""Playing, filming and checking policies and environments."""

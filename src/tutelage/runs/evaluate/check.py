@@ -1,0 +1,89 @@
+"""What is wrong with an environment, and which agents fit it."""
+
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tutelage.agents import AGENTS, load_agent, settings_class
+from tutelage.collect.factory import Environment
+from tutelage.core.errors import UsageError
+from tutelage.core.guidance import Guidance
+from tutelage.core.roles import Spaces
+from tutelage.core.settings import checked, validated
+from tutelage.envs.probe import probe
+from tutelage.envs.random_play import Tester, Trial
+from tutelage.runs.config.command_settings import EnvSettings
+from tutelage.util.backend import running_on
+from tutelage.util.code import Code
+
+
+@dataclass(frozen=True)
+class Findings:
+    env: str
+    roles: dict[str, list[str]]
+    turn_based: bool
+    compiled: bool
+    observation: str
+    action: str
+    mask: str | None
+    renders: bool
+    time_limit: int | None
+    steps_per_second: float
+    random_return: float | None
+    random_length: float | None
+    problems: list[str]
+    """Faults that training would meet."""
+    notes: list[str]
+    agents: dict[str, str | None]
+    """None for an agent that fits, and the reason for one that does not."""
+
+
+def check(env: Any, **options: Any) -> Findings:
+    """Plays an environment at random for a few seconds. Raises UsageError if it does not work at all."""
+    settings, code = checked(EnvSettings, options), Code.given(env)
+    with running_on("cpu"):
+        environment = Environment.open(settings.recipe(code), settings.site(), settings.patience())
+        trial: Trial = probe(environment.recipe, environment.patience, environment.site, Tester, "trial")
+    traits, lineup = environment.traits, environment.lineup
+    roles = {role: environment.spaces_of(lineup.members(role)[0]) for role in lineup.spaces}
+
+    def each(describe: Callable[[Spaces], object]) -> str:
+        return "; ".join(f"{role}: " * lineup.is_game + str(describe(spaces)) for role, spaces in roles.items())
+
+    notes = [
+        f"{name} is text that no --text-encoder reads." for its in roles.values() for name in its.observation.left_out
+    ]
+    notes += [*environment.shortcomings(), *environment.habits.accommodations()]
+    for part in (part for spaces in roles.values() for part in spaces.observation.leaves if part.origin is not None):
+        notes.append(
+            f"{part.name} changes too little beside its size for 32 bits, so it is held relative to an origin."
+        )
+    fault = trial.fault
+    return Findings(
+        env=code.name,
+        roles={role: list(lineup.members(role)) for role in roles},
+        turn_based=lineup.kind == "turns",
+        compiled=environment.world is not None,
+        observation=each(lambda spaces: spaces.observation),
+        action=each(lambda spaces: spaces.action),
+        mask=next((spaces.mask for spaces in roles.values() if spaces.mask), None),
+        renders=traits.renders,
+        time_limit=traits.time_limit,
+        steps_per_second=trial.steps_per_second,
+        random_return=statistics.fmean(trial.returns) if trial.returns else None,
+        random_length=statistics.fmean(trial.lengths) if trial.lengths else None,
+        problems=[f"It failed {fault.place}: {fault.cause}\n{fault.stack}".rstrip()] if fault else [],
+        notes=notes + trial.notes,
+        agents={name: _objection(name, roles.values()) for name in AGENTS},
+    )
+
+
+def _objection(name: str, roles: Iterable[Spaces]) -> str | None:
+    agent = load_agent(Code(name))
+    try:
+        for spaces in roles:
+            agent(validated(settings_class(agent), agent.defaults(spaces)), spaces, Guidance())
+    except UsageError as error:
+        return str(error)
+    return None

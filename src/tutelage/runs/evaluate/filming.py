@@ -1,0 +1,158 @@
+"""Showing a policy at work: the environment's own pictures, or plots where it has none."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tutelage.collect.factory import Environment
+from tutelage.collect.source import Cast
+from tutelage.collect.worker_source import HostedCollector
+from tutelage.core.acting import Weights
+from tutelage.core.errors import TutelageError
+from tutelage.core.roles import SOLO, Lineup
+from tutelage.envs.probe import probe
+from tutelage.envs.workers.shared_buffer import seat_records
+from tutelage.envs.workers.worker_envs import Shot
+from tutelage.media import plots, video
+from tutelage.runs.evaluate.evaluation import evaluation_of, play
+from tutelage.runs.evaluate.recording import Recording
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_CAP = 2000
+FASTEST_FPS = 60
+SWEEP_SECONDS, SWEEP_FPS = 8, 20
+
+
+@dataclass(frozen=True)
+class Camera:
+    environment: Environment
+    renders: bool
+    cap: float
+    cast: Cast
+
+    @classmethod
+    def set_up(cls, environment: Environment, max_steps: int | None, cast: Cast) -> "Camera":
+        cap = max_steps or environment.traits.time_limit or DEFAULT_CAP
+        if not environment.traits.renders:
+            return cls(environment, False, cap, cast)
+        recipe = dataclasses.replace(environment.recipe, render=True)
+        try:
+            patience = dataclasses.replace(environment.patience, max_restarts=1)
+            probe(recipe, patience, environment.site, method="try_rendering")
+        except TutelageError as error:
+            logger.warning(
+                "%s\nIt cannot render here, so its episode is plotted instead. OpenGL without a display needs "
+                "EGL, as in Debian's packages libegl1 and libgl1-mesa-dri.",
+                str(error).partition("\n")[0],
+            )
+            return cls(environment, False, cap, cast)
+        return cls(dataclasses.replace(environment, recipe=recipe), True, cap, cast)
+
+    @property
+    def suffix(self) -> str:
+        return ".mp4" if self.renders else ".png"
+
+    def shoot(
+        self,
+        weights: Mapping[str, Weights],
+        out: Path | None,
+        title: str,
+        seed: int,
+        episodes: int,
+        copies: int,
+    ) -> None:
+        """Writes a video or a picture, or without `out` plays in a window."""
+        if self.renders and not (out and out.suffix.lower() == ".png"):
+            fps = self.environment.traits.fps / self.environment.recipe.action_repeat
+            stride = math.ceil(fps / FASTEST_FPS)
+            fps /= stride
+            frames = self._frames(weights, seed, episodes, min(copies, episodes), stride, pause=round(fps / 2))
+        else:
+            figure = self._figure(weights, seed, title)
+            if out and out.suffix.lower() == ".png":
+                return plots.save_figure(figure, out)
+            fps, frames = SWEEP_FPS, plots.swept(figure, SWEEP_SECONDS * SWEEP_FPS)
+        with contextlib.closing(frames):
+            return video.write_video(out, frames, fps) if out else video.show(frames, fps, title)
+
+    def _frames(
+        self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, stride: int, pause: int
+    ) -> Generator[np.ndarray]:
+        """A frame is held back for a row, by when a teacher can say what it made of it."""
+        lineup, actor = self.environment.lineup, next(iter(self.cast.values())).actor
+        with contextlib.closing(self._collector(copies)) as collector:
+            latest: dict[int, Shot] = {}
+            playing, lengths, returns = (
+                np.zeros(copies, int),
+                np.zeros(copies, int),
+                np.zeros((copies, len(lineup.players))),
+            )
+            captions, repeats = [""] * copies, 0
+
+            def held_back(remarks: list[str]) -> list[np.ndarray]:
+                if not (latest and repeats):
+                    return []
+                blank = Shot(np.zeros_like(next(iter(latest.values())).frames[:1]), "")
+                shots = [latest.get(copy, blank) for copy in range(copies)]
+                remarks = [_score_line(lineup, each) for each in returns] if lineup.is_game else remarks
+                remarks = remarks or [shot.words for shot in shots if any(shot.words for shot in shots)]
+                sheets = [
+                    video.tiled([its.frames[min(time, len(its.frames) - 1)] for its in shots], captions, remarks)
+                    for time in range(max(len(shot.frames) for shot in shots))
+                ]
+                return sheets + sheets[-1:] * (repeats - 1)
+
+            for row, _ in enumerate(play(collector, weights, seed, episodes, rows=1)):
+                yield from held_back(getattr(actor, "remarks", []))
+                now = collector.latest
+                playing = np.where(now["first"], collector.pool.playing, playing)
+                lengths = np.where(now["first"], 0, lengths + now["valid"])
+                returns = returns * ~now["first"][:, None] + _rewards(now, lineup)
+                over = (now["last"] | ~now["valid"]).all()
+                repeats = (1 + pause * over) * (row % stride == 0 or now["last"].any())
+                if repeats:
+                    latest = {copy: shot._replace(frames=shot.frames[-1:]) for copy, shot in latest.items()}
+                    latest |= {copy: shot for copy, shot in enumerate(collector.pool.render()) if shot}
+                    captions = [
+                        f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy].sum():.4g}"
+                        for copy in range(copies)
+                    ]
+            yield from held_back([""] * len(getattr(actor, "remarks", [])))
+
+    def _figure(self, weights: Mapping[str, Weights], seed: int, title: str) -> plots.Figure:
+        lineup = self.environment.lineup
+        if lineup.is_game:
+            with contextlib.closing(self._collector(1)) as collector:
+                rows = np.concatenate([collector.latest for _ in play(collector, weights, seed, 1, rows=1)])
+            rewards = _rewards(rows[np.flatnonzero(rows["first"])[-1] :], lineup)
+            return plots.returns_figure(dict(zip(lineup.players, rewards.T, strict=True)), f"{title}, seed {seed}")
+        spaces = lineup.spaces[SOLO]
+        recording = Recording(spaces)
+        with contextlib.closing(self._collector(1)) as collector:
+            result = evaluation_of(recording.through(play(collector, weights, seed, 1)))
+        arrays = recording.arrays()
+        observations = {part.name: arrays[part.name] for part in spaces.observation.parts}
+        actions = {part.name: arrays[part.name][:-1] for part in spaces.action.parts}
+        title = f"{title}, seed {seed}: return {result.return_mean:.4g}"
+        return plots.episode_figure(observations, actions, arrays["reward"][1:], title)
+
+    def _collector(self, copies: int) -> HostedCollector:
+        name = f"{self.environment.recipe.env} in filming"
+        return self.environment.hosted(self.cast, copies, name, self.cap)
+
+
+def _rewards(records: np.ndarray, lineup: Lineup) -> np.ndarray:
+    return np.stack([own["reward"] for own in seat_records(records, lineup).values()], -1)
+
+
+def _score_line(lineup: Lineup, returns: np.ndarray) -> str:
+    by_player = dict(zip(lineup.players, returns, strict=True))
+    scores = {role: " | ".join(f"{by_player[player]:.4g}" for player in lineup.members(role)) for role in lineup.spaces}
+    return ";  ".join(f"{role}: {line}" for role, line in scores.items())

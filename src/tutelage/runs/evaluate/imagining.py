@@ -1,0 +1,137 @@
+"""Open-loop prediction: a world model sees a few real steps, and foresees the rest from the actions alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from tutelage.collect.source import Harvest
+from tutelage.core.acting import Actor, as_seen
+from tutelage.core.agent import Foreseeing
+from tutelage.core.compiling import repeatable
+from tutelage.core.rollout import Rollout, Step, Tree
+from tutelage.core.spaces import Part, Space
+from tutelage.runs.config.command_settings import ImagineSettings
+from tutelage.runs.policy.policy_set import Trained
+
+CONTEXT, HORIZON, LOGGED_HORIZON = *(ImagineSettings.model_fields[name].default for name in ("context", "horizon")), 15
+MOST_FILMED = 6
+FASTEST_FPS = 10
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Arrays are shaped (time, episode, ...), and their first `context` rows were seen."""
+
+    space: Space
+    truth: dict[str, np.ndarray]
+    predicted: dict[str, np.ndarray]
+    valid: np.ndarray
+    context: int
+    spreads: dict[str, np.ndarray]
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The prediction's at 1, 2, ... steps ahead, for as long as any episode lasts."""
+        return self._errors(self.predicted)
+
+    @property
+    def baseline(self) -> np.ndarray:
+        """The same for repeating the last observation that was seen."""
+        return self._errors({name: values[self.context - 1] for name, values in self.truth.items()})
+
+    def metrics(self) -> dict[str, float]:
+        errors, baseline = self.errors[LOGGED_HORIZON - 1 :], self.baseline[LOGGED_HORIZON - 1 :]
+        return {"imagine/error": float(errors[0]), "imagine/baseline": float(baseline[0])} if len(errors) else {}
+
+    def draw(self, path: Path, title: str) -> None:
+        """The longest episode: key frames for pictures and curves for the rest, over the errors of all episodes."""
+        from tutelage.media import foresight, plots
+
+        episode = int(self.valid.sum(0).argmax())
+        length = self.valid[:, episode].sum()
+        pairs = {
+            part: [x[part.name][:length, episode] for x in (self.truth, self.predicted)] for part in self.space.parts
+        }
+        frames = {
+            part.name: np.stack([_as_rgb(part, x, pair[0]) for x in pair])
+            for part, pair in pairs.items()
+            if part.image_layout
+        }
+        curves = {
+            part.name: np.stack(pair).reshape(2, length, -1) for part, pair in pairs.items() if not part.image_layout
+        }
+        plots.save_figure(foresight.sheet(frames, curves, self.context, self.errors, self.baseline, title), path)
+
+    def film(self, path: Path, fps: float) -> None:
+        from tutelage.media import foresight, video
+
+        part = next(part for part in self.space.parts if part.image_layout)
+        truth = self.truth[part.name][:, :MOST_FILMED]
+        frames = np.stack([_as_rgb(part, x[part.name][:, :MOST_FILMED], truth) for x in (self.truth, self.predicted)])
+        reel = foresight.reel(frames, self.valid[:, :MOST_FILMED], self.context)
+        video.write_video(path, reel, min(fps, FASTEST_FPS))
+
+    def _errors(self, guess: dict[str, np.ndarray]) -> np.ndarray:
+        """Mean squared, with bytes of pictures scaled to 1 and each other entry to its spread. Parts count alike."""
+        total = np.zeros(self.valid.shape)
+        for part in self.space.parts:
+            truth = self.truth[part.name].astype(np.float32)
+            # The spread over all training, since an entry may stand still in these few episodes.
+            scale = 255 if part.image_layout and part.dtype == np.uint8 else self.spreads.get(part.name, 1.0)
+            total += (((guess[part.name] - truth) / scale) ** 2).reshape(*total.shape, -1).mean(-1)
+        counts = self.valid[self.context :].sum(1)
+        return (total * self.valid)[self.context :].sum(1)[counts > 0] / counts[counts > 0] / len(self.space.parts)
+
+
+class Seer:
+    """Keeps the opening steps of the episodes that pass through it, for a policy with a world model to foresee."""
+
+    def __init__(self, group: str, trained: Trained, context: int = CONTEXT, horizon: int = HORIZON) -> None:
+        self.group, self._context, self._length = group, context, context + horizon
+        self._actor: Actor = trained.actor(greedy=True)
+        self._foresee = repeatable(self._predicted)
+        self._episodes: list[list[tuple[Tree, np.ndarray]]] = []
+
+    @staticmethod
+    def suits(trained: Trained) -> bool:
+        return isinstance(trained.policy, Foreseeing)
+
+    def through(self, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
+        self._episodes, playing = [], dict[int, list]()
+        for harvest in harvests:
+            steps, actions = jax.device_get(harvest.rollouts[self.group][:2])
+            for row, stream in np.argwhere(steps.valid[1:]).tolist():
+                if steps.first[row + 1, stream]:
+                    playing[stream] = []
+                    self._episodes.append(playing[stream])
+                if len(playing[stream]) < self._length:
+                    observation = {name: values[row + 1, stream].copy() for name, values in steps.observation.items()}
+                    playing[stream].append((observation, actions[row, stream].copy()))
+            yield harvest
+
+    def forecast(self, trained: Trained) -> Forecast:
+        valid = np.arange(self._length)[:, None] < [len(episode) for episode in self._episodes]
+        rows = [episode[min(row, len(episode) - 1)] for row in range(self._length) for episode in self._episodes]
+        truth, arrived_by = jax.tree.map(lambda *x: np.reshape(x, (*valid.shape, *x[0].shape)), *rows)
+        predicted = self._foresee(trained.weights().leaves, truth, arrived_by[1:])
+        predicted, spreads = jax.device_get(predicted)
+        return Forecast(trained.agent.spaces.observation, truth, predicted, valid, self._context, spreads)
+
+    def _predicted(self, leaves: list, observation: Tree, actions: np.ndarray) -> Tree:
+        policy = jax.tree.unflatten(jax.tree.structure(self._actor.blueprint), leaves)
+        first = np.broadcast_to(np.arange(self._length)[:, None] == 0, (self._length, actions.shape[1]))
+        steps = Step(observation, None, first, None, None, None, None)
+        seen = as_seen(Rollout(steps, actions, self._actor.initial_memory(actions.shape[1])))
+        return policy.foresee(seen.steps, actions, self._context)
+
+
+def _as_rgb(part: Part, pictures: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Bytes shaped (..., height, width, 3). Other numbers are stretched to the truth's range."""
+    if part.dtype != np.uint8:
+        pictures = (255 * np.clip((pictures - truth.min()) / (np.ptp(truth) or 1), 0, 1)).astype(np.uint8)
+    pictures = part.as_picture(pictures)
+    is_rgb = pictures.shape[-1] == 3 or (len(part.shape) > 3 and 3 in (part.shape[-1], part.shape[-3]))
+    return pictures[..., -3:] if is_rgb else np.repeat(pictures[..., -1:], 3, -1)  # of a stack, the newest

@@ -1,0 +1,56 @@
+"""Whole episodes as arrays, in the environment's own terms."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from tutelage.collect.source import Harvest
+from tutelage.core.roles import SOLO, TEXT, Spaces
+from tutelage.util.files import FORMAT, replacing
+
+
+class Recording:
+    """Row i holds an observation, the reward that led to it and the action taken there (none on a last row)."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self._spaces = spaces
+        self._pieces: list[dict[str, np.ndarray]] = []
+        self._actions: list[np.ndarray] = []
+
+    def through(self, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
+        for harvest in harvests:
+            steps, actions, *_ = jax.device_get(harvest.rollouts[SOLO])
+            fields = steps._asdict()
+            notes = {name: values for name, values in (fields.pop("notes") or {}).items() if not name.startswith(TEXT)}
+            columns = fields.pop("observation") | notes | fields
+            self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
+            self._actions.append(actions)
+            yield harvest
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The finished episodes, one after another in the order of their seeds."""
+        columns = {name: np.concatenate([piece[name] for piece in self._pieces]) for name in self._pieces[0]}
+        actions = np.roll(np.concatenate(self._actions), -1, 0) * ~columns["last"][..., None]
+        spans = []
+        for copy in range(actions.shape[1]):
+            starts, ends = (np.flatnonzero(columns[flag][:, copy]) for flag in ("first", "last"))
+            starts = starts[np.searchsorted(starts, ends) - 1]  # passes over episodes that a fault cut short
+            spans += [(turn, copy, *span) for turn, span in enumerate(zip(starts, ends + 1, strict=True))]
+
+        def in_order(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values[start:end, copy] for _, copy, start, end in sorted(spans)])
+
+        arrays = {name: in_order(values) for name, values in columns.items() if name != "valid"}
+        arrays |= {part.name: part.to_raw(arrays[part.name]) for part in self._spaces.observation.parts}
+        return self._spaces.observation.by_leaf(arrays) | self._spaces.action.decode_parts(in_order(actions))
+
+    def save(self, path: Path, seed: int, action_repeat: int, dt: float | None) -> None:
+        """`dt` is the seconds between two decisions."""
+        with replacing(path) as partial, partial.open("wb") as file:
+            facts = {"format": FORMAT, "seed": seed, "judge": self._spaces.judge, "action_repeat": action_repeat}
+            facts |= {"dt": dt} if dt else {}
+            np.savez_compressed(
+                file, allow_pickle=False, **{name: np.array(x) for name, x in facts.items()}, **self.arrays()
+            )

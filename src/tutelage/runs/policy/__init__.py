@@ -1,0 +1,1 @@
+"""Trained policies: their files, their use in a program, and their export."""

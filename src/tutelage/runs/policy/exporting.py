@@ -1,0 +1,156 @@
+"""A policy as one ONNX file, which takes observations and gives actions in the environment's own terms."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tutelage.core.errors import UsageError, needing
+from tutelage.core.keys import Keys
+from tutelage.core.roles import Spaces
+from tutelage.core.rollout import Step
+from tutelage.core.settings import checked
+from tutelage.core.spaces import Part
+from tutelage.core.trees import select
+from tutelage.runs.config.command_settings import ExportSettings
+from tutelage.runs.policy import policy_file
+from tutelage.runs.policy.policy import Policy
+from tutelage.runs.policy.policy_set import Trained
+from tutelage.util.backend import running_on
+from tutelage.util.code import Code
+from tutelage.util.files import require_output, write_atomically
+
+MASK, MEMORY, NEXT_MEMORY, SOUND = "mask", "memory", "next_memory", "sound"
+STREAMS, STEPS = 32, 6
+TOLERANCE, MOST_TIPPED = 1e-3, 3
+"""Rounding may tip a choice between options, or plans, that are as good as equal. A stream then goes its own way."""
+
+
+def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Path:
+    """Writes a run's or a policy file's greedy policy as ONNX. Takes the options of `tutelage export`."""
+    settings = checked(ExportSettings, options)
+    with needing("onnx", "tutelage export"):
+        from tutelage.onnx.model import InexpressibleError, as_onnx, makes_choices, run_onnx
+    source = policy_file.locate(run, settings.best, settings.at)
+    stem = f"policy-{int(source.stem)}" if source.stem.isdecimal() else source.stem
+    name = f"{stem}{f'-{settings.player}' * bool(settings.player)}.onnx"
+    out = settings.out or (Path(run) if Path(run).expanduser().is_dir() else Path(run).parent) / name
+    require_output(out, "--out", [".onnx"])
+    with running_on("cpu"):
+        snapshot = policy_file.read(source, settings.trust, live)
+        trained = snapshot.of(settings.player or None)
+        if trained.agent.spaces.text_encoder:
+            raise UsageError("A policy that reads text cannot be exported. One trained with --text-encoder code can.")
+        graph = Graph(trained)
+        metadata = {"action_repeat": str(snapshot.action_repeat), "spaces": json.dumps(graph.spaces.description)}
+        try:
+            model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata, graph.origins)
+        except InexpressibleError as error:
+            raise UsageError(f"{trained.code} cannot be exported: there is no ONNX rule for its {error}.") from None
+        if not graph.agrees(
+            partial(run_onnx, model), Policy(snapshot, player=settings.player or None), makes_choices(model)
+        ):
+            raise UsageError(
+                f"{trained.code} cannot be exported: the model does not act as the policy does. "
+                "That is to be expected of an agent whose greedy action is still random."
+            )
+    write_atomically(out.expanduser(), model)
+    return out
+
+
+class Graph:
+    """All that the policy remembers is one float32 vector. Its first entry is 0 at an episode's start."""
+
+    def __init__(self, trained: Trained) -> None:
+        self.spaces: Spaces = trained.agent.spaces
+        self._actor, self._weights = trained.actor(greedy=True), trained.weights()
+        self._start = self._actor.initial_memory(1)
+        self._remembers = trained.agent.settings.looks_back
+        self._takes_mask = self.spaces.mask in ("info", "method")
+        self.outputs = {part.name: part.dtype for part in self.spaces.action.parts}
+        self.origins = {part.name: part.origin for part in self.spaces.observation.leaves if part.origin is not None}
+        self.outputs[SOUND] = np.dtype(bool)
+        self.outputs |= {NEXT_MEMORY: np.dtype(np.float32)} if self._remembers else {}
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        parts, (leaves, structure) = self.spaces.observation.leaves, jax.tree.flatten(self._start)
+        observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
+        observation = self.spaces.observation.by_part(observation, jnp)
+        mask = inputs[len(parts)][None] if self._takes_mask else None
+        if self.spaces.mask == "observation":
+            flags = [observation[part.name].reshape(1, -1) != 0 for part in self.spaces.mask_parts]
+            mask = jnp.concatenate(flags, -1)
+        first, memory = jnp.ones(1, bool), self._start
+        if self._remembers:
+            started, *pieces = jnp.split(inputs[-1], np.cumsum([1, *(leaf.size for leaf in leaves)])[:-1])
+            kept = [x.reshape(leaf.shape).astype(leaf.dtype) for x, leaf in zip(pieces, leaves, strict=True)]
+            first = started == 0
+            memory = select(first, self._start, jax.tree.unflatten(structure, kept))
+        no = jnp.zeros(1, bool)
+        step = Step(observation, jnp.zeros(1), first, no, no, ~no, mask)
+        memory, action = self._actor(self._weights, memory, step, Keys(0, "act")[0])
+        outputs = [x[0] for x in self.spaces.action.decode_parts(action, jnp).values()]
+        flat = [jnp.ones(1), *(leaf.ravel().astype(jnp.float32) for leaf in jax.tree.leaves(memory))]
+        outputs.append(self._is_sound(inputs, mask))
+        return [*outputs, jnp.concatenate(flat)] if self._remembers else outputs
+
+    def _is_sound(self, inputs: Sequence[Array], mask: Array | None) -> Array:
+        """Whether `Policy.act` would take these inputs, since an ONNX model cannot raise an error."""
+        holds = [(abs(x) < np.inf).all() for x in inputs if x.dtype.kind == "f"]
+        for part, x in zip(self.spaces.observation.leaves, inputs, strict=False):
+            if part.discrete:
+                holds.append(((x >= part.low.astype(np.int32)) & (x <= part.high.astype(np.int32))).all())
+        if mask is not None:
+            holds += [options.any() for options in jnp.split(mask[0], np.cumsum(self.spaces.action.choices)[:-1])]
+        return jnp.stack(holds).all() if holds else jnp.bool(True)
+
+    def example(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        inputs = {part.name: _drawn(part, generator).astype(part.dtype) for part in self.spaces.observation.leaves}
+        if self.spaces.mask:
+            allowed = [
+                np.eye(count, dtype=bool)[generator.integers(count, size=STREAMS)]
+                for count in self.spaces.action.choices
+            ]
+            mask = np.hstack(allowed) | (generator.random((STREAMS, sum(self.spaces.action.choices))) < 0.5)
+            if self._takes_mask:
+                inputs[MASK] = mask
+            for name in (part.name for part in self.spaces.mask_parts):
+                own, mask = np.split(mask, [inputs[name][0].size], 1)
+                inputs[name] = own.reshape(inputs[name].shape).astype(inputs[name].dtype)
+        size = 1 + sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._start))
+        return inputs | ({MEMORY: np.zeros((STREAMS, size), np.float32)} if self._remembers else {})
+
+    def agrees(self, model: Callable[[dict], list[np.ndarray]], policy: Policy, chooses: bool) -> bool:
+        """Against the policy as users load it, over some steps of random observations."""
+        generator, memory, remembered, tipped = np.random.default_rng(1), None, None, np.zeros(STREAMS, bool)
+        for _ in range(STEPS):
+            inputs = self.example(generator) | ({} if remembered is None else {MEMORY: remembered})
+            outputs = dict(zip(self.outputs, model(inputs), strict=True))
+            decision = policy.act_batch(self.spaces.observation.assemble(inputs), memory, mask=inputs.get(MASK))
+            memory, remembered = decision.memory, outputs.get(NEXT_MEMORY)
+            for part in self.spaces.action.parts:
+                radius = self.spaces.action.scales[part.name][1]
+                wrong = ~(abs(outputs[part.name].astype(float) - part.select(decision.actions)) <= TOLERANCE * radius)
+                tipped |= wrong.reshape(STREAMS, -1).any(1)
+        return tipped.sum() <= (MOST_TIPPED if chooses else 0)
+
+
+def _drawn(part: Part, generator: np.random.Generator) -> np.ndarray:
+    """Within the bounds, and at several scales where they are far."""
+    shape = (STREAMS, *part.shape)
+    noise = np.geomspace(0.01, 10, STREAMS).reshape(-1, *[1] * len(part.shape)) * generator.standard_normal(shape)
+    if part.origin is not None:
+        return part.origin + noise
+    if part.dtype.kind != "f":
+        low, high = part.low.clip(-1000), part.high.clip(max=part.low.clip(-1000) + 2000)
+        return generator.integers(low, high, shape, endpoint=True)
+    is_near = part.high - part.low < 1e4
+    evenly = generator.uniform(np.where(is_near, part.low, 0), np.where(is_near, part.high, 0), shape)
+    return np.where(is_near, evenly, noise.clip(part.low, part.high))

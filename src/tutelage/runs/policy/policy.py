@@ -1,0 +1,184 @@
+"""A trained policy, for use in the user's own program."""
+
+import secrets
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tutelage.core.acting import Memory, Weights, stack_frames
+from tutelage.core.distributions import Distribution
+from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.keys import Keys
+from tutelage.core.rollout import Array, Step
+from tutelage.runs.policy import policy_file
+from tutelage.runs.policy.policy_set import Snapshot
+from tutelage.util.backend import as_a_guest
+from tutelage.util.code import Code
+from tutelage.util.jax_settings import default_settings_briefly
+
+
+class Gaussian(NamedTuple):
+    """A continuous action's distribution in the environment's units, before it is cut to the bounds."""
+
+    mean: np.ndarray
+    std: np.ndarray
+
+
+class Decision(NamedTuple):
+    """For a batch. Actions and probabilities are nested like the action space, with the batch's axis first."""
+
+    actions: Any
+    memory: Memory
+    probabilities: Any
+    values: np.ndarray
+
+
+class Policy:
+    """Takes observations and gives actions in the environment's own terms."""
+
+    @as_a_guest()
+    def __init__(self, snapshot: Snapshot, seed: int | None = None, player: str | None = None) -> None:
+        trained = snapshot.of(player)
+        self.step = snapshot.step
+        """The step of its run at which this policy was stored."""
+        self.action_repeat = snapshot.action_repeat
+        self.spaces = trained.agent.spaces
+        self._actor = trained.actor(greedy=True)
+        self._act = {sample: jax.jit(trained.actor(not sample).__call__) for sample in (False, True)}
+        self._weights = jax.device_put(trained.weights(), jax.devices("cpu")[0])
+        self._compiled_prediction = jax.jit(self._prediction)
+        self._keys = Keys(secrets.randbits(64) if seed is None else seed, "act")
+        self._draws = 0
+        self._blank = self.initial_memory(1)
+        self.reset()
+
+    def reset(self) -> None:
+        """Call at each episode's start."""
+        self._memory, self._first = self._blank, True
+        self._action: np.ndarray | None = None
+        self._repeats = 0
+
+    def act(self, observation: Any, *, sample: bool = False, mask: Any = None) -> Any:
+        """The action for one observation. Call it at every step: it repeats actions as it did in training."""
+        step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
+        holds = self._action is not None and self._repeats < self.action_repeat
+        if holds and step.mask is not None:
+            holds = self.spaces.action.allows(step.mask[0], np.asarray(self._action)[0])
+        if not holds:
+            self._memory, self._action = self._decide(self._memory, step, sample)
+            self._first, self._repeats = False, 0
+        self._repeats += 1
+        return self.spaces.action.decode(np.asarray(self._action))[0]
+
+    def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
+        """What `act` would choose among, nested like the action. It leaves the memory as it is."""
+        step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
+        return jax.tree.map(lambda batch: batch[0], self._nested(self._predict(self._memory, step)[0]))
+
+    def value(self, observation: Any, *, mask: Any = None) -> float:
+        """The discounted return that the agent expects from here. It leaves the memory as it is."""
+        step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
+        return float(self._predict(self._memory, step)[1][0])
+
+    @as_a_guest()
+    def initial_memory(self, count: int) -> Memory:
+        return self._actor.initial_memory(count)
+
+    def act_batch(
+        self,
+        observations: Any,
+        memory: Memory | None = None,
+        *,
+        first: Any = False,
+        sample: bool = False,
+        mask: Any = None,
+    ) -> Decision:
+        """One decision for each of a list of observations, or of a vector environment's batch of them.
+
+        Pass the last decision's `memory`, or None at the start; `first` flags the rows whose episode
+        has just begun. Repeating actions is left to the caller.
+        """
+        if not isinstance(observations, list):
+            parts = {part.name: np.asarray(part.select(observations)) for part in self.spaces.observation.parts}
+            if any(values.ndim == 0 for values in parts.values()):
+                raise UsageError("act_batch takes a batch of observations. For one, use act.")
+            rows = zip(*parts.values(), strict=True)
+            observations = [self.spaces.observation.assemble(dict(zip(parts, row, strict=True))) for row in rows]
+        count = len(observations)
+        step = self._step(observations, mask, np.broadcast_to(np.asarray(first, bool) | (memory is None), count))
+        memory = self.initial_memory(count) if memory is None else memory
+        distribution, values = self._predict(memory, step)
+        memory, actions = self._decide(memory, step, sample)
+        nested = self.spaces.action.assemble(self.spaces.action.decode_parts(actions))
+        return Decision(nested, memory, self._nested(distribution), values)
+
+    def _decide(self, memory: Memory, step: Step, sample: bool) -> tuple[Memory, np.ndarray]:
+        self._draws += 1
+        with default_settings_briefly():
+            memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
+        return memory, np.asarray(actions)
+
+    def _predict(self, memory: Memory, step: Step) -> tuple[Distribution, np.ndarray]:
+        with default_settings_briefly():
+            return jax.device_get(self._compiled_prediction(self._weights, memory, step))
+
+    def _prediction(self, weights: Weights, memory: Memory, step: Step) -> tuple[Distribution, Array]:
+        _, distribution, value = self._actor.policy(weights).predict(memory.agent, stack_frames(memory.frames, step)[1])
+        return distribution._replace(logits=distribution.probabilities()), value
+
+    def _step(self, observations: list, masks: Any, first: np.ndarray) -> Step:
+        count = len(observations)
+        parts = self.spaces.observation.parts
+        arrays = {part.name: np.empty((count, *part.shape), part.stored_dtype) for part in parts}
+        for part in parts:
+            for row, observation in enumerate(observations):
+                part.write(observation, arrays[part.name][row, ...])
+            if not np.isfinite(arrays[part.name]).all():
+                raise ContractError(f"{part.name} holds a number that is not finite")
+        if masks is None and self.spaces.mask == "observation":
+            masks = [observation["action_mask"] for observation in observations]
+        if masks is None and self.spaces.mask:
+            source = 'info["action_mask"]' if self.spaces.mask == "info" else "env.action_masks()"
+            raise UsageError(f"This policy was trained with an action mask, so it needs one: mask={source}.")
+        flags = None if masks is None else np.stack([self.spaces.action.flatten_mask(mask) for mask in masks])
+        no = np.zeros(count, bool)
+        return Step(arrays, np.zeros(count, np.float32), first, no, no, ~no, flags)
+
+    def _nested(self, distribution: Distribution) -> Any:
+        """Takes a distribution whose `logits` are already probabilities."""
+        space = self.spaces.action
+        chances, mean, log_std = distribution
+        parts: dict[str, Any] = {}
+        for part in space.parts:
+            columns, shape = space.columns[part.name], (len(mean), *part.shape)
+            if part.discrete:
+                parts[part.name] = chances[:, columns, : max(part.levels)].reshape(*shape, -1)
+            else:
+                entries = slice(columns.start - len(space.choices), columns.stop - len(space.choices))
+                centre, radius = space.scales[part.name]
+                std = radius * np.exp(log_std[:, entries]).reshape(shape)
+                parts[part.name] = Gaussian(centre + radius * mean[:, entries].reshape(shape), std)
+        return space.assemble(parts)
+
+
+def load(
+    run: Path | str,
+    *,
+    player: str | None = None,
+    best: bool = False,
+    at: int | None = None,
+    seed: int | None = None,
+    trust: bool = False,
+    agent: Any = None,
+    network: Any = None,
+) -> Policy:
+    """Loads a policy from a run's folder or a policy file. It needs no environment.
+
+    Where several policies were trained, `player` names a player or a role. `seed` fixes sampled actions. An agent or
+    network class that has no importable name is given again, as `agent=` or `network=`.
+    """
+    given = {name: Code.given(value) for name, value in (("agent", agent), ("network", network)) if value}
+    with as_a_guest():
+        return Policy(policy_file.read(policy_file.locate(run, best, at), trust, given=given), seed, player)

@@ -1,0 +1,131 @@
+"""Policy files: everything that acting needs, and no code."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tutelage.agents import load_agent, settings_class
+from tutelage.collect.factory import Environment
+from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.guidance import Guidance
+from tutelage.core.roles import Spaces
+from tutelage.core.settings import validated
+from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
+from tutelage.envs.scripts import RANDOM
+from tutelage.guides.guide import StoredPolicy
+from tutelage.runs.config import trust
+from tutelage.runs.policy.policy_set import Snapshot, Trained
+from tutelage.runs.store import migrations, tensor_file
+from tutelage.runs.store.folder import RunFolder, numbered
+from tutelage.util.code import Code
+from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
+
+
+def write(path: Path, snapshot: Snapshot, **extra: Any) -> None:
+    groups = {}
+    arrays: Arrays = {}
+    for name, (code, agent, policy, progress, role, players) in sorted(snapshot.groups.items()):
+        groups[name] = {"role": role, "players": players, "progress": progress, "agent": code.name}
+        groups[name] |= {"settings": agent.settings.model_dump(mode="json"), "spaces": agent.spaces.description}
+        arrays |= prefixed(name, to_arrays(policy))
+    scripts = {player: script.name for player, script in sorted(snapshot.scripts.items())}
+    header = {"groups": groups, "scripts": scripts, "step": snapshot.step, "action_repeat": snapshot.action_repeat}
+    tensor_file.write(path, "policy", header | {"project": trust.project_of(snapshot.codes), **extra}, arrays)
+
+
+def contents(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """A policy file's header and arrays, in the current format."""
+    return migrations.policy_file(*tensor_file.read(path, "policy"))
+
+
+def spaces_by_role(path: Path) -> dict[str, Spaces]:
+    groups = contents(path)[0]["groups"].values()
+    return {group["role"]: Spaces.from_description(group["spaces"]) for group in groups}
+
+
+def read(
+    path: Path, trusted: bool = False, live: Iterable[Code] = (), given: Mapping[str, Code] | None = None
+) -> Snapshot:
+    """`live` is code that this process holds under the stored names, and `given` replaces an agent or a network."""
+    header, arrays = contents(path)
+    known, given = {code.name: code for code in live}, dict(given or {})
+
+    def recalled(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        values = trust.recall_all(header["project"], values, trusted, names)
+        return {key: known.get(x.name, x) if isinstance(x, Code) else x for key, x in values.items()}
+
+    groups = {}
+    for name, stored in header["groups"].items():
+        code = given.get("agent") or recalled(stored, ["agent"])["agent"]
+        model = settings_class(load_agent(code))
+        settings = validated(model, recalled(stored["settings"], model.code_fields()) | given)
+        agent = load_agent(code)(settings, Spaces.from_description(stored["spaces"]), Guidance())
+        for part in agent.spaces.observation.parts:
+            require_at_hand(part.encoder[0] if part.encoder else NO_ENCODER, trusted)
+        blueprint = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
+        policy = from_arrays(blueprint, under(name, arrays))
+        groups[name] = Trained(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))
+    return Snapshot(groups, recalled(header["scripts"], header["scripts"]), header["step"], header["action_repeat"])
+
+
+def is_stored(policy: Code) -> bool:
+    return policy.target is None and Path(policy.name).expanduser().exists()
+
+
+def fixed(policy: Code, players: tuple[str, ...], environment: Environment, trusted: bool) -> Snapshot:
+    """Some players played by a run, a policy file, `random`, one of the environment's scripts, or a function."""
+    scripts, repeat = (RANDOM, *environment.traits.scripts), environment.recipe.action_repeat
+    if policy.name not in scripts and is_stored(policy):
+        snapshot = read(locate(policy.name), trusted)
+        if snapshot.action_repeat != repeat:
+            raise UsageError(f"{policy} was trained with --action-repeat {snapshot.action_repeat}, not {repeat}.")
+        return snapshot.seated(players, environment.lineup, policy)
+    if policy.imports and not callable(policy.load()):
+        raise UsageError(f"{policy} is not a function of an observation.")
+    if not (policy.imports or policy.name in scripts):
+        raise UsageError(
+            f"There is no run {policy}, and {environment.recipe.env} has no {policy} policy."
+            f"{suggestion(policy.name, scripts)} "
+            f"Give a run, a policy file, {', '.join(scripts)}, or a function of your own as module:name."
+        )
+    return Snapshot(scripts=dict.fromkeys(players, policy), action_repeat=repeat)
+
+
+def borrow(source: Path | str, player: str, environment: Environment, trusted: bool) -> StoredPolicy:
+    """One player's policy, for a guide."""
+    snapshot = fixed(Code(str(Path(source).expanduser().absolute())), (player,), environment, trusted)
+    trained = snapshot.of(player)
+
+    def save(path: Path) -> None:
+        write(path, snapshot)
+        trust.note(snapshot.codes)
+
+    return StoredPolicy(trained.actor(greedy=True), trained.weights(), save)
+
+
+def locate(source: Path | str, best: bool = False, at: int | None = None) -> Path:
+    """The policy file that is meant by a run's folder, or by the file itself."""
+    folder = RunFolder(source)
+    if best and at is not None:
+        raise UsageError("Give either --best or --at, not both.")
+    if folder.path.is_file():
+        if best or at is not None:
+            raise UsageError(f"--best and --at choose among a run's policies, but {source} is a single file.")
+        return folder.path
+    if best and folder.best.exists():
+        return folder.best
+    if not folder.policy.exists():
+        folder.stored()
+        raise UsageError(f"{folder} has no policy yet: the first is stored with the first checkpoint.")
+    if best:
+        raise UsageError(f"{folder} has no best policy, because it has not been evaluated (see --eval-every).")
+    if at is None:
+        return folder.policy
+    stored = numbered(folder.policies) | {tensor_file.read(folder.policy, "policy")[0]["step"]: folder.policy}
+    if at > max(stored):
+        raise UsageError(
+            f"{folder} has not reached step {at:,}. It has policies at {', '.join(map(str, sorted(stored)))}."
+        )
+    return stored[min(stored, key=lambda step: abs(step - at))]

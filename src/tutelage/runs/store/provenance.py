@@ -1,0 +1,105 @@
+"""What a run was trained with: the versions of packages, and digests of the user's source and data files."""
+
+import hashlib
+import json
+import platform
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tutelage.runs.config.data_files import DataFile, digests
+from tutelage.runs.store.folder import RunFolder
+from tutelage.util import private
+from tutelage.util.code import Code
+from tutelage.util.files import FORMAT, DamagedFileError, require_known_format, write_atomically
+
+PACKAGES = [
+    "tutelage",
+    "jax",
+    "jaxlib",
+    "equinox",
+    "optax",
+    "numpy",
+    "gymnasium",
+    "ale-py",
+    "box2d",
+    "minigrid",
+    "mujoco",
+]
+
+FILES = ("sources", "data")
+
+Stamp = dict[str, dict[str, str]]
+
+
+def stamp(codes: list[Code], files: Iterable[DataFile] = ()) -> Stamp:
+    packages = {"python": platform.python_version()}
+    for name in (
+        *PACKAGES,
+        *(code.name.replace(":", ".").partition(".")[0] for code in codes if code.storable),
+    ):
+        if name and (found := next(iter(metadata.distributions(name=name)), None)):
+            packages[name] = found.version
+    homes = {code.home for code in codes if code.home}
+    return {"packages": packages, "sources": _sources(homes), "data": digests(files)}
+
+
+def changes(folder: RunFolder, now: Stamp) -> list[str]:
+    """What differs from when the run last trained."""
+    stamps = history(folder)
+    if not stamps:
+        return []
+    packages = stamps[-1]["packages"]
+    edited = [
+        name for kind in FILES for name in now[kind] if _is_edited(stamps[-1].get(kind, {}).get(name), now[kind][name])
+    ]
+    return [
+        *(
+            f"{name} {packages[name]} is now {new}"
+            for name, new in now["packages"].items()
+            if packages.get(name, new) != new
+        ),
+        *(f"{name} was edited" for name in dict.fromkeys(edited)),
+    ]
+
+
+def record(folder: RunFolder, step: int, now: Stamp) -> None:
+    """A file may hold little but a secret, so its digest is stored keyed."""
+    stamps = history(folder)
+    keyed = {kind: {name: private.tag(digest.encode()) for name, digest in now[kind].items()} for kind in FILES}
+    if not stamps or changes(folder, now) or keyed["data"] != stamps[-1].get("data", {}):
+        content = {"format": FORMAT, "history": [*stamps, {"step": step, **now, **keyed}]}
+        write_atomically(folder.provenance, json.dumps(content, indent=1).encode())
+
+
+def history(folder: RunFolder) -> list[dict[str, Any]]:
+    if not folder.provenance.exists():
+        return []
+    try:
+        content = json.loads(folder.provenance.read_bytes())
+        require_known_format(content["format"], folder.provenance)
+        return content["history"]
+    except (ValueError, KeyError, TypeError):
+        raise DamagedFileError(f"{folder.provenance} is damaged. Delete it; the run does not need it.") from None
+
+
+def _is_edited(stored: str | None, digest: str) -> bool:
+    if stored is None or not private.TAG.fullmatch(stored):  # format 1 has the plain digest
+        return stored not in (None, digest)
+    tag = private.tag(digest.encode())
+    return stored != tag and private.is_comparable(stored, tag)
+
+
+def _sources(directories: set[Path]) -> dict[str, str]:
+    """Every loaded module under the user's directories, so helpers count too."""
+    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[2]))
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    paths = [Path(file) for file in files if isinstance(file, str) and not file.startswith(installed)]
+    return {
+        str(path.relative_to(directory)): hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        for path in sorted(paths)
+        for directory in directories
+        if path.is_relative_to(directory) and "site-packages" not in path.parts and path.is_file()
+    }

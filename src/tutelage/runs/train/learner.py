@@ -1,0 +1,182 @@
+"""One group's agent with its state, its guides and its feed, and the guard against divergence."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from tutelage.core.acting import Actor, Weights
+from tutelage.core.agent import Agent, Policy
+from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.guidance import Guidance
+from tutelage.core.keys import Keys
+from tutelage.core.rollout import Rollout, Tree
+from tutelage.core.scaling import Scaling
+from tutelage.core.settings import EpisodeSettings, ReplaySettings, flag
+from tutelage.core.spaces import Space
+from tutelage.core.statistics import LOSSES, Moments
+from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
+from tutelage.guides.guide import Guide, Turn
+from tutelage.nets.normalizer import Normalizer, map_normalizers
+from tutelage.replay.buffer import Chunks, Feed
+from tutelage.replay.episode_buffer import EpisodeBuffer
+from tutelage.replay.replay_buffer import Replay
+from tutelage.runs.store import migrations
+from tutelage.runs.train.update import Program
+from tutelage.util.backend import require_memory
+from tutelage.util.files import FORMAT
+
+logger = logging.getLogger(__name__)
+
+MOST_DIVERGED_IN_A_ROW = 5
+ADOPTED_SAMPLES = 20_000
+"""What the running statistics of an adopted policy count for."""
+
+
+class DivergedError(TutelageError):
+    pass
+
+
+class Annotated(NamedTuple):
+    rollout: Rollout
+    states: dict[str, Tree]
+    metrics: dict[str, float]
+
+
+class Learner:
+    def __init__(
+        self, make: Callable[[Guidance], Agent], seed: int, group: str, steps: int, guides: Mapping[str, Guide]
+    ) -> None:
+        self._guidance = Guidance(
+            {switch: guide.policy_loss for switch, guide in guides.items() if guide.policy_loss},
+            {switch: guide.feature_loss for switch, guide in guides.items() if guide.feature_loss},
+        )
+        agent = self.agent = make(self._guidance)
+        self.guides = guides
+        self.diverged = 0
+        """Updates thrown away since the last sound one."""
+        self._keys = Keys(seed, f"learn {group}")
+        self._guide_keys = {name: Keys(seed, f"{name} {group}") for name in guides}
+        self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
+        self._calls = 0
+        self._guided = bool(self._guidance.ignored)
+        self._program = Program.of(agent, self._guided, [guide.augment for guide in guides.values() if guide.augment])
+        self._blueprint, self._structure = self._program.blueprint, self._program.structure
+        numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
+        self._policy_places = jax.tree.leaves(numbered.policy)
+        self.feed = _feed(self.actor(greedy=False), seed, list(guides.values()))
+        self.feed_needs = self.feed.memory_needs(steps)
+        self.network_needs = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
+        require_memory(self.feed_needs, self.network_needs)
+        with jax.disable_jit(False):
+            self._leaves = jax.tree.leaves(
+                from_arrays(self._blueprint, to_arrays(self._program.init(Keys(seed, f"init {group}")[0])))
+            )
+
+    def actor(self, greedy: bool) -> Actor:
+        return Actor(self.agent, self._blueprint.policy, greedy)
+
+    def weights(self, progress: float) -> Weights:
+        return Weights([self._leaves[place] for place in self._policy_places], np.float32(progress))
+
+    @property
+    def policy(self) -> Policy:
+        return jax.tree.unflatten(self._structure, self._leaves).policy
+
+    def adopt(self, arrays: Mapping[str, np.ndarray], space: Space) -> None:
+        """Takes the weights of a policy that was trained in `space`, also into target networks.
+
+        The optimiser stays fresh, and the policy's running statistics soon give way to this run's own.
+        """
+        own = self.agent.spaces.observation
+        policy = from_arrays(map_normalizers(lambda _: Normalizer(space), self.policy), arrays)
+        policy = map_normalizers(lambda normalizer: normalizer.measured_in(own), policy)
+        policy = jax.tree.map(_forgetful, policy, is_leaf=lambda node: isinstance(node, Moments | Scaling))
+        adopted = dict(zip(self._policy_places, jax.tree.leaves(policy), strict=True))
+        for place, twins in enumerate(self._program.twins):
+            self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
+
+    def annotate(self, rollout: Rollout, steps: int, turn: int) -> Annotated:
+        """What the guides make of a turn's rollout. Nothing here changes until that is learnt from."""
+        states, metrics = {}, dict[str, float]()
+        for name, guide in self.guides.items():
+            now = Turn(steps, self._guide_keys[name][turn])
+            states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
+            metrics |= numbers
+        notes = {name: (rollout.steps.notes or {})[name] for name in self.feed.notes}
+        return Annotated(rollout._replace(steps=rollout.steps._replace(notes=notes or None)), states, metrics)
+
+    def learn(self, annotated: Annotated, steps: int, progress: float) -> list[dict[str, float]]:
+        """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
+        self._guide_states = annotated.states
+        due = self.feed.take(self.feed.stamped(annotated.rollout, self.weights(progress)), steps, progress)
+        return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
+
+    def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
+        leaves, numbers, errors = self._program.update(
+            self._leaves, experience, self._keys[self._calls], np.float32(progress)
+        )
+        self._calls += 1
+        *values, sound = np.asarray(numbers).tolist()
+        metrics = dict(zip(self._program.metric_names, values, strict=True))
+        if sound:
+            self._leaves, self.diverged = leaves, 0
+            if errors is not None:
+                self.feed.feedback(errors)
+            return metrics
+
+        self.diverged += 1
+        broken = [name for name, value in metrics.items() if name.startswith(LOSSES) and not np.isfinite(value)]
+        culprits = ", ".join(broken) or "weights"
+        if self.diverged >= MOST_DIVERGED_IN_A_ROW:
+            raise DivergedError(
+                f"Learning diverged: {self.diverged} updates in a row gave numbers that are not finite "
+                f"({culprits}). None was kept. Try a lower --learning-rate, or smaller rewards."
+            )
+        logger.warning("An update gave numbers that are not finite (%s) and was thrown away.", culprits)
+        return {}
+
+    def snapshot(self, chunks: Chunks) -> Arrays:
+        state = jax.tree.unflatten(self._structure, self._leaves)
+        arrays = prefixed("state", to_arrays(state)) | prefixed("feed", self.feed.snapshot(chunks))
+        arrays |= prefixed("guides", to_arrays(self._guide_states))
+        return arrays | {"calls": np.array(self._calls), "format": np.array(FORMAT)}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+        fresh_state = to_arrays(jax.tree.unflatten(self._structure, self._leaves))
+        snapshot = migrations.learner(snapshot, self.agent.spaces, fresh_state)
+        self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
+        self._guide_states = from_arrays(self._guide_states, under("guides", snapshot))
+        self._calls = int(snapshot["calls"])
+        self.feed.restore(under("feed", snapshot), chunks)
+
+    def compile(self) -> int:
+        """Compiles the learning call, and returns the bytes of its scratch memory."""
+        arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
+        compiles = not jax.config.values["jax_disable_jit"]
+        if compiles or self._guided:  # tracing shows whether the agent takes its guides' losses
+            with jax.disable_jit(False):
+                traced = self._program.update.trace(*arguments)
+        for switch, need in self._guidance.ignored.items():
+            raise UsageError(f"{flag(switch)} needs an agent {need}, which this one is not.")
+        return getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0) if compiles else 0
+
+
+def _forgetful(node: Tree) -> Tree:
+    if isinstance(node, Moments):
+        return node._replace(seen=node.seen.clip(max=ADOPTED_SAMPLES))
+    return node.forgetful(ADOPTED_SAMPLES) if isinstance(node, Scaling) else node
+
+
+def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:
+    """The kind of an agent's settings says what it learns from."""
+    notes = {name: note for guide in guides for name, note in guide.notes.items()}
+    if isinstance(actor.agent.settings, ReplaySettings):
+        if actor.agent.spaces.kind == "turns" and actor.agent.settings.looks_back:
+            raise UsageError(
+                "In a turn-based game, an agent with replay cannot have --memory or --frame-stack. Use ppo."
+            )
+        return Replay(actor, seed, guides, notes)
+    return (EpisodeBuffer if isinstance(actor.agent.settings, EpisodeSettings) else Feed)(actor, notes)

@@ -1,0 +1,1 @@
+"""Training several seeds of one run."""

@@ -1,0 +1,66 @@
+"""The folder for several seeds when the user names none: the same for the same command, code and data."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tutelage.agents import load_agent, settings_class
+from tutelage.core.errors import UsageError
+from tutelage.core.settings import validated
+from tutelage.runs.config.arguments import SECRET, identifying, storable, written
+from tutelage.runs.config.config import ARGUMENT_TABLES
+from tutelage.runs.config.harmless import Screen, without_credentials
+from tutelage.runs.config.resolve import check_settings
+from tutelage.runs.config.run_settings import CHANGEABLE
+from tutelage.runs.config.trust import codes_in
+from tutelage.runs.store import provenance
+from tutelage.runs.store.folder import DEFAULT_PARENT
+from tutelage.runs.train.training import files_given
+from tutelage.util import private
+from tutelage.util.code import NOT_STORED, Code
+from tutelage.util.definition import array_bytes
+
+
+def default_folder(agent: Code, env: Code, given: dict[str, Any]) -> Path:
+    """Its name ends in a digest, which takes private values only as a run stores them."""
+    asked, model = check_settings(agent, given), settings_class(load_agent(agent))
+    learning = validated(model, model.implied(given) | given)
+    codes = codes_in([agent, env, *dict(asked).values(), *dict(learning).values()])
+    for code in codes:
+        if code.target is None:
+            with suppress(UsageError):  # a teacher may be a run, and the seeds themselves report any other mistake
+                code.module()  # only loaded files are hashed
+    files = files_given(env, asked)
+    stamp = provenance.stamp(codes, files)
+    fixed = {name: given[name] for name in sorted(given) if name not in {*CHANGEABLE - {"steps"}, "seed"}}
+
+    def named(*identity: Any) -> Path:
+        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:6]
+        return DEFAULT_PARENT / re.sub(r"[^\w.]+", "-", f"{agent.short_name}-{env.short_name}-{digest}")
+
+    settings = [(name, str(_in_first_format(value, name))) for name, value in fixed.items()]
+    if (earlier := named(agent.first_format_name, env.first_format_name, settings, stamp["sources"])).exists():
+        return earlier
+    screen = Screen(*filter(None, [env, asked.eval_env]))
+    settings = [
+        (name, str(identifying(storable(value, "", screen, files)) if name in ARGUMENT_TABLES else written(value)))
+        for name, value in fixed.items()
+    ]
+    data = {name: private.tag(digest.encode()) for name, digest in stamp["data"].items()}
+    return named(agent.name, env.name, settings, stamp["sources"] | data)
+
+
+def _in_first_format(value: Any, name: str) -> Any:
+    """As format 1 stored it, to find a folder that was named then."""
+    plain = written(value)
+    if isinstance(plain, list):
+        return [_in_first_format(item, name) for item in value]
+    if isinstance(value, Mapping) and isinstance(plain, dict):
+        return {key: _in_first_format(item, key) for key, item in value.items()}
+    if str(plain).startswith(NOT_STORED):
+        digest = hashlib.sha256(array_bytes(value)).hexdigest()[:12] if hasattr(value, "__array__") else ""
+        return f"{NOT_STORED} {type(value).__name__} {digest}".rstrip()
+    return plain if value is None or str(without_credentials(name, plain)) == str(plain) else SECRET

@@ -1,0 +1,36 @@
+"""One seed's process: `python -m tutelage.studies.seeds.job OUTCOME CORE...`, with its call on standard input."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+
+from tutelage.core.errors import TutelageError
+from tutelage.util.output import tolerant_output
+
+
+@tolerant_output()
+def main() -> int:
+    outcome, *cores = map(int, sys.argv[1:])
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+    call = pickle.loads(pickle.load(sys.stdin.buffer))
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    from tutelage.runs.train.training import train
+
+    try:
+        train(progress=False, **call)
+    except TutelageError as error:
+        os.write(outcome, str(error).encode())
+        return error.status
+    return 0
+
+
+def _end_with_the_parent() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,152 @@
+"""Several seeds of one run, in a process each and with the cores shared out among them."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import cloudpickle
+from rich.console import Console
+from rich.progress import Progress
+
+from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.settings import checked
+from tutelage.runs.config.resolve import check_settings
+from tutelage.runs.run import Run
+from tutelage.runs.store.folder import DeletedError, RunFolder
+from tutelage.runs.store.metrics import read_rows
+from tutelage.runs.train.counters import REWARD_PER_STEP
+from tutelage.runs.train.training import given_settings
+from tutelage.studies.seeds.folder import default_folder
+from tutelage.studies.settings import SeedSettings
+from tutelage.util import interrupts
+from tutelage.util.code import Code
+from tutelage.util.output import tolerant_output
+from tutelage.util.resources import usable_cores
+
+LOOK_SECONDS, LOOKS_FOR_A_BAR = 0.05, 20
+
+
+class Job(NamedTuple):
+    seed: int
+    folder: RunFolder
+    process: subprocess.Popen
+    outcome: IO[bytes]
+
+
+@tolerant_output()
+def train_seeds(
+    agent: Any,
+    env: Any,
+    *,
+    seeds: int,
+    out: Path | str | None = None,
+    config: Path | str | None = None,
+    progress: bool = True,
+    trust: bool = False,
+    **settings: Any,
+) -> list[Run]:
+    """As `train`, into the folders seed-0, seed-1... of `out`. Repeating the call resumes them all."""
+    agent, env, count = Code.given(agent), Code.given(env), checked(SeedSettings, {"seeds": seeds}).seeds
+    given = given_settings(agent, config, trust, settings)
+    first = check_settings(agent, given).seed
+    parent = RunFolder(out or default_folder(agent, env, given))
+    if parent.config.exists() or parent.path.is_file():
+        raise UsageError(f"{parent} is a single run or a file, but --seeds needs a folder for several runs.")
+    waiting = list(range(first, first + count))
+    folders: list[RunFolder] = []
+    cores = usable_cores()
+    # Every seed has as many cores, whenever it runs, because their number decides a result's last bits.
+    share = max(len(cores) // count, 1)
+    lanes: dict[int, Job | None] = dict.fromkeys(range(0, min(len(cores), count) * share, share))
+    display = Progress(console=Console(stderr=True), disable=not progress)
+    bars = {seed: display.add_task(f"seed-{seed}", total=None) for seed in waiting}
+    failures: list[str] = []
+    looks = 0
+
+    with interrupts.held(), display, ExitStack() as stack:
+        stack.callback(_stop, lanes)
+        while waiting or any(lanes.values()):
+            _follow(parent, folders)
+            for lane, job in lanes.items():
+                if job and (job.process.poll() is not None or looks % LOOKS_FOR_A_BAR == 0) and progress:
+                    with suppress(UsageError, FileNotFoundError):  # its folder has just moved or gone
+                        _show(job.folder, display, bars[job.seed])
+                if job and job.process.returncode is not None:
+                    failures += _failures(job)
+                    job = lanes[lane] = None
+                if waiting and not job:
+                    seed = waiting.pop(0)
+                    folder = RunFolder(Path(parent.name, f"seed-{seed}"))
+                    folders.append(folder)
+                    call = {"agent": agent, "env": env, "out": folder.name, "trust": trust, **given, "seed": seed}
+                    lanes[lane] = _start(folder, call, cores[lane : lane + share], stack)
+            with interrupts.allowed():
+                time.sleep(LOOK_SECONDS)
+            looks += 1
+            for job in filter(None, lanes.values()):
+                job.process.poll()
+    if failures:
+        raise TutelageError("\n".join([*failures, "The others are done. The same command carries these on."]))
+    return [Run(folder.name) for folder in folders]
+
+
+def _follow(parent: RunFolder, folders: list[RunFolder]) -> None:
+    """Keeps track of folders that are renamed, so that seeds which start later join the others."""
+    parent.follow()
+    for folder in folders:
+        with suppress(DeletedError):  # that seed's process says so
+            folder.follow()
+
+
+def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> Job:
+    try:
+        message = cloudpickle.dumps(call)
+    except Exception as error:
+        raise UsageError(f"The run cannot be sent to another process ({error}). Train one seed at a time.") from None
+    outcome = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "tutelage.studies.seeds.job", str(outcome.fileno()), *map(str, cores)],
+        stdin=subprocess.PIPE,
+        stdout=2,
+        pass_fds=[outcome.fileno()],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)},
+        process_group=0,
+    )
+    assert process.stdin
+    stack.enter_context(process.stdin)
+    pickle.dump(message, process.stdin)
+    process.stdin.flush()
+    return Job(call["seed"], folder, process, outcome)
+
+
+def _failures(job: Job) -> list[str]:
+    """Bad input is as bad for every seed, so it ends them all."""
+    job.outcome.seek(0)
+    status, message = job.process.returncode, job.outcome.read().decode()
+    job.outcome.close()
+    if status == UsageError.status and message:
+        raise UsageError(message)
+    return [f"{job.folder} failed: {message or f'its process ended with status {status}'}"] if status else []
+
+
+def _stop(lanes: dict[int, Job | None]) -> None:
+    jobs = [job for job in lanes.values() if job]
+    for job in jobs:
+        job.process.send_signal(signal.SIGTERM)
+    for job in jobs:
+        job.process.wait()
+
+
+def _show(folder: RunFolder, display: Progress, bar: Any) -> None:
+    if rows := read_rows(folder.metrics):
+        returns = [f"  return {row['episode/return']:.4g}" for row in rows if "episode/return" in row]
+        rewards = [f"  reward/step {row[REWARD_PER_STEP]:.4g}" for row in rows if REWARD_PER_STEP in row]
+        label = folder.path.name + "".join(returns[-1:] or rewards[-1:])
+        display.update(bar, completed=rows[-1]["step"], total=folder.stored()["steps"], description=label)

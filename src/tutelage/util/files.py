@@ -1,0 +1,58 @@
+"""Stored files: their format version, their names, and writing one so that a crash never leaves half of it."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tutelage.core.errors import UsageError
+from tutelage.util.directories import make_parent
+
+FORMAT = 2
+PARTIAL = ".partial"
+
+
+class DamagedFileError(UsageError):
+    pass
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if not isinstance(version, int):
+        raise DamagedFileError(f"{path} has no format version, so it is damaged or not Tutelage's.")
+    if version > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, which is newer than this Tutelage reads ({FORMAT}). Upgrade Tutelage."
+        )
+
+
+def require_output(path: Path, option: str, suffixes: Collection[str]) -> None:
+    if path.suffix.lower() not in suffixes or path.expanduser().is_dir():
+        raise UsageError(f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which then durably takes the place of `path`."""
+    make_parent(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        yield partial
+        _sync(partial)
+        partial.replace(path)
+        _sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,103 @@
+"""From a script to clips, and from clips to the models behind a video reward."""
+
+import itertools
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from tutelage.collect.factory import Environment
+from tutelage.core.errors import UsageError, needing
+from tutelage.core.settings import checked
+from tutelage.envs.scripts import SCRIPTED
+from tutelage.envs.wrappers.video_reward import NONE
+from tutelage.runs.config.command_settings import DemoSettings
+from tutelage.runs.evaluate.evaluation import episode_cap
+from tutelage.util.backend import running_on
+from tutelage.util.code import Code
+from tutelage.util.text_encoder import NO_ENCODER
+from tutelage.video_reward.clips import write_clip
+from tutelage.video_reward.recorder import SUCCESS, Performer
+from tutelage.video_reward.settings import ClassifierSettings, TransferSettings
+
+if TYPE_CHECKING:
+    from tutelage.video_reward.classifier import TrainedReward
+
+FIRST_SEED = 2_000_000
+"""Apart from the seeds of training and of evaluations."""
+LEAST_NOISE, MOST_NOISE = 0.04, 0.8
+MOST_FAILURES = 100
+CLIP_SECONDS = 2
+
+
+def demos(env: Any, *, progress: bool = True, **options: Any) -> dict[str, int]:
+    """Films a script, with slips of varied size, and files each clip under what it achieved. Returns their counts.
+
+    Takes the options of `tutelage demos`.
+    """
+    settings = checked(DemoSettings, {"text_encoder": NO_ENCODER} | options)
+    out, policy = settings.out.expanduser(), settings.policy or Code(SCRIPTED)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} is not empty. Choose another --out.")
+    with running_on("cpu"):
+        recipe = replace(settings.recipe(Code.given(env)), render=True)
+        environment = Environment.open(recipe, settings.site(), settings.patience())
+    traits = environment.traits
+    environment.lineup.only("tutelage demos")
+    if not traits.renders:
+        raise UsageError(f"{recipe.env} does not render, so it cannot be filmed.")
+    if not (callable(policy.load()) if policy.imports else policy.name in traits.scripts):
+        raise UsageError(f"{recipe.env} has no {policy} policy. Name a function of an observation with --policy.")
+    tasks = [task for task, its in (traits.instructions or {}).items() if its]
+    if odd := [task for task in tasks if Path(task).name != task or task.startswith(".") or task == NONE]:
+        raise UsageError(f"The task {odd[0]!r} cannot be the name of a folder of clips.")
+    wanted = dict.fromkeys(tasks or [SUCCESS], settings.clips)
+    wanted[NONE] = sum(wanted.values())
+
+    counts, failures, generator = Counter[str](), Counter[str](), np.random.default_rng(settings.seed)
+    film = (settings.frames, settings.size, episode_cap(traits, settings.eval_max_steps))
+    display = Progress(console=Console(stderr=True), disable=not progress)
+    with closing(environment.service(Performer, "in demos")) as service, display:
+        bar = display.add_task("Filming", total=sum(wanted.values()))
+        seeds = itertools.count(FIRST_SEED + settings.seed)
+        is_judged = service.call("perform", policy, next(seeds), "".join(tasks[:1]), 0.0, *film).label is not None
+        while short := [label for label, count in wanted.items() if counts[label] < count]:
+            aim, seed = str(generator.choice(short[:-1] if NONE in short and short[:-1] else short)), next(seeds)
+            task = aim if aim in tasks else str(generator.choice(tasks)) if tasks else ""
+            noise = float(np.exp(generator.uniform(np.log(LEAST_NOISE), np.log(MOST_NOISE))))
+            # With nobody to say what came of it, a clip is either the plain script or random play.
+            noise = noise if is_judged and failures[aim] < 5 else float(aim == NONE)
+            label, frames = service.call("perform", policy, seed, task, noise, *film)
+            label = (label or NONE) if is_judged else aim
+            failures[aim] = 0 if label == aim else failures[aim] + 1
+            if failures[aim] >= MOST_FAILURES:
+                raise UsageError(f"{MOST_FAILURES} tries in a row gave no clip for {aim}. Those so far are in {out}.")
+            if counts[label] < wanted.get(label, 0):
+                write_clip(out / label / f"{seed}.mp4", frames, settings.frames / CLIP_SECONDS)
+                counts[label] += 1
+                display.advance(bar)
+    return {label: counts[label] for label in wanted}
+
+
+def train_reward(clips: Path | str, *, progress: bool = True, **options: Any) -> "TrainedReward":
+    """Trains a classifier on a folder of videos for each label. Takes the options of `tutelage reward train`."""
+    with needing("onnx", "tutelage reward"):
+        from tutelage.video_reward.classifier import train_classifier
+
+    with running_on("auto"):
+        return train_classifier(Path(clips).expanduser(), checked(ClassifierSettings, options), progress)
+
+
+def train_transfer(source: Path | str, target: Path | str, *, progress: bool = True, **options: Any) -> Path:
+    """Learns to redraw one folder's frames in another's look. Takes the options of `tutelage reward transfer`."""
+    with needing("onnx", "tutelage reward"):
+        from tutelage.video_reward.transfer import train_transfer
+
+    folders = (Path(folder).expanduser() for folder in (source, target))
+    with running_on("auto"):
+        return train_transfer(next(folders), next(folders), checked(TransferSettings, options), progress)
