@@ -11,7 +11,7 @@ import numpy as np
 from harness import Results, table
 
 import tutelage
-from tutelage.collect.world_steps import WorldSteps, world_lineup
+from tutelage.collect.world_steps import WorldSteps, world_specs
 from tutelage.worlds import world_class
 
 DOORS = ("DoorKey", "ColoredDoorKey", "LavaDoorKey", "TwoDoor")
@@ -20,10 +20,10 @@ DOORS = ("DoorKey", "ColoredDoorKey", "LavaDoorKey", "TwoDoor")
 def world_speed(name, copies=64, rows=256, **arguments):
     """With resets, and with every observation written out."""
     world = world_class(f"tutelage/{name}-v0")(**arguments)
-    lineup = world_lineup(world)
-    steps, generator = WorldSteps(world, lineup), np.random.default_rng(0)
+    specs = world_specs(world)
+    steps, generator = WorldSteps(world, specs), np.random.default_rng(0)
     actions = {
-        role: generator.integers(lineup.spaces[role].action.choices, size=blank.shape).astype(np.float32)
+        role: generator.integers(specs.spaces[role].action.choices, size=blank.shape).astype(np.float32)
         for role, blank in steps.no_actions(rows, copies).items()
     }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tutelage.core.briefing import Briefing
 from tutelage.core.errors import TutelageError, UsageError
-from tutelage.util.gc_paused import uncollected
+from tutelage.util.gc_paused import gc_paused
 from tutelage.worlds import register_worlds
 from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Axis, Outcome, World
@@ -74,7 +74,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            with uncollected():
+            with gc_paused():
                 return getattr(importlib.import_module(f"tutelage.{module}"), name)
     raise AttributeError(f"module 'tutelage' has no attribute {name!r}")
 

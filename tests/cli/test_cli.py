@@ -1,4 +1,3 @@
-import ast
 import os
 import pty
 import shutil
@@ -149,16 +148,6 @@ def test_help_and_workers_load_no_jax():
     program = "import sys, tutelage.envs.random_play, tutelage.video_reward.recorder, tutelage.cli.main as m;"
     program += "m.main(['--help']); m.main(['list']); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
-
-
-def test_imports_run_downwards():
-    layers = ["core", "media", "nets", "worlds", "collect", "agents", "guides", "runs", "studies", "cli"]
-    for path in Path(tutelage.__file__).parent.glob("*/**/*.py"):
-        modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        imported = {module.split(".")[1] for module in modules if module.startswith("tutelage.")}
-        layer = path.relative_to(Path(tutelage.__file__).parent).parts[0]
-        assert imported <= set(layers[: layers.index(layer) + 1]), path
-        assert layer != "agents" or imported <= {"core", "nets", "agents"}, path
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,14 @@ import pytest
 from helpers import assert_resumes_exactly, cli, flags, outcome, stop_at, train
 
 import tutelage
-from tutelage.collect.factory import Environment
-from tutelage.collect.source import Group, Seeds
+from tutelage.collect.factory import EnvFactory
+from tutelage.collect.source import PlayerGroup, Seeds
 from tutelage.core.keys import Keys
-from tutelage.core.roles import Lineup, Spaces
+from tutelage.core.roles import PlayerSpecs, Spaces
 from tutelage.core.rollout import Step, transitions
-from tutelage.envs.config import Recipe
-from tutelage.envs.workers.placement import Site
-from tutelage.envs.workers.supervision import Patience
+from tutelage.envs.config import EnvConfig
+from tutelage.envs.workers.placement import WorkerPlacement
+from tutelage.envs.workers.supervision import Timeouts
 from tutelage.guides.cpc import PredictionLoss
 from tutelage.guides.svo import angle_utility
 from tutelage.util.code import Code
@@ -38,13 +38,13 @@ class Always:
 
 def played(env, rows, rollouts, cap=math.inf):
     """Each player's transitions as (observation, reward, its peers' reward, next observation, ending)."""
-    environment = Environment.open(Recipe(Code.given(env)), Site(0), Patience())
-    cast = {player: Group((player,), Always()) for player in environment.lineup.players}
-    with contextlib.closing(environment.hosted(cast, 1, "it", cap)) as collector:
+    factory = EnvFactory.open(EnvConfig(Code.given(env)), WorkerPlacement(0), Timeouts())
+    cast = {player: PlayerGroup((player,), Always()) for player in factory.specs.players}
+    with contextlib.closing(factory.hosted(cast, 1, "it", cap)) as collector:
         collector.start(Seeds(0, episodes=1))
-        harvests = [collector.collect({}, Keys(0, "").take(0, rows)) for _ in range(rollouts)]
+        collections = [collector.collect({}, Keys(0, "").take(0, rows)) for _ in range(rollouts)]
     moves = {player: [] for player in cast}
-    for player, (steps, actions, *_) in (entry for harvest in harvests for entry in harvest.rollouts.items()):
+    for player, (steps, actions, *_) in (entry for collected in collections for entry in collected.rollouts.items()):
         seen = steps.observation["observation"][:, 0, 0]
         for row in np.flatnonzero(transitions(steps).valid):
             ending = "end" if steps.terminal[row + 1] else "cut" if steps.last[row + 1] else ""
@@ -52,8 +52,12 @@ def played(env, rows, rollouts, cap=math.inf):
             moves[player].append(
                 (seen[row], steps.reward[row + 1, 0], steps.notes["peers"][row + 1, 0], seen[row + 1], ending)
             )
-    (episode,) = (harvest.episodes for harvest in harvests if harvest.episodes)
-    return moves, {name: values[0] for name, values in episode.items()}, sum(harvest.steps for harvest in harvests)
+    (episode,) = (collected.episodes for collected in collections if collected.episodes)
+    return (
+        moves,
+        {name: values[0] for name, values in episode.items()},
+        sum(collected.steps for collected in collections),
+    )
 
 
 def test_players_leave_and_join():
@@ -81,7 +85,7 @@ def test_a_cut_game_gives_every_player_a_last_step():
 def test_roles_follow_names_and_spaces():
     small, large = (Spaces.of(games.CLOCK, gymnasium.spaces.Discrete(count)) for count in (2, 3))
     spaces = {"red_0": small, "blue-1": small, "red_10": small, "odd0": small, "odd1": large, "7": small, "boss": large}
-    roles = Lineup.inferred(spaces, "parallel").players
+    roles = PlayerSpecs.inferred(spaces, "parallel").players
     assert list(roles.values()) == ["red", "blue", "red", "odd0", "odd1", "player", "boss"]
 
 

@@ -14,7 +14,7 @@ from helpers import finish, flags, spawn, train, wait_until
 import tutelage
 from tutelage.envs.faults import Fault
 from tutelage.envs.workers.shared_buffer import Phase
-from tutelage.envs.workers.supervision import Patience, Supervisor
+from tutelage.envs.workers.supervision import Supervisor, Timeouts
 
 CAUSES = {
     "raise": "RuntimeError: the simulator caught fire",
@@ -102,7 +102,7 @@ def test_an_environment_that_never_worked_stops_before_anything_is_written():
 
 
 def test_back_off_grows_and_progress_ends_a_streak():
-    supervisor = Supervisor("it", Patience(max_restarts=5), endless_progress=True)
+    supervisor = Supervisor("it", Timeouts(max_restarts=5), endless_progress=True)
     supervisor.finished_episode(0)
     waits = [supervisor.failed(Fault(0, Phase.RESET, 0, "down"), row) for row in range(5)]
     assert waits == pytest.approx([0, 0.025, 0.06, 0.16, 0.39], abs=0.03)
@@ -114,10 +114,10 @@ def test_back_off_grows_and_progress_ends_a_streak():
 
 
 def test_the_default_time_limits_suit_quick_and_slow_environments():
-    patience = Patience()
-    assert patience.limit(Phase.STEP) == 20 and patience.limit(Phase.CONSTRUCTION) > 120
-    patience.note(Phase.FIRST_RESET, 60)
-    assert patience.limit(Phase.RESET) == 600
+    timeouts = Timeouts()
+    assert timeouts.limit(Phase.STEP) == 20 and timeouts.limit(Phase.CONSTRUCTION) > 120
+    timeouts.note(Phase.FIRST_RESET, 60)
+    assert timeouts.limit(Phase.RESET) == 600
 
 
 def test_one_instance_to_a_process():

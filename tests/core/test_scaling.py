@@ -188,8 +188,8 @@ def test_hundreds_of_keys_are_a_few_arrays_under_their_own_names():
     train("dqn", quirks.ManyKeys, "preloaded", steps=100, preload="some.npz")
 
     observation = env.reset(seed=0)[0]
-    feed = {f"observation/{key}": value[None] for key, value in observation.items() if value.size}
-    assert onnxruntime.InferenceSession(run.export()).run(["action"], feed)[0] == policy.act(observation) == env.coin
+    buffer = {f"observation/{key}": value[None] for key, value in observation.items() if value.size}
+    assert onnxruntime.InferenceSession(run.export()).run(["action"], buffer)[0] == policy.act(observation) == env.coin
     with pytest.raises(tutelage.UsageError, match="observation/level9 is 7"):
         policy.act(observation | {"level9": 7})
 

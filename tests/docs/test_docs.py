@@ -46,8 +46,8 @@ def test_the_settings_page_is_up_to_date():
 @pytest.mark.slow
 def test_the_tutorial_beats_its_thermostat(capfd):
     page = ROOT / "docs/tutorial.md"
-    environment, deployed = blocks(page, "python")
-    Path("heater.py").write_text(environment)
+    factory, deployed = blocks(page, "python")
+    Path("heater.py").write_text(factory)
     results = [cli(capfd, *words, "--json") for words in commands(page)]
     assert [result.status for result in results] == [0] * 6
     assert results[2].json["return_mean"] > results[3].json["return_mean"]

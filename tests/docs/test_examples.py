@@ -35,7 +35,7 @@ def test_an_agent_beats_the_heuristic_on_held_out_prices(capfd):
 @pytest.mark.slow
 def test_a_network_is_trained_stored_and_loaded():
     run = train("ppo", "CartPole-v1", steps=500, network="examples/network.py:Fourier", memory="gru")
-    early, late = (tutelage.load("run", at=at)._actor.blueprint.network.torso.encoder.weights for at in (1, 500))
+    early, late = (tutelage.load("run", at=at)._actor.shapes.network.torso.encoder.weights for at in (1, 500))
     assert early.projection.weight.shape == (32, 4) and (early.projection.weight != late.projection.weight).any()
     assert tutelage.evaluate("run").returns == run.evaluate().returns
 

@@ -12,7 +12,7 @@ from gymnasium import wrappers
 from helpers import finish, spawn
 
 import tutelage
-from tutelage.envs.config import Recipe
+from tutelage.envs.config import EnvConfig
 from tutelage.envs.probe import Prober
 from tutelage.envs.workers.shared_buffer import Heartbeat
 from tutelage.envs.wrappers.atari import ATARI_IDLE_START, STALLED_STEPS
@@ -22,15 +22,15 @@ from tutelage.util.code import Code
 needs_egl = pytest.mark.skipif(not has_egl(), reason="EGL is not installed")
 
 
-def recipe_of(env, *outer, render=False, **arguments):
-    return Recipe(Code.given(env), arguments, tuple(map(Code.given, outer)), render=render).located()
+def config_of(env, *outer, render=False, **arguments):
+    return EnvConfig(Code.given(env), arguments, tuple(map(Code.given, outer)), render=render).located()
 
 
-def traits_of(recipe):
-    with contextlib.closing(Prober(bytearray(Heartbeat.SIZE), recipe)) as prober:
-        traits = prober.traits(0)
+def info_of(env_config):
+    with contextlib.closing(Prober(bytearray(Heartbeat.SIZE), env_config)) as prober:
+        env_info = prober.env_info(0)
         assert "step" not in vars(prober.env)
-        return traits
+        return env_info
 
 
 @pytest.mark.parametrize(
@@ -43,11 +43,11 @@ def traits_of(recipe):
     ],
 )
 def test_a_vector_of_one_keeps_what_its_environment_has(kind, wrapped, mode):
-    recipe = recipe_of(borrowed.vector_of_one, render=True, kind=kind, mode=mode, wrapped=wrapped)
-    traits = traits_of(recipe)
-    assert (traits.dt, traits.time_limit, traits.fps, traits.scripts) == (0.1, 6, 10, ("scripted",))
-    assert traits.renders and next(iter(traits.lineup.spaces.values())).mask == "method"
-    with contextlib.closing(recipe.make()) as env:
+    env_config = config_of(borrowed.vector_of_one, render=True, kind=kind, mode=mode, wrapped=wrapped)
+    env_info = info_of(env_config)
+    assert (env_info.dt, env_info.time_limit, env_info.fps, env_info.scripts) == (0.1, 6, 10, ("scripted",))
+    assert env_info.renders and next(iter(env_info.specs.spaces.values())).mask == "method"
+    with contextlib.closing(env_config.make()) as env:
         assert env.get_wrapper_attr("compute_reward")(1, 4, info={}) == -3 and not env.has_wrapper_attr("absent")
         for seed in range(2):
             env.reset(seed=seed)
@@ -58,13 +58,13 @@ def test_a_vector_of_one_keeps_what_its_environment_has(kind, wrapped, mode):
 
 
 def test_a_vector_that_simulates_its_own_copy_keeps_its_limit_and_renders():
-    recipe = recipe_of(lambda: gymnasium.make_vec("CartPole-v1", 1), render=True)
-    assert traits_of(recipe).time_limit == 500
+    env_config = config_of(lambda: gymnasium.make_vec("CartPole-v1", 1), render=True)
+    assert info_of(env_config).time_limit == 500
 
 
 def test_ales_vector_ends_on_the_same_observation_in_either_mode():
     def ending(mode):
-        with contextlib.closing(recipe_of(borrowed.atari_vector, mode=mode).make()) as env:
+        with contextlib.closing(config_of(borrowed.atari_vector, mode=mode).make()) as env:
             env.reset(seed=1)
             while not (result := env.step(0))[3]:
                 pass
@@ -86,23 +86,23 @@ def test_ales_vector_ends_on_the_same_observation_in_either_mode():
     ],
 )
 def test_time_is_counted_in_the_outermost_steps(make, dt, time_limit, fps):
-    traits = traits_of(recipe_of(make))
-    assert (traits.dt, traits.time_limit, traits.fps) == (pytest.approx(dt), time_limit, fps)
+    env_info = info_of(config_of(make))
+    assert (env_info.dt, env_info.time_limit, env_info.fps) == (pytest.approx(dt), time_limit, fps)
 
 
 def test_steps_of_uneven_length_have_no_dt():
-    traits = traits_of(recipe_of(lambda: Skip(limited(100), 2, 3, 4)))
-    assert (traits.dt, traits.time_limit) == (None, 50)
+    env_info = info_of(config_of(lambda: Skip(limited(100), 2, 3, 4)))
+    assert (env_info.dt, env_info.time_limit) == (None, 50)
 
 
 @pytest.mark.slow
 def test_a_games_wrapper_may_skip_frames_too():
     def make():
-        game = recipe_of("tutelage/Commons-v0").make()
+        game = config_of("tutelage/Commons-v0").make()
         game.dt = 0.1
         return borrowed.SkipForAll(game)
 
-    assert traits_of(recipe_of(make)).dt == 0.2
+    assert info_of(config_of(make)).dt == 0.2
 
 
 def test_evaluation_reports_the_seconds_of_repeated_steps():
@@ -112,25 +112,25 @@ def test_evaluation_reports_the_seconds_of_repeated_steps():
 
 @pytest.mark.parametrize("name", ["PongNoFrameskip-v4", "Pong-v0", "ale_py:Pong-v4", "ALE/Pong-v5"])
 def test_every_atari_id_is_preprocessed_and_takes_a_time_limit(name):
-    recipe = recipe_of(name, max_episode_steps=50)
-    traits = traits_of(recipe)
-    assert (traits.time_limit, traits.preset["frame_stack"]) == (50, 4)
-    env = recipe.make()
+    env_config = config_of(name, max_episode_steps=50)
+    env_info = info_of(env_config)
+    assert (env_info.time_limit, env_info.preset["frame_stack"]) == (50, 4)
+    env = env_config.make()
     for seed in range(2):
         assert env.reset(seed=seed)[0].shape == (84, 84)
         assert [env.step(0)[3] for _ in range(50)] == [False] * 49 + [True]
 
 
 def test_an_older_atari_id_leaves_preprocessing_to_a_wrapper(caplog):
-    recipe = recipe_of("PongNoFrameskip-v4", wrappers.MaxAndSkipObservation, max_episode_steps=400)
-    traits = traits_of(recipe)
-    assert recipe.make().observation_space.shape == (210, 160, 3) and "bare game" in caplog.text
-    assert (traits.time_limit, traits.preset) == (100, {})
+    env_config = config_of("PongNoFrameskip-v4", wrappers.MaxAndSkipObservation, max_episode_steps=400)
+    env_info = info_of(env_config)
+    assert env_config.make().observation_space.shape == (210, 160, 3) and "bare game" in caplog.text
+    assert (env_info.time_limit, env_info.preset) == (100, {})
 
 
 @pytest.mark.parametrize("game", ["Breakout", "Seaquest"])
 def test_an_atari_reset_gives_the_episode_of_a_fresh_load_without_one(game):
-    ours, theirs = recipe_of(f"ALE/{game}-v5").make(), gymnasium.make(f"ALE/{game}-v5").unwrapped
+    ours, theirs = config_of(f"ALE/{game}-v5").make(), gymnasium.make(f"ALE/{game}-v5").unwrapped
     ours.unwrapped.load_game = lambda: pytest.fail("the ROM was loaded again")
     for seed in (3, 4, 3):
         ours.reset(seed=seed), theirs.reset(seed=seed)
@@ -143,7 +143,7 @@ def test_an_atari_reset_gives_the_episode_of_a_fresh_load_without_one(game):
 
 @pytest.mark.parametrize("actions", [[0], [2, 2, 3, 3, 3]])
 def test_breakout_that_never_fires_is_cut_short(actions):
-    env = recipe_of("ALE/Breakout-v5").make()
+    env = config_of("ALE/Breakout-v5").make()
     env.reset(seed=0)
     length = next(step for step in range(1, 3000) if env.step(actions[step % len(actions)])[3])
     assert length > STALLED_STEPS
@@ -160,14 +160,14 @@ def test_breakout_that_never_fires_is_cut_short(actions):
     ],
 )
 def test_dm_control_is_seen_from_the_camera_that_follows_the_body(task, arguments, camera):
-    bare = recipe_of(f"dm_control/{task}-v0", **arguments).make().unwrapped
+    bare = config_of(f"dm_control/{task}-v0", **arguments).make().unwrapped
     assert bare.physics.model.id2name(bare.render_kwargs["camera_id"], "camera") == camera
 
 
 @needs_egl
 @pytest.mark.slow
 def test_a_cheetah_stays_in_the_picture():
-    env = recipe_of("dm_control/cheetah-run-v0", render=True).make()
+    env = config_of("dm_control/cheetah-run-v0", render=True).make()
     env.reset(seed=0)
     env.unwrapped.physics.data.qpos[0] += 10
     env.step(np.zeros(6))
@@ -187,5 +187,5 @@ def test_a_vision_task_needs_no_display(env, workers):
 
 def test_a_table_reaches_the_environment_with_its_variables_read(monkeypatch):
     monkeypatch.setenv("COLOUR", "red")
-    env = recipe_of(Clock, look={"colour": "env:COLOUR", "size": 3}).make()
+    env = config_of(Clock, look={"colour": "env:COLOUR", "size": 3}).make()
     assert env.given == {"look": {"colour": "red", "size": 3}}

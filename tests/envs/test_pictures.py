@@ -8,7 +8,7 @@ from helpers import cli, flags, train
 
 import tutelage
 from tutelage.envs.wrappers.atari import Atari
-from tutelage.envs.wrappers.pictures import Look
+from tutelage.envs.wrappers.pictures import ImageConfig
 from tutelage.nets.pixels import PixelEncoder
 
 
@@ -51,7 +51,10 @@ def test_every_layout_gives_the_same_picture():
         env = probes.Probe()
         env.observation_space = gymnasium.spaces.Box(0, 255, picture.shape, np.uint8)
         assert (
-            abs(Look(crop=(0, 8, 32, 32), resize=(16,), grey=True).wrap(env).observation(picture) - expected).max() <= 1
+            abs(
+                ImageConfig(crop=(0, 8, 32, 32), resize=(16,), grey=True).wrap(env).observation(picture) - expected
+            ).max()
+            <= 1
         )
 
 

@@ -10,6 +10,7 @@ from llm_server import Reply, Server
 
 from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.llm import client, planner
+from tutelage.guides.teacher.llm import planner as llm_planner
 from tutelage.guides.teacher.llm.answers import Answer, append_answer, read_answers
 
 RECORD, CACHE = Path("answers.jsonl"), Path("shared.jsonl")

@@ -5,9 +5,9 @@ import unruly
 from helpers import assert_resumes_exactly, train
 
 import tutelage
-from tutelage.collect.source import Harvest, as_columns
+from tutelage.collect.source import Collected, as_columns
 from tutelage.media.plots import learning_curve
-from tutelage.runs.train.counters import Tally
+from tutelage.runs.train.counters import Counters
 from tutelage.runs.train.progress import Display
 
 
@@ -34,15 +34,15 @@ def test_an_episode_that_mentions_no_success_had_none(key, episodes_in_a_rollout
     episodes = [{"index": index, "return": 1.0} for index in range(20)]
     for episode in episodes[9::10]:
         episode |= {f"info/{key}": 1.0, "info/bonus": 3.0, "info_sum/bonus": 3.0}
-    tally = Tally()
+    counters = Counters()
     for start in range(0, 20, episodes_in_a_rollout):
-        tally.count(Harvest({}, as_columns(episodes[start : start + episodes_in_a_rollout]), 10, 0))
-    row = tally.take_row()
+        counters.count(Collected({}, as_columns(episodes[start : start + episodes_in_a_rollout]), 10, 0))
+    row = counters.take_row()
     assert (row["episode/success_rate"], row[f"info/{key}"]) == (0.1, 0.1)
     assert (row["info/bonus"], row["info_sum/bonus"]) == (3, 0.3)
 
-    tally.count(Harvest({}, as_columns(episodes[:1]), 10, 0))
-    row = tally.take_row()
+    counters.count(Collected({}, as_columns(episodes[:1]), 10, 0))
+    row = counters.take_row()
     assert (row["episode/success_rate"], row["info_sum/bonus"]) == (0, 0) and "info/bonus" not in row
 
 

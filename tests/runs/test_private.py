@@ -19,7 +19,7 @@ from tutelage.runs.config.harmless import Screen
 from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.report.records import find_records
 from tutelage.studies.seeds.folder import default_folder
-from tutelage.studies.sweep.search_space import Plan
+from tutelage.studies.sweep.search_space import SweepPlan
 from tutelage.studies.sweep.sweep import _claim
 from tutelage.util import redaction
 from tutelage.util.code import Code
@@ -276,7 +276,7 @@ def test_a_sweeps_files_hold_no_private_value():
         'agent = "ppo"\nenv = "guarded:Remote"\n[settings]\nenv-arg = {pwd = "hunter2"}\nmemory = "gru"\n'
         '[space]\nenv_args.account = ["hunter3", "hunter4"]\nenv_args.layout = ["spiral", "four_rooms"]\n'
     )
-    plan, folder = Plan.read(Path("s.toml")), RunFolder("sweep")
+    plan, folder = SweepPlan.read(Path("s.toml")), RunFolder("sweep")
     with folder.lock():
         _claim(folder, plan)
         _claim(folder, plan)
@@ -284,7 +284,7 @@ def test_a_sweeps_files_hold_no_private_value():
         assert "hunter" not in described and "four_rooms" in described and "gru" in described
         Path("s.toml").write_text(Path("s.toml").read_text().replace("hunter4", "hunter5"))
         with pytest.raises(tutelage.UsageError, match="a sweep of another file"):
-            _claim(folder, Plan.read(Path("s.toml")))
+            _claim(folder, SweepPlan.read(Path("s.toml")))
 
 
 def test_the_seeds_folder_follows_private_values_and_data_and_one_of_the_first_format_is_found():

@@ -62,6 +62,7 @@ def test_the_command_that_began_a_stored_run_carries_it_on():
     ("stored", "migrated"),
     [
         ({"env": "ale_py:Pong-v4", "atari": True}, {"atari": False}),
+        ({"env": "tutelage.worlds.line:Hill"}, {"env": "tutelage/Hill-v0"}),
         ({"env": "ALE/Pong-v5", "atari": True}, {"atari": True}),
         ({"env": "dm_control/cheetah-run-v0", "pixels": True}, {"env_args": {"render_kwargs": {"camera_id": -1}}}),
         ({"roles": {"a": {"agent": "dau"}}}, {"roles": {"a": {"agent": "dau", "smoothing": 0, "cap_values": False}}}),

@@ -18,7 +18,7 @@ from helpers import finish, flags, outcome, spawn, stop_at, train, wait_until
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import tutelage
-from tutelage.envs.workers.placement import Site
+from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.runs.store import tensor_file
 from tutelage.runs.store.folder import numbered
 from tutelage.runs.train import progress
@@ -247,7 +247,7 @@ def test_limits_on_memory_and_cores_are_seen(kind, monkeypatch, tmp_path):
             Path(name).write_text(content.format(here=tmp_path))
     left = max(4096 * MEBIBYTE - psutil.Process().memory_info().rss, 0)
     assert resources.available_memory() == pytest.approx(left, abs=50 * MEBIBYTE)
-    assert Site(None).count(copies=16) == 3
+    assert WorkerPlacement(None).count(copies=16) == 3
 
 
 def test_a_run_beyond_its_jobs_memory_is_refused(monkeypatch):

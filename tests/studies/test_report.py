@@ -1,6 +1,5 @@
 """Statistics, several seeds, and reports."""
 
-import csv
 import json
 import re
 import shutil
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tomli_w
-from helpers import cli, finish, flags, outcome, spawn, train, wait_until
+from helpers import cli, finish, flags, outcome, read_table, spawn, train, wait_until
 from scipy import stats
 
 import tutelage
@@ -73,11 +72,6 @@ def study(pole_run):
         invent(pole_run, f"runs/slow/{seed}", score / 2, seed=seed, rows=10 if seed else 5)
     invent(pole_run, "runs/waiting", 0, rows=0, seed=9)
     invent(pole_run, "runs/fast/0 again", 100, seed=0, learning_rate=0.1)
-
-
-def read_table(path):
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_runs_are_grouped_by_what_differs_and_compared_on_the_same_episodes(study, capfd):

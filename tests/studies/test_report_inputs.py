@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 from games import Gift
-from helpers import train
+from helpers import read_table, train
 from probes import Wage
-from test_report import read_table
 
 import tutelage
 

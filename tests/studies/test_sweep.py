@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import cli
 
-from tutelage.studies.sweep.search_space import Plan
+from tutelage.studies.sweep.search_space import SweepPlan
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 START = 'agent = "ppo"\nenv = "CartPole-v1"\n'
@@ -33,7 +33,7 @@ def test_a_file_as_people_save_it_gives_the_same_plan():
         + 'Search = "Grid"\n[Settings]\nenv-arg = {a = 1}\n[Space]\nLearning-Rate = [1, 2]\nenv_args.b = [3, 4, 5]\n'
     )
     Path("s.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    plan = Plan.read(Path("s.toml"))
+    plan = SweepPlan.read(Path("s.toml"))
     assert plan.trials == 6
     assert plan.settings_at({"learning_rate": 1, "env_args.b": 2}) == {"learning_rate": 2, "env_args": {"a": 1, "b": 5}}
 

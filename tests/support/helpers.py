@@ -1,5 +1,6 @@
 """Small runs, the command line, and the test that an interrupted run equals an uninterrupted one."""
 
+import csv
 import json
 import os
 import subprocess
@@ -93,6 +94,11 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def read_table(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def contents(folder):

@@ -9,8 +9,8 @@ from helpers import assert_resumes_exactly, cli, train
 from told import Slider, make_classifier
 
 import tutelage
-from tutelage.envs.wrappers.video_reward import Judge, PictureModel
-from tutelage.media.frames import Reel
+from tutelage.envs.wrappers.video_reward import ClipClassifier, PictureModel
+from tutelage.media.frames import FrameSampler
 from tutelage.media.video import write_video
 from tutelage.video_reward.clips import clips_in, read_clips, write_clip
 
@@ -23,11 +23,11 @@ def fading(count, height=20, width=30):
 
 @pytest.mark.parametrize("length", [1, 2, 7, 129, 1000])
 def test_a_reel_spreads_its_frames_evenly_over_any_length(length):
-    reel, frames = Reel(5, (4, 4)), fading(length)
+    sampler, frames = FrameSampler(5, (4, 4)), fading(length)
     for frame in frames:
-        reel.add(frame if reel.wants_next else None)
+        sampler.add(frame if sampler.wants_next else None)
     expected = [int(frames[round(place)][0, 0, 0]) for place in np.linspace(0, length - 1, 5)]
-    assert reel.frames(frames[-1])[:, 0, 0, 0].tolist() == pytest.approx(expected, abs=2)
+    assert sampler.frames(frames[-1])[:, 0, 0, 0].tolist() == pytest.approx(expected, abs=2)
 
 
 def test_clips_of_any_format_size_and_rate_read_alike_and_a_bad_one_is_named():
@@ -107,7 +107,7 @@ def test_a_classifier_learns_from_demos_and_has_a_class_for_nothing(capfd):
     found = cli(capfd, "reward", "train", "clips", "--size", 16, "--updates", 200, "--held-out", 0.3, "--json").json
     assert found["labels"] == ["left", "right", "none"] and found["confusion"] == [[3, 0, 0], [0, 3, 0], [0, 0, 3]]
     result = tutelage.evaluate("scripted", video_reward="reward.onnx", tasks=["left", "right"], **PLAIN)
-    assert min(result.returns) > 0.8 and Judge(Path("reward.onnx"), None).frames == 4
+    assert min(result.returns) > 0.8 and ClipClassifier(Path("reward.onnx"), None).frames == 4
     assert "exists" in cli(capfd, "reward", "train", "clips").err
 
 

@@ -11,11 +11,11 @@ from helpers import train
 import tutelage
 from tutelage.worlds.drawing import PAPER, Canvas, blobs
 from tutelage.worlds.snake import senses
-from tutelage.worlds.snake.arena import SEGMENTS, SPACING, Rules, started, stepped
+from tutelage.worlds.snake.arena import SEGMENTS, SPACING, ArenaRules, started, stepped
 from tutelage.worlds.snake.world import Snake
 
 REMOTE = Path(__file__).parents[2] / "examples/remote.py"
-RULES = Rules(radius=900, snakes=2, pellets=1)
+RULES = ArenaRules(radius=900, snakes=2, pellets=1)
 step = jax.jit(functools.partial(stepped, RULES))
 
 

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
 import tutelage
-from tutelage.envs.config import Recipe
+from tutelage.envs.config import EnvConfig
 from tutelage.util.code import Code
 from tutelage.worlds import WORLDS, world_class
 from tutelage.worlds.soft import solver
@@ -215,8 +215,8 @@ def test_starts_are_made_once_for_each_set_of_settings(capfd, monkeypatch, tmp_p
 
 def test_evaluation_has_starts_that_training_never_sees():
     def radii(count, test):
-        recipe = Recipe(Code(TORUS), {"variations": count})
-        return set((recipe.for_evaluation() if test else recipe).world().starts.setup["radius"])
+        env_config = EnvConfig(Code(TORUS), {"variations": count})
+        return set((env_config.for_evaluation() if test else env_config).world().starts.setup["radius"])
 
     trained, held_out, seen = radii(10, False), radii(10, True), set()
     assert (len(trained), len(held_out), trained & held_out) == (8, 2, set()) and radii(5, True) < held_out

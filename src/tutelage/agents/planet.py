@@ -45,7 +45,7 @@ class Settings(PlanningSettings, ModelSettings):
     """For exploration: the spread of the noise on continuous actions, and the chance that a choice is random."""
 
 
-class Memory(NamedTuple):
+class PlannerMemory(NamedTuple):
     belief: Belief
     plan: Array
 
@@ -54,20 +54,20 @@ class Policy(eqx.Module):
     model: WorldModel
     settings: Settings = eqx.field(static=True)
 
-    def initial_memory(self, streams: int) -> Memory:
+    def initial_memory(self, streams: int) -> PlannerMemory:
         plan = no_plan(self.model.spaces.action, self.settings.horizon)
-        return Memory(self.model.no_belief(streams), jnp.broadcast_to(plan, (streams, *plan.shape)))
+        return PlannerMemory(self.model.no_belief(streams), jnp.broadcast_to(plan, (streams, *plan.shape)))
 
     def foresee(self, steps: Step, actions: Array, context: int) -> Foresight:
         return self.model.foresee(steps, actions, context)
 
-    def predict(self, memory: Memory, step: Step) -> Prediction:
+    def predict(self, memory: PlannerMemory, step: Step) -> Prediction:
         """It looks no further than its horizon, so it has no value."""
         memory = self.planned(memory, step, jax.random.key(0))
         certain = Distribution.certain_of(memory.belief.action, self.model.spaces.action.choices)
         return Prediction(memory, certain, jnp.full(step.first.shape, jnp.nan))
 
-    def planned(self, memory: Memory, step: Step, key: Array) -> Memory:
+    def planned(self, memory: PlannerMemory, step: Step, key: Array) -> PlannerMemory:
         """Its belief's action is the one to take."""
         space, latent = self.model.spaces.action, self.model.believe(memory.belief, step)
 
@@ -77,7 +77,7 @@ class Policy(eqx.Module):
             return improved(plan, lambda candidates: self.returns(latent, mask, candidates), space, self.settings, key)
 
         plans = jax.vmap(search)((latent, step.mask, memory.plan, step.first))
-        return Memory(Belief(latent, nearest_allowed(plans[:, 0], space, step.mask)), plans)
+        return PlannerMemory(Belief(latent, nearest_allowed(plans[:, 0], space, step.mask)), plans)
 
     def returns(self, latent: Latent, mask: Array | None, candidates: Array) -> Array:
         """Along the likeliest path from one state, for actions shaped (horizon, candidate, action)."""
@@ -116,8 +116,8 @@ class Agent:
         return State(Policy(model, self.settings), self.optimizer.init(model.networks))
 
     def act(
-        self, policy: Policy, memory: Memory, step: Step, key: Array, progress: Array, greedy: bool
-    ) -> tuple[Memory, Array]:
+        self, policy: Policy, memory: PlannerMemory, step: Step, key: Array, progress: Array, greedy: bool
+    ) -> tuple[PlannerMemory, Array]:
         space, noise = self.spaces.action, self.settings.noise
         if greedy:
             memory = policy.predict(memory, step).memory
@@ -125,15 +125,15 @@ class Agent:
         plan_key, random_key, noise_key, choice_key = jax.random.split(key, 4)
         aimless = random_actions(space, step, random_key)
 
-        def explore() -> Memory:
+        def explore() -> PlannerMemory:
             (latent, action), plan = policy.planned(memory, step, plan_key)
             choices = jnp.where(jax.random.uniform(choice_key, action.shape) < noise, aimless, action)
             entries = jnp.clip(action + noise * jax.random.normal(noise_key, action.shape), -1, 1)
-            return Memory(
+            return PlannerMemory(
                 Belief(latent, jnp.where(jnp.arange(space.size) < len(space.choices), choices, entries)), plan
             )
 
-        def wander() -> Memory:
+        def wander() -> PlannerMemory:
             return memory._replace(belief=Belief(policy.model.believe(memory.belief, step), aimless))
 
         later = jax.lax.cond(policy.model.has_learnt, explore, wander)

@@ -12,7 +12,7 @@ import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli import studies, video
 from tutelage.cli.flags import ENV_HELP, TRAINED_HELP, Parser
-from tutelage.cli.outcome import Outcome, table
+from tutelage.cli.outcome import CommandResult, table
 from tutelage.cli.words import Words, is_number
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import SOLO
@@ -77,7 +77,7 @@ def _agent_among(arguments: Sequence[str], words: Words) -> str | None:
     return next(iter(free if len(free) > 1 else spare + free), None)
 
 
-def train(agent: str, env: str, **options: Any) -> Outcome:
+def train(agent: str, env: str, **options: Any) -> CommandResult:
     if "seeds" in options:
         return studies.trained_seeds(agent, env, **options)
     return _trained(tutelage.train(agent, env, **options))
@@ -94,11 +94,11 @@ def resume_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def resume(run: str | None, **options: Any) -> Outcome:
+def resume(run: str | None, **options: Any) -> CommandResult:
     return _trained(tutelage.resume(run or RunFolder.latest().name, **options))
 
 
-def _trained(run: "tutelage.Run") -> Outcome:
+def _trained(run: "tutelage.Run") -> CommandResult:
     data: dict[str, Any] = {
         "run": str(run),
         "steps": run.steps,
@@ -120,7 +120,7 @@ def _trained(run: "tutelage.Run") -> Outcome:
         f"Learning curve:    {run}/curve.png",
         f"To film it:        tutelage watch {shlex.quote(str(run))}",
     ]
-    return Outcome(data, "\n".join(lines))
+    return CommandResult(data, "\n".join(lines))
 
 
 def eval_flags(_: Sequence[str]) -> Parser:
@@ -134,7 +134,7 @@ def eval_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def evaluate(run: str | None, **options: Any) -> Outcome:
+def evaluate(run: str | None, **options: Any) -> CommandResult:
     result = tutelage.evaluate(run or RunFolder.latest().name, **options)
     lowest, highest = min(result.returns), max(result.returns)
     rows = {
@@ -153,7 +153,7 @@ def evaluate(run: str | None, **options: Any) -> Outcome:
         rows["rewards"] = f"differ from the recorded ones in {len(differ)} episodes, first with seed {differ[0]}"
     elif differ is not None:
         rows["rewards"] = "all as recorded"
-    return Outcome(result.as_json(), table(rows), 1 if differ else 0)
+    return CommandResult(result.as_json(), table(rows), 1 if differ else 0)
 
 
 def watch_flags(_: Sequence[str]) -> Parser:
@@ -164,9 +164,9 @@ def watch_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def watch(run: str | None, **options: Any) -> Outcome:
+def watch(run: str | None, **options: Any) -> CommandResult:
     path = tutelage.watch(run or RunFolder.latest().name, **options)
-    return Outcome({"file": path and str(path)}, f"Wrote {path}" if path else "")
+    return CommandResult({"file": path and str(path)}, f"Wrote {path}" if path else "")
 
 
 def chart_flags(_: Sequence[str]) -> Parser:
@@ -178,9 +178,9 @@ def chart_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def chart(run: str | None, **options: Any) -> Outcome:
+def chart(run: str | None, **options: Any) -> CommandResult:
     path = tutelage.chart(run or RunFolder.latest().name, **options)
-    return Outcome({"file": str(path)}, f"Wrote {path}")
+    return CommandResult({"file": str(path)}, f"Wrote {path}")
 
 
 def imagine_flags(_: Sequence[str]) -> Parser:
@@ -191,7 +191,7 @@ def imagine_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def imagine(run: str | None, **options: Any) -> Outcome:
+def imagine(run: str | None, **options: Any) -> CommandResult:
     result = tutelage.imagine(run or RunFolder.latest().name, **options)
     files = {"sheet": str(result.sheet)} | ({"video": str(result.video)} if result.video else {})
     furthest = len(result.errors)
@@ -200,7 +200,7 @@ def imagine(run: str | None, **options: Any) -> Outcome:
         for ahead, error, baseline in zip(range(1, furthest + 1), result.errors, result.baseline, strict=True)
         if ahead in (1, 5, 15, furthest)
     }
-    return Outcome(files | {"errors": result.errors, "baseline": result.baseline}, table(rows | files))
+    return CommandResult(files | {"errors": result.errors, "baseline": result.baseline}, table(rows | files))
 
 
 def check_flags(_: Sequence[str]) -> Parser:
@@ -214,7 +214,7 @@ def check_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def check(env: str, **options: Any) -> Outcome:
+def check(env: str, **options: Any) -> CommandResult:
     found = tutelage.check(env, **options)
     play = "no episode ended"
     if found.random_return is not None:
@@ -234,18 +234,18 @@ def check(env: str, **options: Any) -> Outcome:
     remarks = [f"Problem: {problem}" for problem in found.problems] + [f"Note: {note}" for note in found.notes]
     rows |= {f"not {name}": objection for name, objection in found.agents.items() if objection}
     text = f"{table(rows)}\n\n" + "\n".join(remarks or ["Nothing is wrong."])
-    return Outcome(dataclasses.asdict(found), text, 2 if found.problems else 0)
+    return CommandResult(dataclasses.asdict(found), text, 2 if found.problems else 0)
 
 
 def list_flags(_: Sequence[str]) -> Parser:
     return Parser("list", "Lists the agents and built-in worlds.")
 
 
-def list_all() -> Outcome:
+def list_all() -> CommandResult:
     worlds = {name: listing.summary for name, listing in WORLDS.items()}
     sections = {"Agents": AGENTS, "Built-in worlds (any Gymnasium or PettingZoo environment works too)": worlds}
     text = "\n\n".join(f"{title}\n{textwrap.indent(table(rows), '  ')}" for title, rows in sections.items())
-    return Outcome({"agents": AGENTS, "worlds": worlds}, text)
+    return CommandResult({"agents": AGENTS, "worlds": worlds}, text)
 
 
 def _llm_costs(counts: dict[str, float]) -> str:
@@ -256,7 +256,7 @@ def _llm_costs(counts: dict[str, float]) -> str:
     )
 
 
-COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., Outcome]]] = {
+COMMANDS: dict[str, tuple[Callable[[Sequence[str]], Parser], Callable[..., CommandResult]]] = {
     "train": (train_flags, train),
     "resume": (resume_flags, resume),
     "eval": (eval_flags, evaluate),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 from tutelage.core.errors import TutelageError, UsageError, suggestion
-from tutelage.util.gc_paused import uncollected
+from tutelage.util.gc_paused import gc_paused
 from tutelage.util.output import tolerant_output
 
 HELP = """\
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser, command = COMMANDS[name]
         if is_the_program and name not in LEARNING:
             os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or JAX would take memory on any GPU, and seconds to do so
-        with uncollected():
+        with gc_paused():
             options = parser(arguments).parse(arguments)
         as_json = options.pop("json")
         with _output_to_stderr() if as_json else contextlib.nullcontext():

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 
-class Outcome(NamedTuple):
+class CommandResult(NamedTuple):
     data: dict[str, Any]
     text: str
     status: int = 0

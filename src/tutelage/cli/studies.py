@@ -6,13 +6,13 @@ from typing import Any
 
 import tutelage
 from tutelage.cli.flags import TRAINED_HELP, Parser
-from tutelage.cli.outcome import Outcome, table
+from tutelage.cli.outcome import CommandResult, table
 from tutelage.runs.config.command_settings import ExportSettings
 from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.settings import ReportSettings
 
 
-def trained_seeds(agent: str, env: str, **options: Any) -> Outcome:
+def trained_seeds(agent: str, env: str, **options: Any) -> CommandResult:
     runs = tutelage.train_seeds(agent, env, **options)
     facts = [
         {"run": str(run), "steps": run.steps, "seconds": run.seconds, "restarts": run.restarts}
@@ -27,7 +27,7 @@ def trained_seeds(agent: str, env: str, **options: Any) -> Outcome:
     folder = str(runs[0]).rpartition("/")[0] or "."
     totals = {name: sum(getattr(run, name) for run in runs) for name in ("steps", "seconds", "restarts")}
     text = f"{table(rows)}\nTo compare them: tutelage report {shlex.quote(folder)}"
-    return Outcome({"run": folder, **totals, "runs": facts}, text)
+    return CommandResult({"run": folder, **totals, "runs": facts}, text)
 
 
 def report_flags(_: Sequence[str]) -> Parser:
@@ -37,9 +37,9 @@ def report_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def report(runs: list[str], **options: Any) -> Outcome:
+def report(runs: list[str], **options: Any) -> CommandResult:
     files = [str(path) for path in tutelage.report(*runs, **options)]
-    return Outcome({"file": files[0], "files": files}, f"Wrote {', '.join(files)}")
+    return CommandResult({"file": files[0], "files": files}, f"Wrote {', '.join(files)}")
 
 
 def sweep_flags(_: Sequence[str]) -> Parser:
@@ -52,14 +52,14 @@ def sweep_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def sweep(file: str, **options: Any) -> Outcome:
+def sweep(file: str, **options: Any) -> CommandResult:
     found = tutelage.sweep(file, **options)
     rows = {name: str(value) for name, value in found.chosen.items()}
     rows["score in the search"] = f"{found.search_score:.5g}, the best of {len(found.trials)} trials"
     rows["on fresh seeds"] = f"{found.check.value:.5g}  ({', '.join(f'{score:.5g}' for score in found.check_scores)})"
     data = {"config": str(found.config), "chosen": found.chosen, "search_score": found.search_score}
     data |= {"check_scores": found.check_scores, "check_mean": found.check.value, "trials": found.trials}
-    return Outcome(data, f"{table(rows)}\nWrote {found.config}, for tutelage train --config.")
+    return CommandResult(data, f"{table(rows)}\nWrote {found.config}, for tutelage train --config.")
 
 
 def export_flags(_: Sequence[str]) -> Parser:
@@ -69,6 +69,6 @@ def export_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def export(run: str | None, **options: Any) -> Outcome:
+def export(run: str | None, **options: Any) -> CommandResult:
     path = tutelage.export(run or RunFolder.latest().name, **options)
-    return Outcome({"file": str(path)}, f"Wrote {path}")
+    return CommandResult({"file": str(path)}, f"Wrote {path}")

@@ -9,7 +9,7 @@ import numpy as np
 
 import tutelage
 from tutelage.cli.flags import ENV_HELP, Parser
-from tutelage.cli.outcome import Outcome, table
+from tutelage.cli.outcome import CommandResult, table
 from tutelage.runs.config.command_settings import DemoSettings, EnvSettings
 from tutelage.video_reward.settings import ClassifierSettings, TransferSettings
 
@@ -22,10 +22,10 @@ def demos_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def demos(env: str, **options: Any) -> Outcome:
+def demos(env: str, **options: Any) -> CommandResult:
     counts, out = tutelage.demos(env, **options), str(options.get("out", DemoSettings().out))
     rows = table({label: f"{count} clips" for label, count in counts.items()})
-    return Outcome({"folder": out, "clips": counts}, f"{rows}\nNext: tutelage reward train {shlex.quote(out)}")
+    return CommandResult({"folder": out, "clips": counts}, f"{rows}\nNext: tutelage reward train {shlex.quote(out)}")
 
 
 def train_flags(_: Sequence[str]) -> Parser:
@@ -35,7 +35,7 @@ def train_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def train(clips: str, **options: Any) -> Outcome:
+def train(clips: str, **options: Any) -> CommandResult:
     result = tutelage.train_reward(clips, **options)
     rows = {}
     for place, (label, counts) in enumerate(zip(result.labels, np.array(result.confusion), strict=True)):
@@ -44,7 +44,7 @@ def train(clips: str, **options: Any) -> Outcome:
         rows[label] = f"{counts[place]} of {counts.sum()}{mistake}"
     files = {"file": str(result.file), "picture": str(result.picture)}
     summary = f"Held-out accuracy: {result.accuracy:.1%}\nWrote {result.file} and {result.picture}"
-    return Outcome(dataclasses.asdict(result) | files, f"{table(rows)}\n{summary}")
+    return CommandResult(dataclasses.asdict(result) | files, f"{table(rows)}\n{summary}")
 
 
 def transfer_flags(_: Sequence[str]) -> Parser:
@@ -55,7 +55,7 @@ def transfer_flags(_: Sequence[str]) -> Parser:
     return parser
 
 
-def transfer(source: str, target: str, **options: Any) -> Outcome:
+def transfer(source: str, target: str, **options: Any) -> CommandResult:
     path = tutelage.train_transfer(source, target, **options)
     sheet = path.with_suffix(".png")
-    return Outcome({"file": str(path), "picture": str(sheet)}, f"Wrote {path} and {sheet}")
+    return CommandResult({"file": str(path), "picture": str(sheet)}, f"Wrote {path} and {sheet}")

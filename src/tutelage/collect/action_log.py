@@ -13,7 +13,7 @@ LONGEST_EPISODE = 30_000
 ROWS_AT_A_TIME = 128
 
 
-class Journal:
+class ActionLog:
     """For each copy, an entry for each row of its current episode: the action before it, and its checksum."""
 
     def __init__(self, copies: int, action_size: int) -> None:

@@ -8,25 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.collect.source import SEED_RANGE, Cast, Harvest, Review, Seeds
-from tutelage.collect.world_steps import Copy, WorldSteps
-from tutelage.core.acting import Memory, Weights
+from tutelage.collect.source import SEED_RANGE, Collected, PolicyMapping, Review, Seeds
+from tutelage.collect.world_steps import WorldCopy, WorldSteps
+from tutelage.core.acting import ActorMemory, Weights
 from tutelage.core.compiling import repeatable
 from tutelage.core.keys import for_group
-from tutelage.core.roles import PEERS, Lineup
+from tutelage.core.roles import PEERS, PlayerSpecs
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import Arrays, from_arrays, to_arrays
 from tutelage.envs.faults import Fault
 from tutelage.envs.workers.shared_buffer import Phase
-from tutelage.envs.workers.supervision import Patience, Supervisor
+from tutelage.envs.workers.supervision import Supervisor, Timeouts
 
 
 class Position(NamedTuple):
-    copies: Copy
+    copies: WorldCopy
     step: Step
     playing: Array
     """For each copy, the number of the episode that it is in, or is about to start."""
-    memory: dict[str, Memory]
+    memory: dict[str, ActorMemory]
 
 
 class Row(NamedTuple):
@@ -37,12 +37,14 @@ class Row(NamedTuple):
     fault: Array
 
 
-class CompiledCollector:
-    def __init__(self, world: WorldSteps, cast: Cast, copies: int, patience: Patience, name: str) -> None:
+class CompiledSource:
+    def __init__(
+        self, world: WorldSteps, policy_mapping: PolicyMapping, copies: int, timeouts: Timeouts, name: str
+    ) -> None:
         self._world = world
-        self._groups = {name: (group.players, group.actor) for name, group in cast.items() if group.actor}
+        self._groups = {name: (group.players, group.actor) for name, group in policy_mapping.items() if group.actor}
         self._copies = copies
-        self._supervisor = Supervisor(name, patience, endless_progress=True)
+        self._supervisor = Supervisor(name, timeouts, endless_progress=True)
         self._rows = 0
         self._rollout = repeatable(self._scan)
         self.start(Seeds(0))
@@ -57,7 +59,7 @@ class CompiledCollector:
         }
         self._position = jax.device_put(Position(copies, step, playing, memory))
 
-    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Harvest:
+    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Collected:
         quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
         position, rollouts, log = self._rollout(
             dict(weights), self._position, keys, np.uint32(self._seeds.start), quota
@@ -66,11 +68,11 @@ class CompiledCollector:
         restarts = self._supervise(last, faults, tallies)
         columns = {"index": playing[last]} | dict(zip(self._world.tally_names, tallies[last].T, strict=True))
         episodes = {name: values.astype(np.float64) for name, values in columns.items()} if last.any() else {}
-        harvest = Harvest(rollouts, episodes, int(calls), restarts)
+        collected = Collected(rollouts, episodes, int(calls), restarts)
         if review:
-            review(harvest)
+            review(collected)
         self._position = position
-        return harvest
+        return collected
 
     def snapshot(self) -> Arrays:
         return to_arrays(self._position)
@@ -85,16 +87,16 @@ class CompiledCollector:
     def _scan(
         self, weights: dict[str, Weights], start: Position, keys: Array, first_seed: Array, quota: Array
     ) -> tuple[Position, dict[str, Rollout], Tree]:
-        training, lineup = quota < 0, self._world.lineup
+        training, specs = quota < 0, self._world.specs
 
         def advance(position: Position, key: Array) -> tuple[Position, Tree]:
             memory, actions = {}, {}
             by_role = jax.tree.map(jnp.asarray, self._world.no_actions(self._copies))
             for number, (name, (players, actor)) in enumerate(self._groups.items()):
-                step, role = _streams(position.step, lineup, players), lineup.players[players[0]]
+                step, role = _streams(position.step, specs, players), specs.players[players[0]]
                 memory[name], actions[name] = actor(weights[name], position.memory[name], step, for_group(key, number))
                 chosen = actions[name].reshape(self._copies, len(players), -1)
-                by_role[role] = by_role[role].at[:, _indices(lineup.seats(players))].set(chosen)
+                by_role[role] = by_role[role].at[:, _indices(specs.indices_in_role(players))].set(chosen)
             running = position.step.valid & ~position.step.last
             starting = ~running & (training | (position.playing < quota))
             seeds = (first_seed + position.playing.astype(jnp.uint32)) % jnp.uint32(SEED_RANGE)
@@ -109,7 +111,7 @@ class CompiledCollector:
         log = (rows.step.last, rows.playing, rows.tally, rows.fault, calls.sum())
         rollouts = {
             name: Rollout(
-                jax.vmap(partial(_streams, lineup=lineup, players=players))(steps),
+                jax.vmap(partial(_streams, specs=specs, players=players))(steps),
                 rows.actions[name],
                 start.memory[name],
             )
@@ -133,17 +135,17 @@ class CompiledCollector:
         return int(np.count_nonzero(faults))
 
 
-def _streams(row: Step, lineup: Lineup, players: tuple[str, ...]) -> Step:
+def _streams(row: Step, specs: PlayerSpecs, players: tuple[str, ...]) -> Step:
     """From a row of whole copies, that of some players of one role."""
-    role, seats = lineup.players[players[0]], _indices(lineup.seats(players))
-    places = _indices(list(map(list(lineup.players).index, players)))
+    role, indices_in_role = specs.players[players[0]], _indices(specs.indices_in_role(players))
+    places = _indices(list(map(list(specs.players).index, players)))
 
-    def own(values: Array, indices: slice | np.ndarray = seats) -> Array:
+    def own(values: Array, indices: slice | np.ndarray = indices_in_role) -> Array:
         return values[:, indices].reshape(-1, *values.shape[2:])
 
     observation, mask = jax.tree.map(own, (row.observation[role], row.mask.get(role)))
     flags = (jnp.repeat(flag, len(players)) for flag in (row.first, row.last, row.terminal, row.valid))
-    notes = {PEERS: own(jnp.matmul(row.reward, lineup.peers, precision="highest"), places)} if lineup.is_game else None
+    notes = {PEERS: own(jnp.matmul(row.reward, specs.peers, precision="highest"), places)} if specs.is_game else None
     return Step._make((observation, own(row.reward, places), *flags, mask, notes))
 
 

@@ -14,10 +14,10 @@ from tutelage.core.errors import UsageError
 from tutelage.envs.faults import Fault
 from tutelage.envs.runners.runner import NO_HABITS
 from tutelage.envs.study.attributes import Kept
-from tutelage.envs.workers.placement import Site
-from tutelage.envs.workers.shared_buffer import IDLE, Phase, Table, seat_records
-from tutelage.envs.workers.supervision import Patience, Supervisor
-from tutelage.envs.workers.worker_envs import Event, Host, Job, Shot
+from tutelage.envs.workers.placement import WorkerPlacement
+from tutelage.envs.workers.shared_buffer import IDLE, Phase, SharedBuffer, slot_records
+from tutelage.envs.workers.supervision import Supervisor, Timeouts
+from tutelage.envs.workers.worker_envs import Event, Frames, WorkerConfig, WorkerEnvs
 
 logger = logging.getLogger(__name__)
 
@@ -27,32 +27,34 @@ FAILURES_FOR_A_NEW_WORKER, FAILURES_FOR_A_CLEAN_START = 2, 3
 
 
 class Pool:
-    def __init__(self, job: Job, copies: int, site: Site, patience: Patience, name: str) -> None:
+    def __init__(
+        self, worker_config: WorkerConfig, copies: int, placement: WorkerPlacement, timeouts: Timeouts, name: str
+    ) -> None:
         if copies > MOST_COPIES:
             raise UsageError(f"--envs cannot be {copies:,}: the limit outside compiled worlds is {MOST_COPIES:,}.")
-        self.job = job
+        self.worker_config = worker_config
         self.copies = copies
         self.restarts = 0
         self.playing = np.zeros(copies, np.int64)
         """For each copy, the number of the episode that it is in, or is about to start."""
         self.kept: dict[int, Kept] = {}
         """By copy, what it keeps from its latest finished episode."""
-        self._site = site
+        self._placement = placement
         self._seeds = Seeds(0)
-        self._supervisor = Supervisor(name, patience, endless_progress=True)
+        self._supervisor = Supervisor(name, timeouts, endless_progress=True)
         self._rows = 0
         self._suspect: set[int] = set()
         """The workers that live, but are to be replaced."""
         self._set_aside: set[int] = set()
         """The copies that are being tried without what they kept."""
-        edges = np.linspace(0, copies, site.count(copies) + 1).astype(int)
+        edges = np.linspace(0, copies, placement.count(copies) + 1).astype(int)
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
         self._places = [
             (index, slot) for index, share in enumerate(self._shares) for slot in range(share.stop - share.start)
         ]
         started = [self._start(share) for share in self._shares]
         self._workers = [worker for worker, _ in started]
-        self._tables = [table for _, table in started]
+        self._buffers = [buffer for _, buffer in started]
 
     def assign(self, seeds: Seeds, playing: np.ndarray) -> None:
         if self._rows:
@@ -73,8 +75,8 @@ class Pool:
 
         With a script, `actions` is written too.
         """
-        for worker, table, share in zip(self._workers, self._tables, self._shares, strict=True):
-            table.actions[:] = actions[share]
+        for worker, buffer, share in zip(self._workers, self._buffers, self._shares, strict=True):
+            buffer.actions[:] = actions[share]
             worker.tick()
         self._rows += 1
         episodes: list[dict[str, float]] = []
@@ -82,20 +84,20 @@ class Pool:
             events = self._workers[index].reply()
             if events:
                 episodes += self._handle(index, events)
-            out[share] = self._tables[index].raw
-            if self.job.scripts:
-                actions[share] = self._tables[index].actions
+            out[share] = self._buffers[index].raw
+            if self.worker_config.scripts:
+                actions[share] = self._buffers[index].actions
         while self._suspect:
             self._replace_in_mid_episode(self._suspect.pop())
         return episodes
 
-    def retrace(self, episodes: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[int, str]:
+    def replay_actions(self, episodes: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[int, str]:
         """Brings copies back into their episodes, from actions and checksums. Says which did not get there."""
         lost = {}
         for slot in range(max(slot for _, slot in self._places) + 1):
             wave = [copy for copy in episodes if self._places[copy][1] == slot]
             for copy in wave:
-                self._workers[self._places[copy][0]].request("retrace", slot, self._seed(copy), *episodes[copy])
+                self._workers[self._places[copy][0]].request("replay_actions", slot, self._seed(copy), *episodes[copy])
             for copy in wave:
                 index = self._places[copy][0]
                 result = self._workers[index].reply()
@@ -111,10 +113,10 @@ class Pool:
             self._order(copy, self.playing[copy] + self.copies)
         return lost
 
-    def render(self) -> list[Shot | None]:
+    def render(self) -> list[Frames | None]:
         for worker in self._workers:
             worker.request("render")
-        frames: list[Shot | None] = []
+        frames: list[Frames | None] = []
         for index, share in enumerate(self._shares):
             result = self._workers[index].reply()
             if isinstance(result, Fault):
@@ -129,22 +131,24 @@ class Pool:
         for worker in self._workers:
             worker.close()
 
-    def _start(self, share: slice) -> tuple[Any, Table]:
+    def _start(self, share: slice) -> tuple[Any, SharedBuffer]:
         numbers = range(share.start, share.stop)
-        make_host = functools.partial(Host, job=self.job, numbers=numbers, kept=self._kept_by(share))
-        size = Table.size(self.job.lineup, len(numbers))
-        patience = self._supervisor.patience
-        worker = self._site.start(make_host, size, share.start, patience, self.job.recipe.render)
-        table = Table(worker.memory, self.job.lineup, len(numbers))
-        for player, records in seat_records(table.records, self.job.lineup).items():
-            if self.job.lineup.spaces_of(player).mask:
+        make_handler = functools.partial(
+            WorkerEnvs, config=self.worker_config, numbers=numbers, kept=self._kept_by(share)
+        )
+        size = SharedBuffer.size(self.worker_config.specs, len(numbers))
+        timeouts = self._supervisor.timeouts
+        worker = self._placement.start(make_handler, size, share.start, timeouts, self.worker_config.env_config.render)
+        buffer = SharedBuffer(worker.memory, self.worker_config.specs, len(numbers))
+        for player, records in slot_records(buffer.records, self.worker_config.specs).items():
+            if self.worker_config.specs.spaces_of(player).mask:
                 records["mask"] = True
-        return worker, table
+        return worker, buffer
 
     def _replace(self, index: int) -> None:
         share = self._shares[index]
         self._workers[index].close()
-        self._workers[index], self._tables[index] = self._start(share)
+        self._workers[index], self._buffers[index] = self._start(share)
         for copy in range(share.start, share.stop):
             self._order(copy, self.playing[copy])
 
@@ -161,9 +165,9 @@ class Pool:
         """Playing from the start again must not depend on what was played before."""
         self.kept, self._set_aside = {}, set()
         for index in range(len(self._workers)):
-            if self.job.habits.shared:
+            if self.worker_config.habits.shared:
                 self._replace(index)
-            elif self.job.habits != NO_HABITS:
+            elif self.worker_config.habits != NO_HABITS:
                 self._ask(index, "forget")
 
     def _ask(self, index: int, method: str, *arguments: Any) -> None:
@@ -185,7 +189,7 @@ class Pool:
     def _order(self, copy: int, episode: int) -> None:
         self.playing[copy] = episode
         index, slot = self._places[copy]
-        self._tables[index].seeds[slot] = self._seed(copy)
+        self._buffers[index].seeds[slot] = self._seed(copy)
 
     def _handle(self, index: int, events: list[Event] | Fault) -> list[dict[str, float]]:
         episodes, cut, wait, set_aside = [], set(), 0.0, set(self._set_aside)
@@ -217,10 +221,12 @@ class Pool:
     def _escalate(self, index: int, fault: Fault) -> None:
         """A new instance is no help if the cause lies in its process, as a leak does, or in what it is given."""
         failures = self._supervisor.streaks[fault.copy].count
-        if self._site.workers != 0 and (failures == FAILURES_FOR_A_NEW_WORKER or fault.cause.startswith("MemoryError")):
+        if self._placement.workers != 0 and (
+            failures == FAILURES_FOR_A_NEW_WORKER or fault.cause.startswith("MemoryError")
+        ):
             self._suspect.add(index)
         kept = self.kept.get(fault.copy)
-        names = kept.values.keys() - self.job.habits.per_episode if kept else ()
+        names = kept.values.keys() - self.worker_config.habits.per_episode if kept else ()
         self._set_aside.discard(fault.copy)
         if kept and failures == FAILURES_FOR_A_CLEAN_START and fault.phase is not Phase.CONSTRUCTION:
             self._set_aside.add(fault.copy)

@@ -31,7 +31,7 @@ class Seeds(NamedTuple):
         return cls(int(np.random.default_rng(seed).integers(2**24, 2**30)))
 
 
-class Group(NamedTuple):
+class PlayerGroup(NamedTuple):
     """Players of one role with one policy: an actor, or a script that runs beside the environment."""
 
     players: tuple[str, ...]
@@ -39,15 +39,15 @@ class Group(NamedTuple):
     script: Code | None = None
 
 
-Cast = Mapping[str, Group]
+PolicyMapping = Mapping[str, PlayerGroup]
 """Every player's group, under a name."""
 
 
-def scripts_in(cast: Cast) -> dict[str, Code]:
-    return {player: group.script for group in cast.values() for player in group.players if group.script}
+def scripts_in(policy_mapping: PolicyMapping) -> dict[str, Code]:
+    return {player: group.script for group in policy_mapping.values() for player in group.players if group.script}
 
 
-class Harvest(NamedTuple):
+class Collected(NamedTuple):
     rollouts: dict[str, Rollout]
     """One for each group that has an actor, and always for a lone player."""
     episodes: Episodes
@@ -58,14 +58,14 @@ class Harvest(NamedTuple):
     """Where it can be told apart from the environment's time."""
 
 
-Review = Callable[[Harvest], None]
+Review = Callable[[Collected], None]
 
 
-class Collector(Protocol):
+class Source(Protocol):
     def start(self, seeds: Seeds) -> None:
         """Gets ready to play from episode 0."""
 
-    def collect(self, weights: Mapping[str, Any], keys: Array, review: Review | None = None) -> Harvest:
+    def collect(self, weights: Mapping[str, Any], keys: Array, review: Review | None = None) -> Collected:
         """One rollout, a row for each of the raw `keys`. If this or `review` raises, `snapshot` stays as it was."""
 
     def snapshot(self) -> dict[str, np.ndarray]: ...

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.collect.source import Group
+from tutelage.collect.source import PlayerGroup
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.compiling import repeatable
-from tutelage.core.roles import Lineup
+from tutelage.core.roles import PlayerSpecs
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import select
 from tutelage.envs.workers.shared_buffer import as_steps, copy_dtype, role_field
@@ -17,11 +17,11 @@ from tutelage.envs.workers.shared_buffer import as_steps, copy_dtype, role_field
 class Streams:
     """For players that get a row at every step while they are in the game."""
 
-    def __init__(self, lineup: Lineup, group: Group, copies: int) -> None:
+    def __init__(self, specs: PlayerSpecs, group: PlayerGroup, copies: int) -> None:
         self.actor, self.count = group.actor, copies * len(group.players)
-        self._lineup, self._role = lineup, lineup.players[group.players[0]]
-        self._spaces, self._seats = lineup.spaces[self._role], lineup.seats(group.players)
-        self._columns = np.r_[tuple(lineup.columns[player] for player in group.players)]
+        self._specs, self._role = specs, specs.players[group.players[0]]
+        self._spaces, self._indices = specs.spaces[self._role], specs.indices_in_role(group.players)
+        self._columns = np.r_[tuple(specs.columns[player] for player in group.players)]
         self._choose = repeatable(self._compiled) if isinstance(self.actor, Actor) else self.actor
 
     def initial_memory(self) -> Tree:
@@ -43,9 +43,9 @@ class Streams:
         return self.actor(weights, memory, step, key)
 
     def _own(self, records: np.ndarray) -> np.ndarray:
-        if not self._lineup.is_game:
+        if not self._specs.is_game:
             return records
-        return records[role_field(self._role)].take(self._seats, -1).reshape(*records.shape[:-1], self.count)
+        return records[role_field(self._role)].take(self._indices, -1).reshape(*records.shape[:-1], self.count)
 
     def _own_actions(self, actions: np.ndarray) -> np.ndarray:
         return actions.take(self._columns, -1).reshape(len(actions), self.count, -1)
@@ -66,7 +66,7 @@ class TurnStreams(Streams):
     """
 
     def initial_memory(self) -> Waiting:
-        size = copy_dtype(self._lineup)[role_field(self._role)].base.itemsize
+        size = copy_dtype(self._specs)[role_field(self._role)].base.itemsize
         actions = np.zeros((self.count, self._spaces.action.size), np.float32)
         memory = super().initial_memory()
         return Waiting(memory, memory, np.zeros((self.count, size), np.uint8), actions)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tutelage.collect.action_log import LONGEST_EPISODE, Journal
+from tutelage.collect.action_log import LONGEST_EPISODE, ActionLog
 from tutelage.collect.pool import Pool
-from tutelage.collect.source import Cast, Harvest, Review, Seeds, as_columns
+from tutelage.collect.source import Collected, PolicyMapping, Review, Seeds, as_columns
 from tutelage.collect.streams import Streams, TurnStreams
 from tutelage.core.acting import Weights
 from tutelage.core.keys import for_group
@@ -21,14 +21,14 @@ from tutelage.util import interrupts
 logger = logging.getLogger(__name__)
 
 
-class HostedCollector:
-    def __init__(self, pool: Pool, cast: Cast) -> None:
+class WorkerSource:
+    def __init__(self, pool: Pool, policy_mapping: PolicyMapping) -> None:
         self.pool = pool
-        lineup = self._lineup = pool.job.lineup
-        self._dtype = copy_dtype(lineup)
-        kind = TurnStreams if lineup.kind == "turns" else Streams
-        groups = {name: group for name, group in cast.items() if group.actor or not lineup.is_game}
-        self.streams = {name: kind(lineup, group, pool.copies) for name, group in groups.items()}
+        specs = self._specs = pool.worker_config.specs
+        self._dtype = copy_dtype(specs)
+        kind = TurnStreams if specs.kind == "turns" else Streams
+        groups = {name: group for name, group in policy_mapping.items() if group.actor or not specs.is_game}
+        self.streams = {name: kind(specs, group, pool.copies) for name, group in groups.items()}
         self.start(Seeds(0))
 
     @property
@@ -41,17 +41,17 @@ class HostedCollector:
         self._seeds = seeds
         self._playing = np.arange(copies)
         self._kept: dict[int, attributes.Kept] = {}
-        self._journal = Journal(copies, self._lineup.action_size)
+        self._action_log = ActionLog(copies, self._specs.action_size)
         self._memory = {name: streams.initial_memory() for name, streams in self.streams.items()}
         # Starting from a row of padding makes the first reset no different from one after a fault.
         self._latest = np.zeros((copies, self._dtype.itemsize), np.uint8)
         self.pool.assign(seeds, self._playing)
 
-    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Harvest:
+    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Collected:
         raw = np.empty((len(keys) + 1, *self._latest.shape), np.uint8)
         raw[0] = self._latest
         records = raw.view(self._dtype)[..., 0]
-        actions = np.zeros((len(keys), self.pool.copies, self._lineup.action_size), np.float32)
+        actions = np.zeros((len(keys), self.pool.copies, self._specs.action_size), np.float32)
         memory, restarts = dict(self._memory), self.pool.restarts
         acting = [(name, its, for_group(keys, n)) for n, (name, its) in enumerate(self.streams.items()) if its.actor]
         episodes, seconds = [], 0.0
@@ -67,23 +67,23 @@ class HostedCollector:
         for name, streams in self.streams.items():
             rollouts[name], memory[name] = streams.rollout(records, actions, self._memory[name], memory[name])
         calls = int(records["calls"][1:].sum())
-        harvest = Harvest(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, seconds)
+        collected = Collected(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, seconds)
         if review:
-            review(harvest)
+            review(collected)
         self._latest, self._memory, self._playing = raw[-1].copy(), memory, self.pool.playing.copy()
         self._kept = dict(self.pool.kept)
-        self._journal.add(actions, records[1:])
-        return harvest
+        self._action_log.add(actions, records[1:])
+        return collected
 
     def snapshot(self) -> Arrays:
         arrays: Arrays = {"latest": self._latest, "playing": self._playing, "kept": attributes.as_bytes(self._kept)}
-        return arrays | prefixed("memory", to_arrays(self._memory)) | prefixed("journal", self._journal.snapshot())
+        return arrays | prefixed("memory", to_arrays(self._memory)) | prefixed("journal", self._action_log.snapshot())
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         self._latest, self._playing = snapshot["latest"], snapshot["playing"].copy()
         self._memory = from_arrays(self._memory, under("memory", snapshot))
-        self._journal.restore(under("journal", snapshot))
-        too_long = self._journal.too_long()
+        self._action_log.restore(under("journal", snapshot))
+        too_long = self._action_log.too_long()
         playing = self._playing.copy()
         playing[too_long] += self.pool.copies
         self.pool.assign(self._seeds, playing)
@@ -91,7 +91,7 @@ class HostedCollector:
         self._say_what_is_lost("kept" in snapshot)
         with interrupts.allowed():
             self.pool.restore(self._kept)
-            lost = self.pool.retrace(self._journal.episodes())
+            lost = self.pool.replay_actions(self._action_log.episodes())
         lost |= dict.fromkeys(too_long, f"its episode was longer than the {LONGEST_EPISODE:,} steps that are kept")
         if lost:
             logger.warning(
@@ -106,7 +106,7 @@ class HostedCollector:
     def _say_what_is_lost(self, were_kept: bool) -> None:
         """Format 1 kept no attributes."""
         lost = {name for kept in self._kept.values() for name in kept.lost}
-        lost |= set() if were_kept else self.pool.job.habits.carried
+        lost |= set() if were_kept else self.pool.worker_config.habits.carried
         if lost:
             logger.warning(
                 "The checkpoint does not hold the environment's %s, which thus starts anew. To keep what is large or "

@@ -14,7 +14,7 @@ from jax import Array
 
 from tutelage.core.distributions import FORBIDDEN, choice_table
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import SOLO, Lineup, Spaces, own_mask
+from tutelage.core.roles import SOLO, PlayerSpecs, Spaces, own_mask
 from tutelage.core.rollout import Step, Tree
 from tutelage.core.trees import select
 from tutelage.worlds.game import Game, Players
@@ -24,7 +24,7 @@ from tutelage.worlds.world import World
 ByRole = dict[str, Tree]
 
 
-class Copy(NamedTuple):
+class WorldCopy(NamedTuple):
     state: Tree
     seed: Array
     tally: Array
@@ -33,27 +33,27 @@ class Copy(NamedTuple):
     """What rounding has added to each of those sums, which the next step takes off again (Kahan, 1965)."""
 
 
-def world_lineup(world: World) -> Lineup:
+def world_specs(world: World) -> PlayerSpecs:
     def spaces(holder: World | Players) -> Spaces:
         return Spaces.of(holder.observation_space, holder.action_space, own_mask(holder.observation_space))
 
     if not isinstance(world, Game):
-        return Lineup.solo(spaces(world))
+        return PlayerSpecs.solo(spaces(world))
     players = {player: role for player, (role, _) in world.players.items()}
-    return Lineup(players, {role: spaces(its) for role, its in world.roles.items()}, "parallel")
+    return PlayerSpecs(players, {role: spaces(its) for role, its in world.roles.items()}, "parallel")
 
 
 class WorldSteps:
     def __init__(
         self,
         world: World,
-        lineup: Lineup,
+        specs: PlayerSpecs,
         action_repeat: int = 1,
         cap: float = np.inf,
         scripts: Mapping[str, str] | None = None,
     ) -> None:
         """`scripts` names, for some players, the world's own script that replaces their actions."""
-        self.world, self.lineup, self.action_repeat, self.cap = world, lineup, action_repeat, cap
+        self.world, self.specs, self.action_repeat, self.cap = world, specs, action_repeat, cap
         self._scripts = scripts or {}
 
         def one_step(actions: ByRole) -> tuple[Tree, Tree, dict]:
@@ -70,30 +70,30 @@ class WorldSteps:
         self._info = sorted(info)
         self.tally_names = ["return", "length", "capped"]
         self.tally_names += [f"{kind}/{key}" for kind in ("info", "info_sum") for key in self._info]
-        self.tally_names += [f"return/{player}" for player in lineup.players if lineup.is_game]
-        fields = ["reward", *(part.name for spaces in lineup.spaces.values() for part in spaces.observation.parts)]
+        self.tally_names += [f"return/{player}" for player in specs.players if specs.is_game]
+        fields = ["reward", *(part.name for spaces in specs.spaces.values() for part in spaces.observation.parts)]
         self.fault_causes = [f"{field} is not a finite number" for field in fields]
         self.fault_causes.append("the action mask allows no action")
 
     def no_actions(self, *batch: int) -> ByRole:
         sizes = {
-            role: (len(self.lineup.members(role)), spaces.action.size) for role, spaces in self.lineup.spaces.items()
+            role: (len(self.specs.members(role)), spaces.action.size) for role, spaces in self.specs.spaces.items()
         }
         return {role: np.zeros((*batch, *size), np.float32) for role, size in sizes.items()}
 
-    def blank(self, count: int) -> tuple[Copy, Step]:
+    def blank(self, count: int) -> tuple[WorldCopy, Step]:
         """Copies in no episode, and their row of padding."""
 
-        def one() -> tuple[Copy, Step]:
+        def one() -> tuple[WorldCopy, Step]:
             copy = self._reset(jnp.uint32(0))
-            return copy, self._row(copy, jnp.zeros(len(self.lineup.players)), *[jnp.bool(False)] * 4)[0]
+            return copy, self._row(copy, jnp.zeros(len(self.specs.players)), *[jnp.bool(False)] * 4)[0]
 
         return jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), jax.eval_shape(one))
 
     @jax.default_matmul_precision("highest")  # a GPU would round the world's products to three digits
     def advance(
-        self, copies: Copy, actions: ByRole, seeds: Array, running: Array, starting: Array
-    ) -> tuple[Copy, Step, Array, Array]:
+        self, copies: WorldCopy, actions: ByRole, seeds: Array, running: Array, starting: Array
+    ) -> tuple[WorldCopy, Step, Array, Array]:
         """The copies' next row, its count of `step` calls, and each copy's fault: 0 or 1 + its cause's index."""
         stepped, reward, terminal, last = jax.vmap(self._repeat)(copies, actions)
         calls = jnp.where(running, stepped.tally[:, 1] - copies.tally[:, 1], 0).astype(jnp.int32).sum()
@@ -107,11 +107,11 @@ class WorldSteps:
         )
         return copies, step, calls, fault
 
-    def _reset(self, seed: Array) -> Copy:
+    def _reset(self, seed: Array) -> WorldCopy:
         zeros = jnp.zeros(len(self.tally_names))
-        return Copy(self.world.reset(step_key(seed, 0)), seed, zeros, zeros)
+        return WorldCopy(self.world.reset(step_key(seed, 0)), seed, zeros, zeros)
 
-    def _step(self, copy: Copy, actions: ByRole) -> tuple[Copy, Array, Array, Array]:
+    def _step(self, copy: WorldCopy, actions: ByRole) -> tuple[WorldCopy, Array, Array, Array]:
         length = copy.tally[1] + 1
         key = step_key(copy.seed, length.astype(int))
         state, outcome = self.world.step(copy.state, self._decoded(copy.state, actions), key)
@@ -119,15 +119,15 @@ class WorldSteps:
         over = terminal | (length >= self.world.max_steps)
         capped = ~over & (length >= self.cap)
         info = jnp.array([outcome.info[key] for key in self._info], jnp.float32)
-        summed = [info, rewards] if self.lineup.is_game else [info]
+        summed = [info, rewards] if self.specs.is_game else [info]
         added = jnp.concatenate([rewards.sum()[None], jnp.zeros(2 + len(info)), *summed]) - copy.rounding
         sums = copy.tally + added
         tally = sums.at[1 : 3 + len(info)].set(jnp.concatenate([jnp.stack([length, capped]), info]))
         rounding = jnp.nan_to_num((sums - copy.tally) - added, posinf=0.0, neginf=0.0)
-        return Copy(state, copy.seed, tally, rounding), rewards, terminal, over | capped
+        return WorldCopy(state, copy.seed, tally, rounding), rewards, terminal, over | capped
 
-    def _repeat(self, copy: Copy, actions: ByRole) -> tuple[Copy, Array, Array, Array]:
-        def again(_index: int, so_far: tuple[Copy, Array, Array, Array]) -> tuple[Copy, Array, Array, Array]:
+    def _repeat(self, copy: WorldCopy, actions: ByRole) -> tuple[WorldCopy, Array, Array, Array]:
+        def again(_index: int, so_far: tuple[WorldCopy, Array, Array, Array]) -> tuple[WorldCopy, Array, Array, Array]:
             copy, rewards, _, stop = so_far
             later, reward, terminal, over = self._step(copy, actions)
             for role, mask in self._observed(copy.state)[1].items():
@@ -140,7 +140,7 @@ class WorldSteps:
         return jax.lax.fori_loop(1, self.action_repeat, again, once) if self.action_repeat > 1 else once
 
     def _row(
-        self, copy: Copy, reward: Array, first: Array, last: Array, terminal: Array, valid: Array
+        self, copy: WorldCopy, reward: Array, first: Array, last: Array, terminal: Array, valid: Array
     ) -> tuple[Step, Array]:
         observations, masks = self._observed(copy.state)
         arrays = (values for observation in observations.values() for values in observation.values())
@@ -159,12 +159,12 @@ class WorldSteps:
     def _observed(self, state: Tree) -> tuple[ByRole, ByRole]:
         """The observations, and the masks of those roles that have one."""
         whole, observations, masks = self.world.observe(state), {}, {}
-        for role, spaces in self.lineup.spaces.items():
-            count, parts = len(self.lineup.members(role)), spaces.observation.parts
+        for role, spaces in self.specs.spaces.items():
+            count, parts = len(self.specs.members(role)), spaces.observation.parts
             seen = observations[role] = dict[str, Array]()
             for part in parts:
-                values = jnp.asarray(part.select(whole[role] if self.lineup.is_game else whole, jnp))
-                if values.shape != (expected := (count,) * self.lineup.is_game + part.shape):
+                values = jnp.asarray(part.select(whole[role] if self.specs.is_game else whole, jnp))
+                if values.shape != (expected := (count,) * self.specs.is_game + part.shape):
                     raise ContractError(
                         f"The world's {part.name} has shape {values.shape}, but its space says {expected}."
                     )
@@ -176,17 +176,17 @@ class WorldSteps:
 
     def _options(self, role: str, mask: Array) -> Array:
         """Whether each option of each choice is allowed."""
-        return choice_table(jnp.zeros(mask.shape), self.lineup.spaces[role].action.choices, mask) > FORBIDDEN
+        return choice_table(jnp.zeros(mask.shape), self.specs.spaces[role].action.choices, mask) > FORBIDDEN
 
     def _rewards(self, reward: Tree) -> Array:
-        by_role = [reward[role] for role in self.lineup.spaces] if self.lineup.is_game else [reward]
-        return jnp.hstack(by_role, dtype=jnp.float32).reshape(len(self.lineup.players))
+        by_role = [reward[role] for role in self.specs.spaces] if self.specs.is_game else [reward]
+        return jnp.hstack(by_role, dtype=jnp.float32).reshape(len(self.specs.players))
 
     def _decoded(self, state: Tree, actions: ByRole) -> Tree:
         decoded = {}
-        for role, spaces in self.lineup.spaces.items():
+        for role, spaces in self.specs.spaces.items():
             decoded[role] = spaces.action.assemble(spaces.action.decode_parts(actions[role], jnp))
-            names = [self._scripts.get(player, "") for player in self.lineup.members(role)]
+            names = [self._scripts.get(player, "") for player in self.specs.members(role)]
             for name in sorted(set(names) - {""}):
                 decoded[role] = select(np.array(names) == name, self.world.scripts()[name](state)[role], decoded[role])
-        return decoded if self.lineup.is_game else jax.tree.map(lambda values: values[0], decoded[SOLO])
+        return decoded if self.specs.is_game else jax.tree.map(lambda values: values[0], decoded[SOLO])

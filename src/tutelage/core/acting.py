@@ -11,7 +11,7 @@ from tutelage.core.keys import KEY_KIND
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 
 
-class Memory(NamedTuple):
+class ActorMemory(NamedTuple):
     frames: dict[str, Array]
     """The observations before this one, shaped (stream, frame_stack - 1, ...); empty without stacking."""
     agent: Tree
@@ -36,25 +36,25 @@ class Chooser(Protocol):
 @dataclass(frozen=True)
 class Actor:
     agent: Agent
-    blueprint: Policy
+    shapes: Policy
     """A policy whose arrays need only have their shapes."""
     greedy: bool
 
-    def initial_memory(self, streams: int) -> Memory:
+    def initial_memory(self, streams: int) -> ActorMemory:
         earlier = self.agent.settings.frame_stack - 1
         parts = self.agent.spaces.observation.parts if earlier else []
         frames = {part.name: jnp.zeros((streams, earlier, *part.shape), part.stored_dtype) for part in parts}
-        return Memory(frames, self.blueprint.initial_memory(streams))
+        return ActorMemory(frames, self.shapes.initial_memory(streams))
 
     def policy(self, weights: Weights) -> Policy:
-        return jax.tree.unflatten(jax.tree.structure(self.blueprint), weights.leaves)
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), weights.leaves)
 
-    def __call__(self, weights: Weights, memory: Memory, step: Step, key: Array) -> tuple[Memory, Array]:
+    def __call__(self, weights: Weights, memory: ActorMemory, step: Step, key: Array) -> tuple[ActorMemory, Array]:
         frames, step = stack_frames(memory.frames, step)
         policy = self.policy(weights)
         key = jax.random.wrap_key_data(key, impl=KEY_KIND)
         remembered, action = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
-        return Memory(frames, remembered), action
+        return ActorMemory(frames, remembered), action
 
 
 def stack_frames(frames: dict[str, Array], step: Step) -> tuple[dict[str, Array], Step]:

@@ -136,7 +136,7 @@ class Spaces:
 
 
 @dataclass(frozen=True, eq=False)
-class Lineup:
+class PlayerSpecs:
     """Who plays. The actions of one copy are one vector, with each player's columns in turn."""
 
     players: dict[str, str]
@@ -146,11 +146,11 @@ class Lineup:
     kind: Kind
 
     @classmethod
-    def solo(cls, spaces: Spaces) -> "Lineup":
+    def solo(cls, spaces: Spaces) -> "PlayerSpecs":
         return cls({SOLO: SOLO}, {SOLO: spaces}, "solo")
 
     @classmethod
-    def inferred(cls, spaces: dict[str, Spaces], kind: Kind) -> "Lineup":
+    def inferred(cls, spaces: dict[str, Spaces], kind: Kind) -> "PlayerSpecs":
         """Players share a role if their names differ only in a final number, and all of those have equal spaces."""
         stems = {player: re.sub(r"[_-]*\d+$", "", player) or "player" for player in spaces}
         players = {}
@@ -160,21 +160,21 @@ class Lineup:
             players[player] = stem if alike and (stem not in spaces or len(kin) == 1) else player
         return cls(players, {role: spaces[player] for player, role in players.items()}, kind)
 
-    def reading(self, encoder: str) -> "Lineup":
+    def reading(self, encoder: str) -> "PlayerSpecs":
         return replace(self, spaces={role: spaces.reading(encoder) for role, spaces in self.spaces.items()})
 
-    def read_as(self, stored: Mapping[str, Spaces]) -> "Lineup":
+    def read_as(self, stored: Mapping[str, Spaces]) -> "PlayerSpecs":
         """With the spaces of some roles read as they are in these."""
         spaces = {role: own.read_as(stored[role]) if role in stored else own for role, own in self.spaces.items()}
         return replace(self, spaces=spaces)
 
-    def with_origins(self, origins: Mapping[str, Mapping[str, np.ndarray]]) -> "Lineup":
+    def with_origins(self, origins: Mapping[str, Mapping[str, np.ndarray]]) -> "PlayerSpecs":
         """Takes origins by role and part."""
         moved = {role: self.spaces[role].observation.with_origins(by_part) for role, by_part in origins.items()}
         changed = {role: replace(self.spaces[role], observation=space) for role, space in moved.items()}
         return replace(self, spaces=self.spaces | changed)
 
-    def verbatim(self) -> "Lineup":
+    def verbatim(self) -> "PlayerSpecs":
         """With any texts also carried as they were written."""
         spaces = {role: replace(own, verbatim=bool(own.observation.texts)) for role, own in self.spaces.items()}
         return replace(self, spaces=spaces)
@@ -203,7 +203,7 @@ class Lineup:
     def members(self, role: str) -> tuple[str, ...]:
         return tuple(player for player, its in self.players.items() if its == role)
 
-    def seats(self, players: Sequence[str]) -> list[int]:
+    def indices_in_role(self, players: Sequence[str]) -> list[int]:
         """The places of some players of one role among all of that role."""
         return list(map(self.members(self.players[players[0]]).index, players))
 
@@ -227,8 +227,8 @@ class Lineup:
             raise UsageError(f"{what} needs an environment with one player.")
         return self.spaces[SOLO]
 
-    def mismatch(self, other: "Lineup") -> str | None:
+    def mismatch(self, other: "PlayerSpecs") -> str | None:
         if (self.players, self.kind) != (other.players, other.kind):
-            ours, theirs = (f"{', '.join(lineup.players)} ({lineup.kind})" for lineup in (self, other))
+            ours, theirs = (f"{', '.join(specs.players)} ({specs.kind})" for specs in (self, other))
             return f"its players are {theirs}, not {ours}"
         return next(filter(None, (self.spaces[role].mismatch(other.spaces[role]) for role in self.spaces)), None)

@@ -18,10 +18,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.envs.wrappers.atari import ATARI_DECIDES, ATARI_ENTRY_POINT, OLDER_ID, Atari
 from tutelage.envs.wrappers.dm_control import DM_CONTROL, draw_without_display, is_dm_control, use_tracking_camera
-from tutelage.envs.wrappers.instructions import Asking
-from tutelage.envs.wrappers.pictures import Look
+from tutelage.envs.wrappers.instructions import InstructionConfig
+from tutelage.envs.wrappers.pictures import ImageConfig
 from tutelage.envs.wrappers.vector import single_env
-from tutelage.envs.wrappers.video_reward import Judging, VideoReward
+from tutelage.envs.wrappers.video_reward import VideoReward, VideoRewardConfig
 from tutelage.util.code import Code, summary
 from tutelage.worlds import WORLDS, as_env, world_class
 from tutelage.worlds.world import World
@@ -42,7 +42,7 @@ Env = gymnasium.Env | pettingzoo.ParallelEnv | pettingzoo.AECEnv
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvConfig:
     env: Code
     arguments: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[Code, ...] = ()
@@ -50,15 +50,15 @@ class Recipe:
     dt: float | None = None
     """Overrides what the environment says about its time step."""
     render: bool = False
-    look: Look = field(default_factory=Look)
+    image_config: ImageConfig = field(default_factory=ImageConfig)
     atari: bool = True
     """Whether an Atari game gets the standard preprocessing."""
-    asking: Asking = field(default_factory=Asking)
-    judging: Judging | None = None
+    instruction_config: InstructionConfig = field(default_factory=InstructionConfig)
+    video_reward_config: VideoRewardConfig | None = None
     spec: Spec | None = None
     """For a plain id: what it means in the parent, where the user may have registered it."""
 
-    def located(self) -> "Recipe":
+    def located(self) -> "EnvConfig":
         """Checks every name now, so that a mistake is reported before any process starts."""
         maker = self._maker()
         self._keywords(maker)
@@ -92,11 +92,17 @@ class Recipe:
     def world(self) -> World | None:
         """The compiled world behind this recipe, unless a wrapper needs its ordinary face."""
         maker = self._world_class()
-        if maker is None or self.wrappers or self.look != Look() or self.asking.is_particular or self.judging:
+        if (
+            maker is None
+            or self.wrappers
+            or self.image_config != ImageConfig()
+            or self.instruction_config.is_particular
+            or self.video_reward_config
+        ):
             return None
         return self._call(maker, self._keywords(maker))
 
-    def for_evaluation(self) -> "Recipe":
+    def for_evaluation(self) -> "EnvConfig":
         world = self._world_class()
         return dataclasses.replace(self, arguments={**world.evaluation_arguments, **self.arguments}) if world else self
 
@@ -120,8 +126,8 @@ class Recipe:
                 env = _require_env(wrapper.load()(env), wrapper)
             except gymnasium.error.DependencyNotInstalled as error:
                 raise UsageError(f"{wrapper} needs a package that is missing: {error}") from None
-        env = self.asking.wrap(env)
-        return self.look.wrap(VideoReward(env, self.judging) if self.judging else env)
+        env = self.instruction_config.wrap(env)
+        return self.image_config.wrap(VideoReward(env, self.video_reward_config) if self.video_reward_config else env)
 
     def _maker(self) -> Any:
         may_use_dm_control = self.env.imports or self.env.name.startswith(DM_CONTROL)

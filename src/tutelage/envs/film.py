@@ -10,7 +10,7 @@ import numpy as np
 
 from tutelage.core.errors import UsageError
 from tutelage.envs.runners.player_slot import attribute, checked_frame
-from tutelage.media.frames import Reel, resized
+from tutelage.media.frames import FrameSampler, resized
 
 
 def step_frames(env: Any, has_stepped: bool) -> np.ndarray:
@@ -30,21 +30,21 @@ class Film:
 
     def __init__(self, env: Any, count: int, size: tuple[int, int]) -> None:
         self._env, self._count, self._size = env, count, size
-        self._render_step, self._reel = attribute(env, "render_step"), Reel(count, size)
+        self._render_step, self._sampler = attribute(env, "render_step"), FrameSampler(count, size)
         if not self._render_step:
-            self._reel.add(checked_frame(env.render()))
+            self._sampler.add(checked_frame(env.render()))
 
     def step(self, is_last: bool) -> np.ndarray | None:
         """After the last step, the frames."""
-        if self._reel.length == 0:
+        if self._sampler.length == 0:
             if is_last:
                 return np.stack(
                     [resized(frame, self._size) for frame in self._at(np.linspace(1, 0, self._count)[::-1])]
                 )
-            self._reel.add(self._at([0.0])[0])
-        frame = self._at([1.0])[0] if is_last or self._reel.wants_next else None
-        self._reel.add(frame)
-        return self._reel.frames(frame) if is_last and frame is not None else None
+            self._sampler.add(self._at([0.0])[0])
+        frame = self._at([1.0])[0] if is_last or self._sampler.wants_next else None
+        self._sampler.add(frame)
+        return self._sampler.frames(frame) if is_last and frame is not None else None
 
     def _at(self, shares: Any) -> list[np.ndarray]:
         frames = self._render_step(shares, max(self._size)) if self._render_step else [self._env.render()]

@@ -7,14 +7,14 @@ import numpy as np
 
 from tutelage.envs.faults import Fault
 from tutelage.envs.probe import Prober
-from tutelage.envs.runners.player_slot import Seat
+from tutelage.envs.runners.player_slot import PlayerSlot
 from tutelage.envs.workers.shared_buffer import Phase
 
 STEPS = 3000
 SECONDS = 3.0
 
 
-class Trial(NamedTuple):
+class RandomPlay(NamedTuple):
     steps: int
     steps_per_second: float
     returns: list[float]
@@ -23,9 +23,9 @@ class Trial(NamedTuple):
     notes: list[str]
 
 
-class Tester(Prober):
-    def trial(self, seed: int) -> Trial:
-        copy = self.start(seed)
+class RandomPlayProber(Prober):
+    def trial(self, seed: int) -> RandomPlay:
+        runner = self.start(seed)
         generator = np.random.default_rng(seed)
         notes: dict[str, str] = {}
         episodes: list[dict[str, float]] = []
@@ -33,18 +33,21 @@ class Tester(Prober):
         steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
         try:
             while steps < STEPS and (time.monotonic() < deadline or steps < 10):
-                action, before = copy.random_action(generator), copy.total
-                earlier = {seat: seat.observation for seat in copy.acting()}
-                decoded, started = copy.decode(action[None])[0], time.perf_counter()
-                episode = copy.step(decoded, action)
+                action, before = runner.random_action(generator), runner.total
+                earlier = {slot: slot.observation for slot in runner.acting()}
+                decoded, started = runner.decode(action[None])[0], time.perf_counter()
+                episode = runner.step(decoded, action)
                 stepping += (time.perf_counter() - started) * (steps > 0)
                 steps += 1
-                rewards |= {round(copy.total - before, 9), *(float(seat.record["reward"][0]) for seat in copy.seats)}
-                for seat in copy.acting():
-                    notes = _observation_notes(seat, earlier.get(seat)) | notes
+                rewards |= {
+                    round(runner.total - before, 9),
+                    *(float(slot.record["reward"][0]) for slot in runner.slots),
+                }
+                for slot in runner.acting():
+                    notes = _observation_notes(slot, earlier.get(slot)) | notes
                 if episode:
                     episodes.append(episode)
-                    copy.reset(seed + len(episodes))
+                    runner.reset(seed + len(episodes))
         except Exception as error:
             fault = Fault.caught(error, self.heartbeat)
         self.heartbeat.mark(0, Phase.WAITING, 0)
@@ -53,13 +56,13 @@ class Tester(Prober):
         if rewards == {0.0}:
             notes["sparse"] = f"Random play saw no reward in {steps:,} steps, so learning may be slow to start."
         returns, lengths = ([episode[name] for episode in episodes] for name in ("return", "length"))
-        return Trial(steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values()))
+        return RandomPlay(steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values()))
 
 
-def _observation_notes(seat: Seat, earlier: Any) -> dict[str, str]:
+def _observation_notes(slot: PlayerSlot, earlier: Any) -> dict[str, str]:
     notes = {}
-    for part in seat.spaces.observation.leaves:
-        value = part.select(seat.observation)
+    for part in slot.spaces.observation.leaves:
+        value = part.select(slot.observation)
         array = np.asarray(value)
         if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():
             notes[f"bounds {part.name}"] = f"{part.name} leaves the bounds of {part}. Training does not rely on them."

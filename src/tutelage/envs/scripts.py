@@ -8,22 +8,22 @@ import numpy as np
 
 from tutelage.core.errors import ContractError
 from tutelage.envs.recorded import SUFFIX, Recorded
-from tutelage.envs.runners.games import GameCopy
-from tutelage.envs.runners.player_slot import Seat, attribute
-from tutelage.envs.runners.runner import Copy
+from tutelage.envs.runners.games import GameRunner
+from tutelage.envs.runners.player_slot import PlayerSlot, attribute
+from tutelage.envs.runners.runner import EnvRunner
 from tutelage.util.code import Code
 from tutelage.worlds.world import Simulation
 
 RANDOM, SCRIPTED = "random", "scripted"
 
 
-def scripts_of(copy: Copy) -> dict[str, Callable[[Seat], Any]]:
+def scripts_of(runner: EnvRunner) -> dict[str, Callable[[PlayerSlot], Any]]:
     """The environment's own: its `scripted_action()`, or in a game its dict `scripts` of functions of a player."""
-    if isinstance(copy, GameCopy):
-        named = attribute(copy.env, "scripts")
-        return {name: lambda seat, name=name: named[name](copy.agent_of(seat)) for name in named or ()}  # type: ignore[misc]
-    action = attribute(copy.env, "scripted_action")
-    own = copy.env.unwrapped.scripts if isinstance(copy.env.unwrapped, Simulation) else {}
+    if isinstance(runner, GameRunner):
+        named = attribute(runner.env, "scripts")
+        return {name: lambda slot, name=name: named[name](runner.agent_of(slot)) for name in named or ()}  # type: ignore[misc]
+    action = attribute(runner.env, "scripted_action")
+    own = runner.env.unwrapped.scripts if isinstance(runner.env.unwrapped, Simulation) else {}
     scripts = {**own, **({SCRIPTED: action} if action else {})}
     return {name: lambda _, script=script: script() for name, script in scripts.items()}  # type: ignore[misc]
 
@@ -36,16 +36,18 @@ class Script:
         self.recorded = Recorded(Path(code.name)) if code.name.lower().endswith(SUFFIX) else None
         self.function = code.load() if code.imports and not self.recorded else None
 
-    def act(self, copy: Copy, seat: Seat) -> tuple[Any, np.ndarray]:
+    def act(self, runner: EnvRunner, slot: PlayerSlot) -> tuple[Any, np.ndarray]:
         """The next action, in the environment's terms and as an agent's vector."""
-        space = seat.spaces.action
+        space = slot.spaces.action
         if self.name == RANDOM:
-            encoded = space.random(np.random.default_rng([copy.seed, copy.length, 1 + seat.columns.start]), seat.mask)
+            encoded = space.random(
+                np.random.default_rng([runner.seed, runner.length, 1 + slot.columns.start]), slot.mask
+            )
             return space.decode(encoded[None])[0], encoded
         if self.recorded:
-            action = self.recorded.action(copy.seed, copy.length // copy.recipe.action_repeat, space)
+            action = self.recorded.action(runner.seed, runner.length // runner.env_config.action_repeat, space)
         else:
-            action = self.function(seat.observation) if self.function else scripts_of(copy)[self.name](seat)
+            action = self.function(slot.observation) if self.function else scripts_of(runner)[self.name](slot)
         try:
             return action, space.encode(action)
         except ContractError as error:

@@ -5,8 +5,8 @@ import numpy as np
 from tutelage.core.roles import PEERS, TASK_REWARDS
 from tutelage.core.rollout import Rollout
 from tutelage.core.settings import Settings
-from tutelage.guides.guide import Context, Guide, Turn
-from tutelage.replay.replay_buffer import Draw
+from tutelage.guides.guide import Guide, GuideContext, Turn
+from tutelage.replay.replay_buffer import Sample
 
 
 class ClippingSettings(Settings):
@@ -15,7 +15,7 @@ class ClippingSettings(Settings):
 
 
 class Clipping(Guide):
-    def __init__(self, settings: ClippingSettings, context: Context) -> None:
+    def __init__(self, settings: ClippingSettings, context: GuideContext) -> None:
         self._shaped_later = "svo" in context.switches
 
     def annotate(self, state: None, rollout: Rollout, turn: Turn) -> tuple[None, Rollout, dict[str, float]]:
@@ -26,7 +26,7 @@ class Clipping(Guide):
         steps = rollout.steps._replace(reward=rollout.steps.reward.clip(-1, 1), notes=notes or None)
         return None, rollout._replace(steps=steps), {}
 
-    def transform(self, draw: Draw, generator: np.random.Generator) -> None:
+    def transform(self, sample: Sample, generator: np.random.Generator) -> None:
         """Preloaded and relabelled rewards were never annotated."""
         if not self._shaped_later:
-            draw.rows["reward"] = draw.rows["reward"].clip(-1, 1)
+            sample.rows["reward"] = sample.rows["reward"].clip(-1, 1)

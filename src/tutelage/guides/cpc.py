@@ -12,7 +12,7 @@ from tutelage.core.guidance import Encode, Term
 from tutelage.core.rollout import Step
 from tutelage.core.settings import Count, Positive, Settings, flag
 from tutelage.core.statistics import masked_mean
-from tutelage.guides.guide import Context, Guide
+from tutelage.guides.guide import Guide, GuideContext
 from tutelage.nets.layers import Dense
 
 WIDTH = 32
@@ -28,7 +28,7 @@ class ContrastiveSettings(Settings):
     """Weight of its loss."""
 
 
-class Heads(NamedTuple):
+class CPCHeads(NamedTuple):
     guesses: Dense
     """From memory's output, a guess for each distance ahead."""
     codes: Dense
@@ -36,7 +36,7 @@ class Heads(NamedTuple):
 
 
 class Contrastive(Guide):
-    def __init__(self, settings: ContrastiveSettings, context: Context) -> None:
+    def __init__(self, settings: ContrastiveSettings, context: GuideContext) -> None:
         if context.agent.memory == "none":
             raise UsageError("--cpc trains an agent's memory, so it needs --memory gru or --memory lstm.")
         length, setting = context.agent.unbroken_steps
@@ -50,12 +50,12 @@ class PredictionLoss(NamedTuple):
     ahead: int
     weight: float
 
-    def init(self, features: int, key: Array) -> Heads:
+    def init(self, features: int, key: Array) -> CPCHeads:
         guess_key, code_key = jax.random.split(key)
         guesses = Dense(self.memory_size, self.ahead * WIDTH, guess_key, gain=0.1)
-        return Heads(guesses, Dense(features - self.memory_size, WIDTH, code_key, gain=1.0))
+        return CPCHeads(guesses, Dense(features - self.memory_size, WIDTH, code_key, gain=1.0))
 
-    def __call__(self, weights: Heads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
+    def __call__(self, weights: CPCHeads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
         """InfoNCE from every step to each of the next few in its episode, against rows spread over the batch."""
         encoded, remembered = jnp.split(features, [features.shape[-1] - self.memory_size], -1)
         codes = jax.nn.standardize(weights.codes(encoded))

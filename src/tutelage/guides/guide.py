@@ -9,14 +9,14 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from tutelage.collect.factory import Environment
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Augment, FeatureLoss, PolicyLoss
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import AgentSettings, ReplaySettings
-from tutelage.replay.replay_buffer import Appeal, Draw
+from tutelage.replay.replay_buffer import Sample, SampleWeight
 
 
 class StoredPolicy(NamedTuple):
@@ -26,7 +26,7 @@ class StoredPolicy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Context:
+class GuideContext:
     """What a guide is made for."""
 
     switches: tuple[str, ...]
@@ -36,7 +36,7 @@ class Context:
     """Its `envs` counts streams: each of the players in each copy."""
     spaces: Spaces
     players: tuple[str, ...]
-    environment: Environment
+    factory: EnvFactory
     open_policy: Callable[[Path | str], StoredPolicy]
     folder: Path | None
     """Where the guide keeps its files, if the run is being resumed."""
@@ -62,9 +62,9 @@ class Guide:
     policy_loss: PolicyLoss | None = None
     feature_loss: FeatureLoss | None = None
     augment: Augment | None = None
-    appeal: Appeal | None = None
+    sample_weight: SampleWeight | None = None
 
-    def __init__(self, settings: Any, context: Context) -> None:
+    def __init__(self, settings: Any, context: GuideContext) -> None:
         """The annotation of `settings` defines its flags. It writes nothing, and raises UsageError to refuse a run."""
 
     def initial_state(self) -> Tree:
@@ -77,7 +77,7 @@ class Guide:
         """The next state, the rollout to learn from, and some numbers to log. It may be slow, and be interrupted."""
         return state, rollout, {}
 
-    def transform(self, draw: Draw, generator: np.random.Generator) -> None:
+    def transform(self, sample: Sample, generator: np.random.Generator) -> None:
         """Rewrites windows on their way from replay to the agent."""
 
     def totals(self, steps: int) -> dict[str, float]:

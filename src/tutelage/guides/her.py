@@ -12,8 +12,8 @@ from tutelage.core.settings import Fraction, Settings
 from tutelage.core.spaces import Part, Space
 from tutelage.envs.probe import Prober
 from tutelage.envs.workers.shared_buffer import Phase
-from tutelage.guides.guide import Context, Guide
-from tutelage.replay.replay_buffer import Draw
+from tutelage.guides.guide import Guide, GuideContext
+from tutelage.replay.replay_buffer import Sample
 from tutelage.util.code import summary
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -43,10 +43,10 @@ class Outcomes(NamedTuple):
 class Hindsight(Guide):
     """Swaps only the goal's share of a reward or an ending, so that a penalty or a crash stays what it was."""
 
-    def __init__(self, settings: HindsightSettings, context: Context) -> None:
+    def __init__(self, settings: HindsightSettings, context: GuideContext) -> None:
         context.require_replay("--her")
-        environment = context.environment
-        environment.traits.lineup.only("--her")
+        factory = context.factory
+        factory.env_info.specs.only("--her")
         self._achieved = goal_parts(context.spaces.observation, ACHIEVED)
         self._desired = goal_parts(context.spaces.observation, DESIRED)
         if not (self._achieved and self._desired):
@@ -57,30 +57,30 @@ class Hindsight(Guide):
             raise UsageError("--her needs goals that are numbers. For tasks given as text, use --relabel.")
         if context.spaces.judge:
             raise UsageError("--her would bring the environment's own rewards back into a run with --video-reward.")
-        if environment.recipe.action_repeat > 1:
+        if factory.env_config.action_repeat > 1:
             raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
         self._share = settings.her_share
         self._limit = 1.0 if "clip_rewards" in context.switches else np.inf
         """What the stored rewards were cut to."""
-        self._goals = environment.service(GoalProber, "in hindsight relabelling")
+        self._goals = factory.service(GoalProber, "in hindsight relabelling")
         if objection := self._goals.call("objection"):
             self.close()
-            raise UsageError(f"--her cannot be used on {environment.recipe.env}: {objection}.")
+            raise UsageError(f"--her cannot be used on {factory.env_config.env}: {objection}.")
 
-    def transform(self, draw: Draw, generator: np.random.Generator) -> None:
-        rows, ring = draw.rows, draw.ring
+    def transform(self, sample: Sample, generator: np.random.Generator) -> None:
+        rows, ring = sample.rows, sample.ring
         chosen = generator.random(len(rows)) < self._share
-        ahead = generator.integers(1, np.maximum(ring.rows_left(draw.places), 1) + 1)
-        changed = draw.own_episode() & chosen[:, None]
-        repaid = changed & draw.paid()
+        ahead = generator.integers(1, np.maximum(ring.rows_left(sample.places), 1) + 1)
+        changed = sample.own_episode() & chosen[:, None]
+        repaid = changed & sample.paid()
         old_goals = _read(self._desired, rows, repaid)
 
-        reached_at = (draw.places + ahead * ring.streams)[np.nonzero(changed)[0]]
+        reached_at = (sample.places + ahead * ring.streams)[np.nonzero(changed)[0]]
         for path, part in self._desired.items():
             achieved_part = self._achieved[path]
             reached = achieved_part.to_raw(ring.field(achieved_part.name, reached_at))
             rows[part.name][changed] = part.to_stored(reached)
-        draw.forget_notes(changed)
+        sample.forget_notes(changed)
         if not repaid.any():
             return
 
@@ -107,7 +107,7 @@ def _read(parts: Mapping[tuple, Part], rows: np.ndarray, where: np.ndarray) -> G
     return {path: part.to_raw(rows[part.name][where]) for path, part in parts.items()}
 
 
-class Trial(NamedTuple):
+class GoalTrial(NamedTuple):
     """A few steps with random actions."""
 
     achieved: Goals
@@ -154,7 +154,7 @@ class GoalProber(Prober):
             self.close()
             raise
 
-    def _prepare(self) -> Trial:
+    def _prepare(self) -> GoalTrial:
         """Builds the environment, and finds out whether its methods can do without an `info`."""
         trial = self._trial()
         self._info = {}
@@ -164,20 +164,20 @@ class GoalProber(Prober):
             self._info = trial.first_info
         return trial
 
-    def _trial(self) -> Trial:
-        copy: Any = self.start(0)
-        seat, generator = copy.seats[0], np.random.default_rng(0)
-        self._space = seat.spaces.observation
+    def _trial(self) -> GoalTrial:
+        runner: Any = self.start(0)
+        slot, generator = runner.slots[0], np.random.default_rng(0)
+        self._space = slot.spaces.observation
         records, infos = [], []
         for step in range(TRIAL_STEPS):
-            if not copy.running:
-                copy.reset(step)
-            copy.take(copy.random_action(generator))
-            records.append(seat.record.copy())
-            infos.append(dict(copy.info))
+            if not runner.running:
+                runner.reset(step)
+            runner.take(runner.random_action(generator))
+            records.append(slot.record.copy())
+            infos.append(dict(runner.info))
         rows = np.concatenate(records)
         achieved, desired = (_read(goal_parts(self._space, key), rows, rows["valid"]) for key in (ACHIEVED, DESIRED))
-        return Trial(achieved, desired, rows["reward"], infos[0])
+        return GoalTrial(achieved, desired, rows["reward"], infos[0])
 
     def _outcomes(self, achieved: Goals, desired: Goals) -> Outcomes:
         rewards = self._call("compute_reward", achieved, desired).astype(np.float32)

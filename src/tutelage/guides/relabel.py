@@ -9,8 +9,8 @@ from tutelage.core.errors import UsageError
 from tutelage.core.settings import Number, Settings
 from tutelage.envs.workers.shared_buffer import BY_TASK
 from tutelage.envs.wrappers.instructions import INSTRUCTION
-from tutelage.guides.guide import Context, Guide
-from tutelage.replay.replay_buffer import Draw
+from tutelage.guides.guide import Guide, GuideContext
+from tutelage.replay.replay_buffer import Sample
 from tutelage.replay.ring import Ring
 from tutelage.util.text_encoder import sentence_encoder
 
@@ -23,9 +23,9 @@ class RelabellingSettings(Settings):
 
 
 class Relabelling(Guide):
-    def __init__(self, settings: RelabellingSettings, context: Context) -> None:
+    def __init__(self, settings: RelabellingSettings, context: GuideContext) -> None:
         context.require_replay("--relabel")
-        instructions = context.environment.traits.instructions
+        instructions = context.factory.env_info.instructions
         part = next((its for its in context.spaces.observation.parts if its.path == (INSTRUCTION,)), None)
         if not (instructions and part):
             raise UsageError("--relabel needs an environment with `instructions`, and a --text-encoder for them.")
@@ -38,9 +38,9 @@ class Relabelling(Guide):
         self._table = np.zeros((len(values), *part.shape), part.stored_dtype)
         for number, value in enumerate(values):
             part.write({INSTRUCTION: value}, self._table[number, ...])
-        self.appeal = self._appeal
+        self.sample_weight = self._sample_weight
 
-    def _appeal(self, ring: Ring, places: np.ndarray) -> np.ndarray:
+    def _sample_weight(self, ring: Ring, places: np.ndarray) -> np.ndarray:
         """Preloaded steps may have no rewards by task, or fit only tasks that this run leaves out."""
         rewards = ring.field(BY_TASK, places + ring.streams)
         return np.where(np.isnan(rewards).all(1), 1.0, self._chances(rewards).sum(1))
@@ -51,18 +51,18 @@ class Relabelling(Guide):
         boosts = np.where(fits, 1 + (self._boost - 1) * rewards.clip(0, 1), 0.0)
         return boosts / np.maximum(fits.sum(1, keepdims=True), 1)
 
-    def transform(self, draw: Draw, generator: np.random.Generator) -> None:
-        rows, windows = draw.rows, np.arange(len(draw.rows))
-        rewards = rows[BY_TASK][:, draw.anchor + 1]
+    def transform(self, sample: Sample, generator: np.random.Generator) -> None:
+        rows, windows = sample.rows, np.arange(len(sample.rows))
+        rewards = rows[BY_TASK][:, sample.anchor + 1]
         sums = self._chances(rewards).cumsum(1)
         tasks = (sums > generator.random((len(rows), 1)) * sums[:, -1:]).argmax(1)
         known = sums[:, -1] > 0
         boosts = 1 + (self._boost - 1) * rewards[windows, tasks].clip(0, 1)
-        draw.weights[known] *= (sums[:, -1] / boosts)[known]
+        sample.weights[known] *= (sums[:, -1] / boosts)[known]
 
         phrased = self._starts[tasks] + generator.integers(np.maximum(self._counts[tasks], 1))
-        changed = draw.own_episode() & known[:, None]
+        changed = sample.own_episode() & known[:, None]
         rows[self._name][changed] = self._table[phrased[np.nonzero(changed)[0]]]
-        draw.forget_notes(changed)
-        paid = changed & draw.paid()
+        sample.forget_notes(changed)
+        paid = changed & sample.paid()
         rows["reward"][paid] = np.nan_to_num(rows[BY_TASK][windows, :, tasks][paid])

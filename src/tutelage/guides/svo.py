@@ -14,7 +14,7 @@ from tutelage.core.roles import PEERS
 from tutelage.core.rollout import Rollout, Step
 from tutelage.core.settings import AnyCase, NonNegative, Number, Settings, listed
 from tutelage.core.trees import select
-from tutelage.guides.guide import Context, Guide, Turn
+from tutelage.guides.guide import Guide, GuideContext, Turn
 
 NOTHING = 0.01
 """Smoothed rewards far below this count as none."""
@@ -31,7 +31,7 @@ class SocialSettings(Settings):
     """With the rule angle, the fine at each step for each radian."""
 
 
-class Feelings(NamedTuple):
+class SVOState(NamedTuple):
     """For each stream."""
 
     own: Array
@@ -57,33 +57,33 @@ def blend_utility(own: Array, peers: Array, target: Array) -> Array:
 
 
 class Social(Guide):
-    def __init__(self, settings: SocialSettings, context: Context) -> None:
-        lineup, self._settings = context.environment.lineup, settings
-        if len(lineup.players) < 2:
+    def __init__(self, settings: SocialSettings, context: GuideContext) -> None:
+        specs, self._settings = context.factory.specs, settings
+        if len(specs.players) < 2:
             raise UsageError("--svo needs an environment with several players.")
-        angles, kin = self._settings.svo, lineup.members(lineup.players[context.players[0]])
-        named = next((players for players in (tuple(lineup.players), kin) if len(players) == len(angles)), None)
+        angles, kin = self._settings.svo, specs.members(specs.players[context.players[0]])
+        named = next((players for players in (tuple(specs.players), kin) if len(players) == len(angles)), None)
         if named is None and len(angles) > 1:
             raise UsageError(
-                f"--svo has {len(angles)} angles. Give one, or one for each of {', '.join(lineup.players)}; "
+                f"--svo has {len(angles)} angles. Give one, or one for each of {', '.join(specs.players)}; "
                 "or give a role its own, as in --role NAME.svo=[0,45]."
             )
         chosen = [angles[named.index(player) if named else 0] for player in context.players]
         self._targets = jnp.asarray(np.resize(np.radians(chosen), context.agent.envs))
         self._shape = repeatable(self._shaped)
 
-    def initial_state(self) -> Feelings:
-        return Feelings(*jnp.zeros((4, len(self._targets))))
+    def initial_state(self) -> SVOState:
+        return SVOState(*jnp.zeros((4, len(self._targets))))
 
-    def annotate(self, state: Feelings, rollout: Rollout, turn: Turn) -> tuple[Feelings, Rollout, dict[str, float]]:
+    def annotate(self, state: SVOState, rollout: Rollout, turn: Turn) -> tuple[SVOState, Rollout, dict[str, float]]:
         state, rewards, mean_return = self._shape(state, rollout.steps._replace(observation={}))
         shaped = rollout._replace(steps=rollout.steps._replace(reward=rewards))
         return state, shaped, {"shaped_return": float(mean_return)}
 
-    def _shaped(self, start: Feelings, steps: Step) -> tuple[Feelings, Array, Array]:
+    def _shaped(self, start: SVOState, steps: Step) -> tuple[SVOState, Array, Array]:
         settings = self._settings
 
-        def feel(before: Feelings, step: Step) -> tuple[Feelings, Feelings]:
+        def feel(before: SVOState, step: Step) -> tuple[SVOState, SVOState]:
             assert step.notes is not None
             own = before.own + (step.reward - before.own) / settings.svo_smoothing
             peers = before.peers + (step.notes[PEERS] - before.peers) / settings.svo_smoothing
@@ -92,7 +92,7 @@ class Social(Guide):
             else:
                 # At a true ending, what smoothing would have paid out later is paid at once.
                 reward = blend_utility(own, peers, self._targets) * jnp.where(step.terminal, settings.svo_smoothing, 1)
-            now = Feelings(own, peers, reward, before.total + reward)
+            now = SVOState(own, peers, reward, before.total + reward)
             now = select(step.valid, select(step.first, jax.tree.map(jnp.zeros_like, now), now), before)
             return now, now
 

@@ -13,7 +13,7 @@ from tutelage.core.rollout import Step
 from tutelage.core.settings import Positive, Settings
 from tutelage.core.spaces import Part
 from tutelage.core.statistics import masked_mean
-from tutelage.guides.guide import Context, Guide
+from tutelage.guides.guide import Guide, GuideContext
 from tutelage.nets.layers import Dense
 
 # The papers' reach, as a share of the picture's side.
@@ -37,14 +37,14 @@ class CurlSettings(Settings):
 class Shifts(Guide):
     """DrQ (Kostrikov et al., 2021), with the single shift of DrQ-v2 (Yarats et al., 2022)."""
 
-    def __init__(self, settings: ShiftSettings, context: Context) -> None:
+    def __init__(self, settings: ShiftSettings, context: GuideContext) -> None:
         self.augment = Cropper.of(context, "--drq", SHIFT)
 
 
 class Curl(Guide):
     """CURL (Srinivas et al., 2020): the encoder must match two crops of one observation among the batch's."""
 
-    def __init__(self, settings: CurlSettings, context: Context) -> None:
+    def __init__(self, settings: CurlSettings, context: GuideContext) -> None:
         if "drq" in context.switches:
             raise UsageError("--curl already shifts every picture as --drq does. Give one of them.")
         self._crop = Cropper.of(context, "--curl", CROP)
@@ -67,7 +67,7 @@ class Cropper:
     """For an agent with memory, which would take a change of crop between rows for motion."""
 
     @classmethod
-    def of(cls, context: Context, switch: str, reach: float) -> "Cropper":
+    def of(cls, context: GuideContext, switch: str, reach: float) -> "Cropper":
         context.require_replay(switch)
         if not context.spaces.has_images:
             raise UsageError(f"{switch} needs a picture in the observation. To learn from frames, add --pixels.")
@@ -96,7 +96,7 @@ def shifted(frames: Array, corner: Array, axes: list[int], reach: int) -> Array:
     return jax.lax.dynamic_slice(padded, starts, frames.shape)
 
 
-class Heads(NamedTuple):
+class CurlHeads(NamedTuple):
     """Their product is the paper's bilinear form."""
 
     queries: Dense
@@ -107,10 +107,10 @@ class MatchingLoss(NamedTuple):
     remembered: int
     weight: float
 
-    def init(self, features: int, key: Array) -> Heads:
-        return Heads(*[Dense(features - self.remembered, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
+    def init(self, features: int, key: Array) -> CurlHeads:
+        return CurlHeads(*[Dense(features - self.remembered, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
 
-    def __call__(self, weights: Heads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
+    def __call__(self, weights: CurlHeads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
         assert steps.notes is not None and encode_slowly is not None
         others = encode_slowly({name: steps.notes[OTHER_VIEW + name] for name in steps.observation})
         seen, valid = features[..., : others.shape[-1]], steps.valid.ravel()

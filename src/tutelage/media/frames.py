@@ -6,7 +6,7 @@ from PIL import Image
 LEAST_KEPT = 64
 
 
-class Reel:
+class FrameSampler:
     """Keeps every nth frame, and doubles n whenever it has too many."""
 
     def __init__(self, count: int, size: tuple[int, int]) -> None:

@@ -13,7 +13,7 @@ from tutelage.envs.workers.shared_buffer import NOTES, as_steps
 from tutelage.replay.rows import Notes, row_dtype
 
 
-class Chunks(Protocol):
+class ChunkStore(Protocol):
     """Immutable sets of arrays that are stored once and shared by checkpoints."""
 
     def write(self, name: str, arrays: Arrays) -> None: ...
@@ -25,7 +25,7 @@ class Chunks(Protocol):
         """None if it is missing or damaged."""
 
 
-class Feed:
+class Buffer:
     """The plain one hands each rollout over as it is."""
 
     def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
@@ -59,10 +59,10 @@ class Feed:
     def feedback(self, errors: np.ndarray) -> None:
         """Takes the errors on what was last yielded."""
 
-    def snapshot(self, chunks: Chunks) -> Arrays:
+    def snapshot(self, chunks: ChunkStore) -> Arrays:
         return {}
 
-    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
         pass
 
     def _shapes(self, length: int, streams: int) -> Rollout:

@@ -13,11 +13,11 @@ from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.settings import EpisodeSettings
 from tutelage.core.trees import Arrays
 from tutelage.envs.workers.shared_buffer import as_steps
-from tutelage.replay.buffer import Chunks, Feed
+from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.rows import Notes, as_rows, raw, row_dtype
 
 
-class EpisodeBuffer(Feed):
+class EpisodeBuffer(Buffer):
     """Holds each stream's rows until its episode is over, then hands finished ones over as one long stream.
 
     An episode that reaches `longest_episode` rows is cut there as if by a time limit, so the buffer is bounded.
@@ -60,7 +60,7 @@ class EpisodeBuffer(Feed):
         memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._blank_memory)
         yield Rollout(as_steps(packed, self.spaces), packed["action"][:-1], memory)
 
-    def snapshot(self, chunks: Chunks) -> Arrays:
+    def snapshot(self, chunks: ChunkStore) -> Arrays:
         buffers = [*self._pending, self._finished]
         return {
             "rows": np.frombuffer(b"".join(buffers), np.uint8),
@@ -68,7 +68,7 @@ class EpisodeBuffer(Feed):
             "row_bytes": np.array(self._dtype.itemsize),
         }
 
-    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
         size = int(snapshot.get("row_bytes", self._unstamped_bytes))  # format 1 had no log-probabilities
         rows = self._rows(bytearray(len(snapshot["rows"]) // size * self._dtype.itemsize))
         raw(rows)[:, :size] = snapshot["rows"].reshape(-1, size)

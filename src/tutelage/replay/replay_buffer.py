@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
-from tutelage.core.acting import Actor, Memory
+from tutelage.core.acting import Actor, ActorMemory
 from tutelage.core.errors import UsageError
 from tutelage.core.rollout import Rollout
 from tutelage.core.settings import ReplaySettings
 from tutelage.core.trees import Arrays
 from tutelage.envs.workers.shared_buffer import as_steps
-from tutelage.replay.buffer import Chunks, Feed
+from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.priorities import SumTree
 from tutelage.replay.ring import Ring
 from tutelage.replay.rows import Notes, as_rows, is_from_a_guide, mark_usable, raw, recast
@@ -27,7 +27,7 @@ CANDIDATES = 8
 """For each transition that is drawn by its appeal."""
 
 
-class Draw(NamedTuple):
+class Sample(NamedTuple):
     """Windows on their way to the agent. Guides may rewrite `rows`."""
 
     rows: np.ndarray
@@ -39,7 +39,7 @@ class Draw(NamedTuple):
     """Where each window's anchor is in the ring."""
     ring: Ring
     weights: np.ndarray
-    """How much each window counts. Guides with an `appeal` may scale these."""
+    """How much each window counts. Guides with an `sample_weight` may scale these."""
 
     def own_episode(self) -> np.ndarray:
         """Which rows belong to the episode of their window's anchor. A window may reach into others."""
@@ -57,17 +57,17 @@ class Draw(NamedTuple):
             self.rows[name][where] = 0
 
 
-Appeal = Callable[[Ring, np.ndarray], np.ndarray]
+SampleWeight = Callable[[Ring, np.ndarray], np.ndarray]
 """How much more often than usual to draw the transitions at some places. Their weights undo the bias."""
 
 
 class Transform(Protocol):
-    appeal: Appeal | None
+    sample_weight: SampleWeight | None
 
-    def transform(self, draw: Draw, generator: np.random.Generator) -> None: ...
+    def transform(self, draw: Sample, generator: np.random.Generator) -> None: ...
 
 
-class Replay(Feed):
+class ReplayBuffer(Buffer):
     settings: ReplaySettings
 
     def __init__(self, actor: Actor, seed: int, guides: Sequence[Transform] = (), notes: Notes | None = None) -> None:
@@ -75,8 +75,8 @@ class Replay(Feed):
         settings = self.settings
         self._seed = seed
         self._guides = guides
-        self._appeals = [guide.appeal for guide in guides if guide.appeal]
-        self._weighted = settings.prioritized or bool(self._appeals)
+        self._sample_weights = [guide.sample_weight for guide in guides if guide.sample_weight]
+        self._weighted = settings.prioritized or bool(self._sample_weights)
         self._frames = settings.frame_stack - 1
         burn_in, length, ahead = settings.window
         self._offsets = np.arange(-self._frames - burn_in, length + ahead)
@@ -107,7 +107,7 @@ class Replay(Feed):
     def example(self) -> Rollout:
         one = self._shapes(len(self._offsets) - self._frames - 1, self._windows)
         weights = jax.ShapeDtypeStruct((self._windows,), np.float32) if self._weighted else None
-        one = one._replace(memory=Memory(one.memory.frames, None), weights=weights)
+        one = one._replace(memory=ActorMemory(one.memory.frames, None), weights=weights)
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self._group, *x.shape), x.dtype), one)
 
     def memory_needs(self, steps: int) -> dict[str, int]:
@@ -122,7 +122,7 @@ class Replay(Feed):
         self._owed += steps * self.settings.updates_per_step
         while self._owed >= self._group:
             self._owed -= self._group
-            if (batches := self._draw(progress)) is not None:
+            if (batches := self._sample(progress)) is not None:
                 yield batches
 
     def feedback(self, errors: np.ndarray) -> None:
@@ -153,13 +153,13 @@ class Replay(Feed):
         mark_usable(pieces)
         self._store(pieces)
 
-    def snapshot(self, chunks: Chunks) -> Arrays:
+    def snapshot(self, chunks: ChunkStore) -> Arrays:
         counts = {"transitions": self._transitions, "draws": self._draws, "owed": self._owed, "top": self._top_priority}
         arrays = {name: np.array(count) for name, count in counts.items()} | self.ring.snapshot(chunks)
         filled = (self.ring.head + 1) * self.ring.streams
         return arrays | ({"priorities": self._tree.leaves[:filled].astype(np.float32)} if self._tree else {})
 
-    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
         self._transitions, self._draws = int(snapshot["transitions"]), int(snapshot["draws"])
         self._owed, self._top_priority = float(snapshot["owed"]), float(snapshot["top"])
         self.ring.restore(snapshot, chunks)
@@ -174,11 +174,11 @@ class Replay(Feed):
             places = (times[:, None] * self.ring.streams + np.arange(self.ring.streams)).ravel()
             self._tree.set(places, self.ring.field("usable", places) * np.float32(self._top_priority))
 
-    def _draw(self, progress: float) -> Rollout | None:
+    def _sample(self, progress: float) -> Rollout | None:
         generator = np.random.default_rng([self._seed, self._draws])
         self._draws += 1
         shape = (self._group, self._windows)
-        places, weights = self._appealing(generator, shape[0] * shape[1])
+        places, weights = self._weighted_places(generator, shape[0] * shape[1])
         self._drawn = places
         if not len(places):
             return None
@@ -193,7 +193,7 @@ class Replay(Feed):
             wanted[:, : self._frames] = start - back * self.ring.streams
         rows = self.ring.take(wanted)
         for guide in self._guides:
-            guide.transform(Draw(rows, self._frames, self._anchor, places, self.ring, weights), generator)
+            guide.transform(Sample(rows, self._frames, self._anchor, places, self.ring, weights), generator)
 
         rows = rows.reshape(*shape, -1)
         parts = self.spaces.observation.parts if self._frames else []
@@ -201,16 +201,22 @@ class Replay(Feed):
         windows = rows[:, :, self._frames :].swapaxes(1, 2)
         weights = weights.reshape(shape)
         shares = (weights / weights.mean(1, keepdims=True)).astype(np.float32) if self._weighted else None
-        return Rollout(as_steps(windows, self.spaces), windows["action"][:, :-1], Memory(frames, None), shares)
+        return Rollout(as_steps(windows, self.spaces), windows["action"][:, :-1], ActorMemory(frames, None), shares)
 
-    def _appealing(self, generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _weighted_places(self, generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Places and their weights."""
-        places = self._choose(generator, count * (CANDIDATES if self._appeals else 1))
-        if not self._appeals:
+        places = self._choose(generator, count * (CANDIDATES if self._sample_weights else 1))
+        if not self._sample_weights:
             return places, np.ones(len(places))
-        appeal = np.prod([appeal(self.ring, places) for appeal in self._appeals], 0, np.float64)
-        chosen = generator.choice(len(places), count, p=appeal / appeal.sum()) if appeal.any() else np.zeros(0, int)
-        return places[chosen], 1 / appeal[chosen]
+        sample_weight = np.prod(
+            [sample_weight(self.ring, places) for sample_weight in self._sample_weights], 0, np.float64
+        )
+        chosen = (
+            generator.choice(len(places), count, p=sample_weight / sample_weight.sum())
+            if sample_weight.any()
+            else np.zeros(0, int)
+        )
+        return places[chosen], 1 / sample_weight[chosen]
 
     def _choose(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Places at which transitions start, or none if the ring holds none."""

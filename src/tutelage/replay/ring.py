@@ -8,7 +8,7 @@ import numpy as np
 
 from tutelage.core.errors import UsageError
 from tutelage.core.trees import Arrays
-from tutelage.replay.buffer import Chunks
+from tutelage.replay.buffer import ChunkStore
 from tutelage.replay.rows import count_ages, raw, recast
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Ring:
             left = np.where(same, further, left)
         return left
 
-    def snapshot(self, chunks: Chunks) -> Arrays:
+    def snapshot(self, chunks: ChunkStore) -> Arrays:
         """Writes only the rows that no earlier chunk has."""
         kept_from = max(self.head + 1 - self.length, 0)
         self._chunks = [span for span in self._chunks if span[1] > kept_from]
@@ -89,7 +89,7 @@ class Ring:
             "newest": newest,
         }
 
-    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
         self.head = int(snapshot["head"])
         self._chunks = [(start, end) for start, end in snapshot["chunks"].tolist()]
         lost = 0
@@ -112,7 +112,7 @@ def _name(start: int, end: int) -> str:
     return f"{start:012d}-{end:012d}"
 
 
-def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: Chunks, dtype: np.dtype, size: int) -> np.ndarray:
+def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: ChunkStore, dtype: np.dtype, size: int) -> np.ndarray:
     """The newest `size` rows of a saved ring, its streams one after another."""
     blocks = []
     for start, end in snapshot["chunks"].tolist():

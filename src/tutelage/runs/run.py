@@ -19,12 +19,12 @@ from tutelage.runs.config.command_settings import (
     PlaySettings,
     WatchSettings,
 )
-from tutelage.runs.config.config import Config, recalled, recalled_arguments
+from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.roles import policy_code
 from tutelage.runs.config.run_settings import RunSettings
 from tutelage.runs.evaluate.evaluation import Evaluation, episode_cap, evaluation_of, logged_counts, play
 from tutelage.runs.evaluate.recording import Recording
-from tutelage.runs.evaluate.setup import Stage, environment_of
+from tutelage.runs.evaluate.setup import EvalSetup, environment_of
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.exporting import export
 from tutelage.runs.policy.policy import Policy
@@ -51,7 +51,7 @@ class Imagined(NamedTuple):
 class Run:
     """A run's folder. One that `train` returned also remembers the Python objects that it was given."""
 
-    def __init__(self, path: Path | str, live: Config | None = None) -> None:
+    def __init__(self, path: Path | str, live: RunConfig | None = None) -> None:
         self._folder = RunFolder(path)
         self._folder.stored()
         self._live = live
@@ -104,7 +104,7 @@ class Run:
     def make_env(self, **options: Any) -> Any:
         """A new copy of the environment as the policy knows it, with its wrappers and preprocessing."""
         with running_on("cpu"):
-            return _stage(self, OwnEnvSettings, options).environment.recipe.make()
+            return _set_up(self, OwnEnvSettings, options).factory.env_config.make()
 
     def evaluate(self, **options: Any) -> Evaluation:
         """Takes the options of `tutelage eval`."""
@@ -138,22 +138,22 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
     Takes the options of `tutelage eval`, such as `episodes`, `seed`, `env` and `env_args`.
     """
     with running_on("cpu"):
-        stage = _stage(policy, EvalSettings, options)
-        settings, environment = stage.settings, stage.environment
+        setup = _set_up(policy, EvalSettings, options)
+        settings, factory = setup.settings, setup.factory
         if settings.record:
             require_output(settings.record, "--record", (".npz",))
-        recording = Recording(environment.lineup.only("--record")) if settings.record or stage.recorded else None
-        cap = episode_cap(environment.traits, settings.eval_max_steps)
-        copies, name = min(stage.copies, settings.episodes), environment.recipe.env.name
-        collector = environment.collector(stage.cast, copies, name, cap)
-        with closing(collector):
-            harvests = play(collector, stage.weights, settings.seed, settings.episodes)
+        recording = Recording(factory.specs.only("--record")) if settings.record or setup.recorded else None
+        cap = episode_cap(factory.env_info, settings.eval_max_steps)
+        copies, name = min(setup.copies, settings.episodes), factory.env_config.env.name
+        source = factory.source(setup.policy_mapping, copies, name, cap)
+        with closing(source):
+            collections = play(source, setup.weights, settings.seed, settings.episodes)
             if recording:
-                harvests = recording.through(harvests)
-            known_counts = logged_counts(stage.folder, settings.env.name) if stage.folder else []
-            result = evaluation_of(harvests, stage.step, environment.dt, known_counts)
-    if stage.solo:
-        result = replace(result, costs=stage.solo.teacher.totals(stage.solo.calls) or None)
+                collections = recording.through(collections)
+            known_counts = logged_counts(setup.folder, settings.env.name) if setup.folder else []
+            result = evaluation_of(collections, setup.step, factory.dt, known_counts)
+    if setup.solo:
+        result = replace(result, costs=setup.solo.teacher.totals(setup.solo.calls) or None)
     if result.capped:
         logger.warning(
             "%d of %d episodes were cut at %d steps (see --eval-max-steps).",
@@ -161,11 +161,11 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
             result.episodes,
             cap,
         )
-    if recording and stage.recorded:
-        result = replace(result, rewards_differ=stage.recorded.differing(recording.arrays(), settings.seed))
+    if recording and setup.recorded:
+        result = replace(result, rewards_differ=setup.recorded.differing(recording.arrays(), settings.seed))
     if recording and settings.record:
-        dt = environment.spaces_of(SOLO).dt
-        recording.save(settings.record.expanduser(), settings.seed, environment.recipe.action_repeat, dt)
+        dt = factory.spaces_of(SOLO).dt
+        recording.save(settings.record.expanduser(), settings.seed, factory.env_config.action_repeat, dt)
     return result
 
 
@@ -198,25 +198,25 @@ def evaluate_as_in(run: Run | RunFolder, policy: Any, trust: bool, **options: An
 @redaction.scope()
 def watch(policy: Any, **options: Any) -> Path | None:
     """Films any policy that `evaluate` takes, and returns the file. Takes the options of `tutelage watch`."""
-    from tutelage.runs.evaluate.filming import Camera
+    from tutelage.runs.evaluate.filming import VideoRecorder
 
     with running_on("cpu"):
-        stage = _stage(policy, WatchSettings, options)
-        settings, out = stage.settings, stage.settings.out
+        setup = _set_up(policy, WatchSettings, options)
+        settings, out = setup.settings, setup.settings.out
         if out and settings.live:
             raise UsageError("Give either --out or --live, not both.")
         if out:
             require_output(out, "--out", (".mp4", ".gif", ".png"))
-        camera = Camera.set_up(stage.environment, settings.eval_max_steps, stage.cast)
+        camera = VideoRecorder.set_up(setup.factory, settings.eval_max_steps, setup.policy_mapping)
         if not out and not settings.live:
-            name = re.sub(r"[^\w.]+", "-", stage.title)
+            name = re.sub(r"[^\w.]+", "-", setup.title)
             out = (
-                Path(stage.folder.name, "videos", f"watch{camera.suffix}")
-                if stage.folder
+                Path(setup.folder.name, "videos", f"watch{camera.suffix}")
+                if setup.folder
                 else Path(name + camera.suffix)
             )
         episodes = settings.episodes or settings.copies
-        camera.shoot(stage.weights, out and out.expanduser(), stage.title, settings.seed, episodes, settings.copies)
+        camera.shoot(setup.weights, out and out.expanduser(), setup.title, settings.seed, episodes, settings.copies)
     return out
 
 
@@ -226,53 +226,53 @@ def chart(run: Any, **options: Any) -> Path:
     from tutelage.runs.evaluate.charting import chart_blend, chart_policy
 
     with running_on("cpu"):
-        stage = _stage(run, ChartSettings, options)
-        stage.environment.lineup.only("A chart")
-        if stage.step is None:
+        setup = _set_up(run, ChartSettings, options)
+        setup.factory.specs.only("A chart")
+        if setup.step is None:
             raise UsageError(f"A chart shows a trained policy, which {run} is not.")
-        out = stage.settings.out or Path(stage.folder.name if stage.folder else "", "chart.png")
+        out = setup.settings.out or Path(setup.folder.name if setup.folder else "", "chart.png")
         require_output(out, "--out", (".png",))
-        if stage.settings.blend:
-            chart_blend(stage.snapshot.of(None), stage.environment, stage.settings, out.expanduser(), stage.title)
+        if setup.settings.blend:
+            chart_blend(setup.policies.of(None), setup.factory, setup.settings, out.expanduser(), setup.title)
         else:
-            chart_policy(Policy(stage.snapshot), stage.environment, out.expanduser(), stage.title)
+            chart_policy(Policy(setup.policies), setup.factory, out.expanduser(), setup.title)
     return out
 
 
 @redaction.scope()
 def imagine(run: Any, **options: Any) -> Imagined:
     """Shows what a world model predicts from the actions alone. Takes the options of `tutelage imagine`."""
-    from tutelage.runs.evaluate.imagining import Seer
+    from tutelage.runs.evaluate.imagining import OpenLoopPredictor
 
     with running_on("cpu"):
-        stage = _stage(run, ImagineSettings, options)
-        settings, environment = stage.settings, stage.environment
-        models = {name: trained for name, trained in stage.snapshot.groups.items() if Seer.suits(trained)}
-        if environment.lineup.kind == "turns":
+        setup = _set_up(run, ImagineSettings, options)
+        settings, factory = setup.settings, setup.factory
+        models = {name: trained for name, trained in setup.policies.groups.items() if OpenLoopPredictor.suits(trained)}
+        if factory.specs.kind == "turns":
             raise UsageError("A world model cannot be shown in a turn-based game.")
         if not models:
-            raise UsageError(f"{stage.name} has no world model to imagine with. Train dreamer or planet.")
-        sheet = settings.out or Path(stage.folder.name if stage.folder else "", "imagine.png")
+            raise UsageError(f"{setup.name} has no world model to imagine with. Train dreamer or planet.")
+        sheet = settings.out or Path(setup.folder.name if setup.folder else "", "imagine.png")
         require_output(sheet, "--out", (".png",))
         group = min(models)
-        seer, copies = (
-            Seer(group, models[group], settings.context, settings.horizon),
-            min(stage.copies, settings.episodes),
+        predictor, copies = (
+            OpenLoopPredictor(group, models[group], settings.context, settings.horizon),
+            min(setup.copies, settings.episodes),
         )
-        cap = (settings.context + settings.horizon) * environment.recipe.action_repeat
-        with closing(environment.collector(stage.cast, copies, environment.recipe.env.name, cap)) as collector:
-            evaluation_of(seer.through(play(collector, stage.weights, settings.seed, settings.episodes, rows=8)))
-        forecast = seer.forecast(models[group])
+        cap = (settings.context + settings.horizon) * factory.env_config.action_repeat
+        with closing(factory.source(setup.policy_mapping, copies, factory.env_config.env.name, cap)) as source:
+            evaluation_of(predictor.through(play(source, setup.weights, settings.seed, settings.episodes, rows=8)))
+        forecast = predictor.forecast(models[group])
     if not len(forecast.errors):
         raise UsageError(f"No episode went on past the {settings.context} steps of --context, so none was predicted.")
-    forecast.draw(sheet.expanduser(), stage.title)
+    forecast.draw(sheet.expanduser(), setup.title)
     film = sheet.with_suffix(".mp4") if models[group].agent.spaces.has_images else None
     if film:
-        forecast.film(film.expanduser(), environment.traits.fps / environment.recipe.action_repeat)
+        forecast.film(film.expanduser(), factory.env_info.fps / factory.env_config.action_repeat)
     return Imagined(sheet, film, forecast.errors.tolist(), forecast.baseline.tolist())
 
 
-def _stage(policy: Any, model: type[PlaySettings], options: dict[str, Any]) -> Stage:
+def _set_up(policy: Any, model: type[PlaySettings], options: dict[str, Any]) -> EvalSetup:
     if isinstance(policy, Run):
-        return Stage.set_up(policy.path, model, options, policy._live)
-    return Stage.set_up(policy, model, options)
+        return EvalSetup.set_up(policy.path, model, options, policy._live)
+    return EvalSetup.set_up(policy, model, options)

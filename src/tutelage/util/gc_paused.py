@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     collecting, had_jax = gc.isenabled(), "jax" in sys.modules
     gc.disable()
     try:

@@ -11,7 +11,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
-from tutelage.collect.factory import Environment
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.errors import UsageError, needing
 from tutelage.core.settings import checked
 from tutelage.envs.scripts import SCRIPTED
@@ -22,7 +22,7 @@ from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 from tutelage.util.text_encoder import NO_ENCODER
 from tutelage.video_reward.clips import write_clip
-from tutelage.video_reward.recorder import SUCCESS, Performer
+from tutelage.video_reward.recorder import SUCCESS, DemoRecorder
 from tutelage.video_reward.settings import ClassifierSettings, TransferSettings
 
 if TYPE_CHECKING:
@@ -45,24 +45,24 @@ def demos(env: Any, *, progress: bool = True, **options: Any) -> dict[str, int]:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not empty. Choose another --out.")
     with running_on("cpu"):
-        recipe = replace(settings.recipe(Code.given(env)), render=True)
-        environment = Environment.open(recipe, settings.site(), settings.patience())
-    traits = environment.traits
-    environment.lineup.only("tutelage demos")
-    if not traits.renders:
-        raise UsageError(f"{recipe.env} does not render, so it cannot be filmed.")
-    if not (callable(policy.load()) if policy.imports else policy.name in traits.scripts):
-        raise UsageError(f"{recipe.env} has no {policy} policy. Name a function of an observation with --policy.")
-    tasks = [task for task, its in (traits.instructions or {}).items() if its]
+        env_config = replace(settings.env_config(Code.given(env)), render=True)
+        factory = EnvFactory.open(env_config, settings.placement(), settings.timeouts())
+    env_info = factory.env_info
+    factory.specs.only("tutelage demos")
+    if not env_info.renders:
+        raise UsageError(f"{env_config.env} does not render, so it cannot be filmed.")
+    if not (callable(policy.load()) if policy.imports else policy.name in env_info.scripts):
+        raise UsageError(f"{env_config.env} has no {policy} policy. Name a function of an observation with --policy.")
+    tasks = [task for task, its in (env_info.instructions or {}).items() if its]
     if odd := [task for task in tasks if Path(task).name != task or task.startswith(".") or task == NONE]:
         raise UsageError(f"The task {odd[0]!r} cannot be the name of a folder of clips.")
     wanted = dict.fromkeys(tasks or [SUCCESS], settings.clips)
     wanted[NONE] = sum(wanted.values())
 
     counts, failures, generator = Counter[str](), Counter[str](), np.random.default_rng(settings.seed)
-    film = (settings.frames, settings.size, episode_cap(traits, settings.eval_max_steps))
+    film = (settings.frames, settings.size, episode_cap(env_info, settings.eval_max_steps))
     display = Progress(console=Console(stderr=True), disable=not progress)
-    with closing(environment.service(Performer, "in demos")) as service, display:
+    with closing(factory.service(DemoRecorder, "in demos")) as service, display:
         bar = display.add_task("Filming", total=sum(wanted.values()))
         seeds = itertools.count(FIRST_SEED + settings.seed)
         is_judged = service.call("perform", policy, next(seeds), "".join(tasks[:1]), 0.0, *film).label is not None

@@ -6,9 +6,9 @@ import numpy as np
 
 from tutelage.envs.film import Film
 from tutelage.envs.probe import Prober
-from tutelage.envs.runners.gym import SoloCopy
+from tutelage.envs.runners.gym import GymRunner
 from tutelage.envs.runners.player_slot import success_in
-from tutelage.envs.runners.runner import Copy
+from tutelage.envs.runners.runner import EnvRunner
 from tutelage.envs.scripts import Script
 from tutelage.envs.wrappers.instructions import task_rewards
 from tutelage.envs.wrappers.video_reward import NONE
@@ -17,33 +17,33 @@ from tutelage.util.code import Code
 SUCCESS = "success"
 
 
-class Take(NamedTuple):
+class Clip(NamedTuple):
     label: str | None
     """None if the environment does not say whether it was a success."""
     frames: np.ndarray
 
 
-class Performer(Prober):
-    _copy: Copy | None = None
+class DemoRecorder(Prober):
+    _runner: EnvRunner | None = None
 
-    def perform(self, policy: Code, seed: int, task: str, noise: float, frames: int, side: int, cap: float) -> Take:
+    def perform(self, policy: Code, seed: int, task: str, noise: float, frames: int, side: int, cap: float) -> Clip:
         """`noise` is the spread added to continuous actions, and the chance that a choice is a random one."""
-        copy, self._copy = self._copy or self.start(seed), None  # a fault leaves it unfit for use
-        assert isinstance(copy, SoloCopy)
-        copy.cap, script, generator = cap, Script(policy), np.random.default_rng([seed, 2])
+        runner, self._runner = self._runner or self.start(seed), None  # a fault leaves it unfit for use
+        assert isinstance(runner, GymRunner)
+        runner.cap, script, generator = cap, Script(policy), np.random.default_rng([seed, 2])
         options: dict[str, Any] = {"options": {"task": task}} if task else {}
-        copy.begin(seed, copy.env.reset(seed=seed, **options))
-        film, shots, space = Film(copy.env, frames, (side, side)), None, copy.seats[0].spaces.action
+        runner.begin(seed, runner.env.reset(seed=seed, **options))
+        film, shots, space = Film(runner.env, frames, (side, side)), None, runner.slots[0].spaces.action
         while shots is None:
-            action, choices = script.act(copy, copy.seats[0])[1], len(space.choices)
+            action, choices = script.act(runner, runner.slots[0])[1], len(space.choices)
             if generator.random() < noise:
-                action[:choices] = copy.random_action(generator)[:choices]
+                action[:choices] = runner.random_action(generator)[:choices]
             action[choices:] += noise * generator.standard_normal(space.continuous)
-            copy.take(action)
-            shots = film.step(not copy.running)
-        self._copy, success = copy, success_in(copy.info)
+            runner.take(action)
+            shots = film.step(not runner.running)
+        self._runner, success = runner, success_in(runner.info)
         if not task:
-            return Take(None if success is None else SUCCESS if success else NONE, shots)
-        rewards = task_rewards(copy.info)
+            return Clip(None if success is None else SUCCESS if success else NONE, shots)
+        rewards = task_rewards(runner.info)
         best = max(rewards, key=lambda name: rewards[name])
-        return Take(task if success else best if rewards[best] > max(rewards[task], 0) else NONE, shots)
+        return Clip(task if success else best if rewards[best] > max(rewards[task], 0) else NONE, shots)

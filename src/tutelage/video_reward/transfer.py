@@ -51,7 +51,7 @@ class Painter(eqx.Module):
         return self.paint(jax.nn.relu(self.hidden(x)))
 
 
-class Critic(eqx.Module):
+class Discriminator(eqx.Module):
     """Judges patches of three sizes, knowing where each is."""
 
     layers: list[Dense]
@@ -97,7 +97,9 @@ def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) ->
     collages = [lookalikes(looks[look], looks[1 - look]) for look in (0, 1)]
     optimizer = optax.adam(schedule(settings.learning_rate, settings.updates), b1=0.5)
 
-    def painters_loss(painters: list[Painter], critics: list[Critic], real: list[Array], alike: list[Array]) -> tuple:
+    def painters_loss(
+        painters: list[Painter], critics: list[Discriminator], real: list[Array], alike: list[Array]
+    ) -> tuple:
         """Painter i draws in look i, which critic i judges."""
         drawn = [painters[look](real[1 - look]) for look in (0, 1)]
         fooling = sum(critics[look].doubt(drawn[look], 1.0) for look in (0, 1))
@@ -108,7 +110,7 @@ def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) ->
         )
         return fooling + settings.cycle_weight * cycles + settings.likeness_weight * unlike, drawn
 
-    def critics_loss(critics: list[Critic], real: list[Array], drawn: list[Array]) -> Any:
+    def critics_loss(critics: list[Discriminator], real: list[Array], drawn: list[Array]) -> Any:
         return sum(critics[look].doubt(real[look], 1.0) + critics[look].doubt(drawn[look], 0.0) for look in (0, 1))
 
     def update(state: tuple, *pictures: Array) -> tuple:
@@ -124,7 +126,7 @@ def _fit(looks: list[np.ndarray], settings: TransferSettings, progress: bool) ->
 
     @jax.jit
     def networks(keys: Array) -> tuple:
-        return [Painter(settings.size, key) for key in keys[0]], [Critic(settings.size, key) for key in keys[1]]
+        return [Painter(settings.size, key) for key in keys[0]], [Discriminator(settings.size, key) for key in keys[1]]
 
     start = networks(jax.random.split(jax.random.key(settings.seed), (2, 2)))
     return fitted(update, (start, optimizer.init(start)), draw, settings.updates, progress)[0][0][1]

@@ -11,14 +11,14 @@ from pettingzoo import ParallelEnv
 from tutelage.core.rollout import Tree
 from tutelage.core.spaces import Space, describe
 from tutelage.worlds.game import Game
-from tutelage.worlds.gym_env import Episode, on_host
+from tutelage.worlds.gym_env import WorldEpisode, on_host
 
 
 class GameEnv(ParallelEnv):
     """A player's info has its own numbers, and under `common` those of the whole game."""
 
     def __init__(self, world: Game, render_mode: str | None = None) -> None:
-        self.world, self.render_mode, self._episode = world, render_mode, Episode(world)
+        self.world, self.render_mode, self._episode = world, render_mode, WorldEpisode(world)
         self._seats = world.players
         self.possible_agents, self.agents = list(self._seats), list[str]()
         modes = ["rgb_array"] if world.has("draw") else []

@@ -24,7 +24,7 @@ def compiled(function: Callable) -> Callable:
     return default_settings()(jax.jit(function))
 
 
-class Episode:
+class WorldEpisode:
     """One copy of a world, stepped from the host and on the CPU, which is quicker at that than a GPU."""
 
     def __init__(self, world: World) -> None:
@@ -60,7 +60,7 @@ class Episode:
 
 class WorldEnv(Simulation):
     def __init__(self, world: World, render_mode: str | None = None) -> None:
-        self.world, self.render_mode, self._episode = world, render_mode, Episode(world)
+        self.world, self.render_mode, self._episode = world, render_mode, WorldEpisode(world)
         self.observation_space, self.action_space = world.observation_space, world.action_space
         self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
         self.dt, self._max_episode_steps = world.dt, world.max_steps

@@ -14,7 +14,7 @@ from tutelage.worlds.world import WITHOUT_MEMORY
 Side = Annotated[Count, Field(ge=SMALLEST_IMAGE_SIDE, le=512)]
 
 
-class Sight(Settings):
+class ObservationMode(Settings):
     observation: Annotated[Literal["state", "pixels", "both"], AnyCase] = "state"
     size: Side = 48
 

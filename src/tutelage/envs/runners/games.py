@@ -8,9 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import PEERS, Kind, Lineup, Spaces, own_mask
-from tutelage.envs.runners.player_slot import Seat, bounded_reward, checked_reward, five_values, observation_and_info
-from tutelage.envs.runners.runner import NOT_RESET, Copy, Episode
+from tutelage.core.roles import PEERS, Kind, PlayerSpecs, Spaces, own_mask
+from tutelage.envs.runners.player_slot import (
+    PlayerSlot,
+    bounded_reward,
+    checked_reward,
+    five_values,
+    observation_and_info,
+)
+from tutelage.envs.runners.runner import NOT_RESET, EnvRunner, Episode
 from tutelage.envs.workers.shared_buffer import HEADER, NOTES
 
 MOST_PLAYERS = 1024
@@ -26,11 +32,11 @@ class RewardsDisagreeError(ContractError):
     """A turn-based game's two accounts of a player's reward differ."""
 
 
-class GameCopy(Copy):
+class GameRunner(EnvRunner):
     KIND: ClassVar[Kind]
 
     @classmethod
-    def lineup_of(cls, env: Any, started: Any = NOT_RESET) -> Lineup:
+    def specs_of(cls, env: Any, started: Any = NOT_RESET) -> PlayerSpecs:
         agents = list(getattr(env, "possible_agents", ()))
         if not 0 < len(agents) <= MOST_PLAYERS or len(set(map(player_name, agents))) < len(agents):
             raise ContractError(
@@ -45,17 +51,17 @@ class GameCopy(Copy):
             seen = env.observation_space(agent)
             return Spaces.of(seen, env.action_space(agent), own_mask(seen) or ("info" if in_info else None))
 
-        return Lineup.inferred({player_name(agent): spaces(agent) for agent in agents}, cls.KIND)
+        return PlayerSpecs.inferred({player_name(agent): spaces(agent) for agent in agents}, cls.KIND)
 
-    def agent_of(self, seat: Seat) -> Any:
-        return self._agents[self.seats.index(seat)]
+    def agent_of(self, slot: PlayerSlot) -> Any:
+        return self._agents[self.slots.index(slot)]
 
-    def acting(self) -> list[Seat]:
-        return [self.seats[place] for place in self._acting]
+    def acting(self) -> list[PlayerSlot]:
+        return [self.slots[place] for place in self._acting]
 
     def _step(self, action: Any, encoded: np.ndarray) -> Episode | None:
         actions = {
-            self.agent_of(seat): seat.spaces.action.decode(encoded[None, seat.columns])[0] for seat in self.acting()
+            self.agent_of(slot): slot.spaces.action.decode(encoded[None, slot.columns])[0] for slot in self.acting()
         }
         before, start = self._returns.sum(), self.length
         self._clear()
@@ -64,7 +70,7 @@ class GameCopy(Copy):
         self._seal(self.length - start, float(self._returns.sum() - before), first=False, terminal=False)
         if self.running:
             return None
-        returns = {f"return/{seat.player}": float(total) for seat, total in zip(self.seats, self._returns, strict=True)}
+        returns = {f"return/{slot.player}": float(total) for slot, total in zip(self.slots, self._returns, strict=True)}
         return self._episode(capped=self._capped) | returns
 
     def _advance(self, actions: dict[Any, Any]) -> None:
@@ -74,14 +80,14 @@ class GameCopy(Copy):
         self._agents = list(self.env.possible_agents)
         self._places = {agent: place for place, agent in enumerate(self._agents)}
         self._alive: set[Any] = set()
-        self._returns, self._owed, self._peers_owed = np.zeros((3, len(self.seats)))
+        self._returns, self._owed, self._peers_owed = np.zeros((3, len(self.slots)))
         self._capped = False
         self._clear()
 
     def _clear(self) -> None:
         self._acting: list[int] = []
-        for seat in self.seats:
-            seat.blank()
+        for slot in self.slots:
+            slot.blank()
 
     def _place(self, agent: Any) -> int:
         if agent not in self._places:
@@ -90,12 +96,12 @@ class GameCopy(Copy):
 
     def _credit(self, rewards: Mapping) -> None:
         """A reward is owed until its player's next row."""
-        earned = np.zeros(len(self.seats))
+        earned = np.zeros(len(self.slots))
         for agent, reward in rewards.items():
             earned[self._place(agent)] = checked_reward(reward)
         self._returns += earned
         self._owed += earned
-        self._peers_owed += earned @ self.lineup.peers
+        self._peers_owed += earned @ self.specs.peers
 
     def _pay(self, rewards: Mapping, infos: Mapping) -> None:
         self._credit(rewards)
@@ -108,20 +114,20 @@ class GameCopy(Copy):
 
     def _write(self, agent: Any, observation: Any, info: Mapping, terminated: bool, truncated: bool) -> None:
         place = self._place(agent)
-        seat, cut = self.seats[place], self.length >= self.cap and not (terminated or truncated)
+        slot, cut = self.slots[place], self.length >= self.cap and not (terminated or truncated)
         last = bool(terminated or truncated or cut)
         try:
-            seat.show(observation, bool(terminated))
-            mask = (seat.observation if seat.spaces.mask == "observation" else info).get("action_mask")
-            if mask is not None and seat.mask is not None:
-                seat.allow(lambda: mask, acts=not last)
-            elif mask is not None and seat.spaces.action.choices:
+            slot.show(observation, bool(terminated))
+            mask = (slot.observation if slot.spaces.mask == "observation" else info).get("action_mask")
+            if mask is not None and slot.mask is not None:
+                slot.allow(lambda: mask, acts=not last)
+            elif mask is not None and slot.spaces.action.choices:
                 raise ContractError("step gives an action_mask, so reset must give one too, for some player")
         except ContractError as error:
-            raise ContractError(f"for {seat.player}, {error}") from None
+            raise ContractError(f"for {slot.player}, {error}") from None
         reward = bounded_reward(self._owed[place])
-        HEADER.pack_into(seat.raw, 0, 0, 0, reward, agent not in self._alive, last, bool(terminated), True)
-        seat.record[NOTES + PEERS] = self._peers_owed[place]
+        HEADER.pack_into(slot.raw, 0, 0, 0, reward, agent not in self._alive, last, bool(terminated), True)
+        slot.record[NOTES + PEERS] = self._peers_owed[place]
         self._owed[place] = self._peers_owed[place] = 0
         self._capped |= cut
         if last:
@@ -132,10 +138,10 @@ class GameCopy(Copy):
 
     def _dismiss(self, agent: Any, terminated: bool, truncated: bool) -> None:
         """For a player that leaves with no final observation."""
-        self._write(agent, self.seats[self._place(agent)].observation, {}, terminated, truncated)
+        self._write(agent, self.slots[self._place(agent)].observation, {}, terminated, truncated)
 
 
-class ParallelCopy(GameCopy):
+class ParallelRunner(GameRunner):
     KIND = "parallel"
 
     def _begin(self, started: Any) -> None:
@@ -166,7 +172,7 @@ class ParallelCopy(GameCopy):
                 self._dismiss(agent, terminated, truncated)
 
 
-class TurnCopy(GameCopy):
+class TurnRunner(GameRunner):
     """A player gets a row when its turn comes, and when it leaves."""
 
     KIND = "turns"

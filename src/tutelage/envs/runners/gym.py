@@ -9,70 +9,70 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import Lineup, MaskSource, Spaces
+from tutelage.core.roles import MaskSource, PlayerSpecs, Spaces
 from tutelage.envs.runners.player_slot import checked_reward, five_values, observation_and_info, success_in
-from tutelage.envs.runners.runner import NOT_RESET, Copy, Episode
+from tutelage.envs.runners.runner import NOT_RESET, EnvRunner, Episode
 from tutelage.envs.workers.shared_buffer import BY_TASK
 from tutelage.envs.wrappers.instructions import TASK, instructions_of, task_rewards
 from tutelage.envs.wrappers.video_reward import judge_of
 
 
-class SoloCopy(Copy):
+class GymRunner(EnvRunner):
     info: Mapping
 
     @classmethod
-    def lineup_of(cls, env: gymnasium.Env, started: Any = NOT_RESET) -> Lineup:
+    def specs_of(cls, env: gymnasium.Env, started: Any = NOT_RESET) -> PlayerSpecs:
         mask = None if started is NOT_RESET else mask_source(env, *observation_and_info(started))
         spaces = Spaces.of(env.observation_space, env.action_space, mask)
-        return Lineup.solo(replace(spaces, tasks=tuple(instructions_of(env) or ()), judge=judge_of(env)))
+        return PlayerSpecs.solo(replace(spaces, tasks=tuple(instructions_of(env) or ()), judge=judge_of(env)))
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
-        return self.seats[0].spaces.action.decode(actions)
+        return self.slots[0].spaces.action.decode(actions)
 
     def _step(self, action: Any, encoded: np.ndarray) -> Episode | None:
         """Takes the action `action_repeat` times, while it stays allowed."""
-        seat, rewards, start = self.seats[0], 0.0, self.length
+        slot, rewards, start = self.slots[0], 0.0, self.length
         while True:
             observation, reward, terminated, truncated, info = _checked_step(self._call_step(action))
             rewards += reward
             if info:
                 self._count(info, "")
-            if seat.spaces.tasks:
+            if slot.spaces.tasks:
                 self._pay_tasks(info, afresh=self.length == start + 1)
             self.running = not (terminated or truncated or self.length >= self.cap)
-            if seat.mask is not None:
+            if slot.mask is not None:
                 self._allow(observation, info)
-            if not self.running or self.length - start == self.recipe.action_repeat:
+            if not self.running or self.length - start == self.env_config.action_repeat:
                 break
-            if seat.mask is not None and not seat.spaces.action.allows(seat.mask, encoded):
+            if slot.mask is not None and not slot.spaces.action.allows(slot.mask, encoded):
                 break
         self.info = info
-        seat.show(observation, terminated)
+        slot.show(observation, terminated)
         self._seal(self.length - start, rewards, first=False, terminal=terminated)
         return None if self.running else self._episode(capped=not (terminated or truncated))
 
     def _begin(self, started: Any) -> None:
         observation, self.info = observation_and_info(started)
-        if self.seats[0].mask is not None:
+        if self.slots[0].mask is not None:
             self._allow(observation, self.info)
-        if self.seats[0].spaces.tasks:
+        if self.slots[0].spaces.tasks:
             self._pay_tasks(self.info, afresh=True)
-        self.seats[0].show(observation)
+        self.slots[0].show(observation)
 
     def _pay_tasks(self, info: Mapping, afresh: bool) -> None:
-        seat, paid = self.seats[0], task_rewards(info)
-        rewards = [checked_reward(paid[task]) if task in paid else np.nan for task in seat.spaces.tasks]
-        seat.record[BY_TASK][0] = rewards if afresh else seat.record[BY_TASK][0] + rewards
+        slot, paid = self.slots[0], task_rewards(info)
+        rewards = [checked_reward(paid[task]) if task in paid else np.nan for task in slot.spaces.tasks]
+        slot.record[BY_TASK][0] = rewards if afresh else slot.record[BY_TASK][0] + rewards
 
     def _episode(self, capped: bool) -> Episode:
         episode = super()._episode(capped)
-        if self.seats[0].spaces.tasks:
+        if self.slots[0].spaces.tasks:
             episode[f"success/{self.info.get(TASK)}"] = bool(success_in(self._lasts))
         return episode
 
     def _allow(self, observation: Any, info: Mapping) -> None:
-        seat = self.seats[0]
-        seat.allow(functools.partial(_read_mask, seat.spaces.mask, self.env, observation, info), self.running)
+        slot = self.slots[0]
+        slot.allow(functools.partial(_read_mask, slot.spaces.mask, self.env, observation, info), self.running)
 
 
 def mask_source(env: gymnasium.Env, observation: Any, info: Mapping) -> MaskSource | None:

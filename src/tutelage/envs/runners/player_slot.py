@@ -18,7 +18,7 @@ SUCCESS_KEYS = ("is_success", "success")
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
-class Seat:
+class PlayerSlot:
     """`record` is a one-row slice of a table. Everything is copied into it on receipt."""
 
     def __init__(self, player: str, spaces: Spaces, columns: slice, record: np.ndarray) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import TASK_REWARDS, Lineup
-from tutelage.envs.config import Recipe
-from tutelage.envs.runners.player_slot import NUMBERS, Seat, bounded_reward, checked_reset, is_one_number
+from tutelage.core.roles import TASK_REWARDS, PlayerSpecs
+from tutelage.envs.config import EnvConfig
+from tutelage.envs.runners.player_slot import NUMBERS, PlayerSlot, bounded_reward, checked_reset, is_one_number
 from tutelage.envs.study.attributes import Attributes, Kept, holders_in
 from tutelage.envs.study.habits import Habits
 from tutelage.envs.study.randomness import OwnGenerators, reseed
-from tutelage.envs.workers.shared_buffer import HEADER, Heartbeat, Phase, seat_records
+from tutelage.envs.workers.shared_buffer import HEADER, Heartbeat, Phase, slot_records
 
 Episode = dict[str, float]
 NOT_RESET = object()
@@ -26,23 +26,23 @@ LONGEST_PASSED = 1000
 _FIRST_PHASES, _USUAL_PHASES = (Phase.FIRST_RESET, Phase.FIRST_STEP), (Phase.RESET, Phase.STEP)
 
 
-class Copy(ABC):
+class EnvRunner(ABC):
     """`record` is this copy's one-row slice of a table."""
 
     def __init__(
         self,
         number: int,
-        recipe: Recipe,
-        lineup: Lineup,
+        env_config: EnvConfig,
+        specs: PlayerSpecs,
         record: np.ndarray,
         heartbeat: Heartbeat,
         cap: float,
         habits: Habits = NO_HABITS,
     ) -> None:
-        self.number, self.recipe, self.lineup, self.heartbeat, self.cap = number, recipe, lineup, heartbeat, cap
-        self.seats = [
-            Seat(player, lineup.spaces_of(player), lineup.columns[player], own)
-            for player, own in seat_records(record, lineup).items()
+        self.number, self.env_config, self.specs, self.heartbeat, self.cap = number, env_config, specs, heartbeat, cap
+        self.slots = [
+            PlayerSlot(player, specs.spaces_of(player), specs.columns[player], own)
+            for player, own in slot_records(record, specs).items()
         ]
         self.habits = habits
         self.head_start = 0
@@ -64,7 +64,7 @@ class Copy(ABC):
 
     @classmethod
     @abstractmethod
-    def lineup_of(cls, env: Any, started: Any = NOT_RESET) -> Lineup:
+    def specs_of(cls, env: Any, started: Any = NOT_RESET) -> PlayerSpecs:
         """Given what `reset` returned, it also finds the action masks."""
 
     @abstractmethod
@@ -88,18 +88,18 @@ class Copy(ABC):
         """Whatever can be done for many copies' actions at once."""
         return [None] * len(actions)
 
-    def acting(self) -> list[Seat]:
-        return self.seats
+    def acting(self) -> list[PlayerSlot]:
+        return self.slots
 
     def random_action(self, generator: np.random.Generator) -> np.ndarray:
-        encoded = np.zeros(self.lineup.action_size, np.float32)
-        for seat in self.acting():
-            encoded[seat.columns] = seat.spaces.action.random(generator, seat.mask)
+        encoded = np.zeros(self.specs.action_size, np.float32)
+        for slot in self.acting():
+            encoded[slot.columns] = slot.spaces.action.random(generator, slot.mask)
         return encoded
 
     def allows(self, encoded: np.ndarray) -> bool:
-        masked = [seat for seat in self.acting() if seat.mask is not None]
-        return all(seat.spaces.action.allows(seat.mask, encoded[seat.columns]) for seat in masked)  # type: ignore[arg-type]
+        masked = [slot for slot in self.acting() if slot.mask is not None]
+        return all(slot.spaces.action.allows(slot.mask, encoded[slot.columns]) for slot in masked)  # type: ignore[arg-type]
 
     def take(self, encoded: np.ndarray) -> Episode | None:
         return self.step(self.decode(encoded[None])[0], encoded)
@@ -118,9 +118,9 @@ class Copy(ABC):
         self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
         self._generators.seed(first_seed)
         with self._generators:
-            self.env, self._phases, self._attributes = self.recipe.make(), _FIRST_PHASES, None
-        lineup = self.lineup_of(self.env).reading(self.recipe.asking.encoder).read_as(self.lineup.spaces)
-        if difference := self.lineup.mismatch(lineup):
+            self.env, self._phases, self._attributes = self.env_config.make(), _FIRST_PHASES, None
+        specs = self.specs_of(self.env).reading(self.env_config.instruction_config.encoder).read_as(self.specs.spaces)
+        if difference := self.specs.mismatch(specs):
             raise ContractError(f"its spaces differ from the first copy's: {difference}")
         generator = np.random.default_rng(first_seed)
         for _ in range(max(self.head_start, bool(kept and kept.values))):
@@ -157,8 +157,8 @@ class Copy(ABC):
         """Ends any episode and leaves a row of padding."""
         self.running = False
         self._raw[:] = bytes(len(self._raw))
-        for seat in self.seats:
-            seat.blank()
+        for slot in self.slots:
+            slot.blank()
 
     def close(self) -> None:
         env, self.env, self.broken = self.env, None, False

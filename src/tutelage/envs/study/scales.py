@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tutelage.core.roles import Lineup
+from tutelage.core.roles import PlayerSpecs
 from tutelage.core.spaces import ABSOLUTE_ROUNDING, LARGEST_VALUE, Part
-from tutelage.envs.runners.runner import Copy
+from tutelage.envs.runners.runner import EnvRunner
 
 FINEST_CHANGE = 1e-4
 """An entry whose changes are a smaller share of its size is stored relative to an origin."""
@@ -18,15 +18,15 @@ ROUNDING = 1e-14
 class Samples:
     """Observations as the environment gave them, by role and part."""
 
-    def __init__(self, lineup: Lineup) -> None:
-        self._lineup = lineup
+    def __init__(self, specs: PlayerSpecs) -> None:
+        self._specs = specs
         self._values: dict[tuple[str, Part], list[np.ndarray]] = defaultdict(list)
 
-    def add(self, copy: Copy) -> None:
-        for seat in copy.acting():
-            for part in filter(_is_vector, seat.spaces.observation.leaves):
-                values = np.array(part.select(seat.observation), np.float64)
-                self._values[self._lineup.players[seat.player], part].append(values.ravel())
+    def add(self, runner: EnvRunner) -> None:
+        for slot in runner.acting():
+            for part in filter(_is_vector, slot.spaces.observation.leaves):
+                values = np.array(part.select(slot.observation), np.float64)
+                self._values[self._specs.players[slot.player], part].append(values.ravel())
 
     def origins(self) -> dict[str, dict[str, np.ndarray]]:
         origins: dict[str, dict[str, np.ndarray]] = {}

@@ -19,11 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tutelage.core.errors import UsageError
-from tutelage.core.roles import Lineup
+from tutelage.core.roles import PlayerSpecs
 from tutelage.envs.faults import Fault
 from tutelage.envs.probe import Prober
 from tutelage.envs.runners.games import RewardsDisagreeError
-from tutelage.envs.runners.runner import Copy
+from tutelage.envs.runners.runner import EnvRunner
 from tutelage.envs.study import attributes
 from tutelage.envs.study.bytecode import is_users, references_of
 from tutelage.envs.study.habits import Habits
@@ -31,7 +31,7 @@ from tutelage.envs.study.randomness import global_states
 from tutelage.envs.study.scales import Samples
 from tutelage.envs.workers.service import Service
 from tutelage.envs.workers.shared_buffer import copy_dtype
-from tutelage.envs.workers.worker_envs import COPIES
+from tutelage.envs.workers.worker_envs import RUNNERS
 from tutelage.util import plain
 from tutelage.worlds.world import Simulation
 
@@ -49,7 +49,7 @@ LIBRARIES = ("gymnasium", "pettingzoo", "tutelage")
 Digests = dict[str, bytes]
 
 
-class Findings(NamedTuple):
+class StudyResult(NamedTuple):
     habits: Habits = Habits()
     origins: Mapping[str, Mapping[str, np.ndarray]] = {}
     """By role and part, for the observations that need one."""
@@ -57,7 +57,7 @@ class Findings(NamedTuple):
     """What makes the environment unfit to be used."""
 
 
-class Episode(NamedTuple):
+class StudiedEpisode(NamedTuple):
     seed: int
     actions: list[np.ndarray]
     checksums: list[int]
@@ -65,27 +65,27 @@ class Episode(NamedTuple):
     """Of the attributes after `reset`."""
 
 
-def study(service: Service, lineup: Lineup, alone: bool, name: str) -> Findings:
-    """`service` runs a `Student`. With `alone`, two copies never exist at once."""
+def study(service: Service, specs: PlayerSpecs, alone: bool, name: str) -> StudyResult:
+    """`service` runs a `StudyProber`. With `alone`, two copies never exist at once."""
     for seed, length in enumerate(LENGTHS):
-        found = service.attempt("study", lineup, 10 * seed, length, alone)
+        found = service.attempt("study", specs, 10 * seed, length, alone)
         if not isinstance(found, Fault):
             if found.problem:
                 raise UsageError(f"{name} cannot be used: {found.problem}.")
             return found
         logger.warning("%s failed %s while it was studied: %s", name, found.place, found.cause)
     unknown = "It failed whenever it was studied, so whatever it keeps between episodes will not outlast a resume."
-    return Findings(Habits(warnings=(unknown,)))
+    return StudyResult(Habits(warnings=(unknown,)))
 
 
-class Student(Prober):
+class StudyProber(Prober):
     """The worker's side."""
 
-    def study(self, lineup: Lineup, seed: int, length: int, alone: bool) -> Findings:
-        if self.env is not None and isinstance(self.env.unwrapped, Simulation) and not self.recipe.wrappers:
-            return Findings()
+    def study(self, specs: PlayerSpecs, seed: int, length: int, alone: bool) -> StudyResult:
+        if self.env is not None and isinstance(self.env.unwrapped, Simulation) and not self.env_config.wrappers:
+            return StudyResult()
         self.close()
-        self._lineup, self._seed, self._length, self._alone = lineup, seed, length, alone
+        self._specs, self._seed, self._length, self._alone = specs, seed, length, alone
         try:
             found = self._study(Habits())
             if found.habits.generators:
@@ -95,28 +95,28 @@ class Student(Prober):
                 if (seeded.habits.repeats, not seeded.habits.walks) > (found.habits.repeats, not found.habits.walks):
                     return seeded
         except (RewardsDisagreeError, UnfitError) as error:
-            return Findings(problem=str(error))
+            return StudyResult(problem=str(error))
         return found
 
-    def _study(self, remedies: Habits) -> Findings:
+    def _study(self, remedies: Habits) -> StudyResult:
         """What is left to find when copies are run with these remedies."""
-        samples, before = Samples(self._lineup), global_states()
-        with self._copy(remedies) as copy:
-            first = self._play(copy, self._seed, samples)
-            holders, env = attributes.holders_in(copy.env), copy.env.unwrapped
+        samples, before = Samples(self._specs), global_states()
+        with self._runner(remedies) as runner:
+            first = self._play(runner, self._seed, samples)
+            holders, env = attributes.holders_in(runner.env), runner.env.unwrapped
             references = references_of(map(type, holders.values()))
             variables = _digests(_variables(references.variables))
-            ended = _attribute_digests(copy.env)
+            ended = _attribute_digests(runner.env)
 
-            again = self._replay(copy, first)
-            others = [self._play(copy, self._seed + 1 + number, samples) for number in range(OTHER_SEEDS)]
-            last = self._replay(copy, first)
+            again = self._replay(runner, first)
+            others = [self._play(runner, self._seed + 1 + number, samples) for number in range(OTHER_SEEDS)]
+            last = self._replay(runner, first)
             follows_seed = first.checksums == again.checksums == last.checksums
             changed_variables = _differing(variables, _digests(_variables(references.variables)))
-            holders, state = attributes.holders_in(copy.env), _attribute_values(copy.env)
-            disturbed = follows_seed and not self._alone and self._is_disturbed(copy, first, remedies)
+            holders, state = attributes.holders_in(runner.env), _attribute_values(runner.env)
+            disturbed = follows_seed and not self._alone and self._is_disturbed(runner, first, remedies)
 
-        with self._copy(remedies) as twin:
+        with self._runner(remedies) as twin:
             twin_first = self._replay(twin, first)
             per_instance = _differing(first.started, twin_first.started)
             per_instance |= _differing(ended, _attribute_digests(twin.env))
@@ -150,59 +150,59 @@ class Student(Prober):
             unsaved=() if any(map(attributes.saves_itself, holders.values())) else tuple(sorted(unsaved)),
             warnings=tuple(samples.warnings() if is_users(type(env)) else ()),
         )
-        return Findings(habits, samples.origins(), samples.problem())
+        return StudyResult(habits, samples.origins(), samples.problem())
 
     @contextlib.contextmanager
-    def _copy(self, habits: Habits) -> Iterator[Copy]:
-        record = np.zeros(1, copy_dtype(self._lineup))
-        copy = COPIES[self._lineup.kind](0, self.recipe, self._lineup, record, self.heartbeat, np.inf, habits)
+    def _runner(self, habits: Habits) -> Iterator[EnvRunner]:
+        record = np.zeros(1, copy_dtype(self._specs))
+        runner = RUNNERS[self._specs.kind](0, self.env_config, self._specs, record, self.heartbeat, np.inf, habits)
         try:
-            yield copy
+            yield runner
         finally:
             doing = self.heartbeat.read()  # which says where any fault came from
-            copy.close()
+            runner.close()
             self.heartbeat.mark(*doing)
 
-    def _play(self, copy: Copy, seed: int, samples: Samples) -> Episode:
-        copy.reset(seed)
-        episode = Episode(seed, [], [copy.checksum], _attribute_digests(copy.env))
+    def _play(self, runner: EnvRunner, seed: int, samples: Samples) -> StudiedEpisode:
+        runner.reset(seed)
+        episode = StudiedEpisode(seed, [], [runner.checksum], _attribute_digests(runner.env))
         generator, started = np.random.default_rng(seed), time.monotonic()
-        samples.add(copy)
-        while copy.running and (steps := len(episode.actions)) < self._length:
+        samples.add(runner)
+        while runner.running and (steps := len(episode.actions)) < self._length:
             if steps > 1 and time.monotonic() - started > (USUAL_SECONDS if steps >= USUAL_STEPS else MOST_SECONDS):
                 break
-            episode.actions.append(copy.random_action(generator))
-            copy.take(episode.actions[-1])
-            episode.checksums.append(copy.checksum)
-            samples.add(copy)
+            episode.actions.append(runner.random_action(generator))
+            runner.take(episode.actions[-1])
+            episode.checksums.append(runner.checksum)
+            samples.add(runner)
         return episode
 
-    def _replay(self, copy: Copy, episode: Episode, beside: Copy | None = None) -> Episode:
+    def _replay(self, runner: EnvRunner, episode: StudiedEpisode, beside: EnvRunner | None = None) -> StudiedEpisode:
         """Takes an episode's seed and actions again, for as long as they are allowed. A copy `beside` it plays too."""
-        copy.reset(episode.seed)
-        replayed = episode._replace(checksums=[copy.checksum], started=_attribute_digests(copy.env))
+        runner.reset(episode.seed)
+        replayed = episode._replace(checksums=[runner.checksum], started=_attribute_digests(runner.env))
         generator = np.random.default_rng(episode.seed + 1)
         for step, action in enumerate(episode.actions):
             if beside and (step == 0 or not beside.running):
                 beside.reset(episode.seed + 1 + step)
             if beside:
                 beside.take(beside.random_action(generator))
-            if not (copy.running and copy.allows(action)):
+            if not (runner.running and runner.allows(action)):
                 break
-            copy.take(action)
-            replayed.checksums.append(copy.checksum)
+            runner.take(action)
+            replayed.checksums.append(runner.checksum)
         return replayed
 
-    def _is_disturbed(self, copy: Copy, episode: Episode, habits: Habits) -> bool:
-        with self._copy(habits) as other:
+    def _is_disturbed(self, runner: EnvRunner, episode: StudiedEpisode, habits: Habits) -> bool:
+        with self._runner(habits) as other:
             try:
                 other.reset(episode.seed + 1)
             except Exception:  # there can be only one, which training says if it needs more
                 return False
             try:
-                return self._replay(copy, episode, beside=other).checksums != episode.checksums
+                return self._replay(runner, episode, beside=other).checksums != episode.checksums
             except Exception:  # unless the episode fails by itself too, which is then raised here
-                self._replay(copy, episode)
+                self._replay(runner, episode)
                 return True
 
 

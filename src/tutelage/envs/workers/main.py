@@ -19,17 +19,17 @@ from tutelage.util import interrupts
 from tutelage.util.output import discard_unread_output, tolerant_output
 
 
-def call(host: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> Any:
+def call(handler: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> Any:
     """The result of one of the host's methods, or the fault that it raised."""
     try:
-        return getattr(host, method)(*arguments)
+        return getattr(handler, method)(*arguments)
     except (Exception, SystemExit) as error:
         return Fault.caught(error, heartbeat)
 
 
 def serve(channel: Connection, memory: mmap.mmap) -> None:
-    make_host = pickle.loads(channel.recv_bytes())
-    host = make_host(memory)
+    make_handler = pickle.loads(channel.recv_bytes())
+    handler = make_handler(memory)
     heartbeat = Heartbeat(memory)
     descriptor = channel.fileno()
     poller = select.poll()
@@ -38,9 +38,9 @@ def serve(channel: Connection, memory: mmap.mmap) -> None:
         spin(poller, WORKER_SPIN_SECONDS)
         request = os.read(descriptor, 1)
         if not request:
-            host.close()
+            handler.close()
             return
-        result = host.tick() if request == TICK else call(host, heartbeat, *channel.recv())
+        result = handler.tick() if request == TICK else call(handler, heartbeat, *channel.recv())
         heartbeat.mark(heartbeat.read()[0], Phase.WAITING, 0)
         if request == TICK and not result:
             os.write(descriptor, TICK)

@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from tutelage.envs.workers.process import LocalWorker, MakeHost, WorkerProcess
+from tutelage.envs.workers.process import LocalWorker, MakeHandler, WorkerProcess
 from tutelage.envs.workers.remote import RemoteWorker
-from tutelage.envs.workers.supervision import Patience
+from tutelage.envs.workers.supervision import Timeouts
 from tutelage.util.resources import usable_cores
 
 MOST_AUTOMATIC_WORKERS = 8
 
 
-class Site(NamedTuple):
+class WorkerPlacement(NamedTuple):
     workers: int | None
     """None for one to a core, and 0 for none but this process."""
     address: str = ""
@@ -20,9 +20,9 @@ class Site(NamedTuple):
         wanted = min(len(usable_cores()), MOST_AUTOMATIC_WORKERS) if self.workers is None else self.workers
         return min(max(wanted, 1), copies)
 
-    def start(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> Any:
+    def start(self, make_handler: MakeHandler, size: int, first_copy: int, timeouts: Timeouts, render: bool) -> Any:
         if self.address:
-            return RemoteWorker(make_host, size, first_copy, patience, render, self.address)
+            return RemoteWorker(make_handler, size, first_copy, timeouts, render, self.address)
         if self.workers == 0:
-            return LocalWorker(make_host, size)
-        return WorkerProcess(make_host, size, first_copy, patience, render)
+            return LocalWorker(make_handler, size)
+        return WorkerProcess(make_handler, size, first_copy, timeouts, render)

@@ -21,11 +21,11 @@ from tutelage.envs.faults import Fault
 from tutelage.envs.workers.channel import MESSAGE, PARENT_SPIN_SECONDS, TICK, spin
 from tutelage.envs.workers.main import call
 from tutelage.envs.workers.shared_buffer import Heartbeat, Phase
-from tutelage.envs.workers.supervision import Patience
+from tutelage.envs.workers.supervision import Timeouts
 from tutelage.util.compilation_cache import cache_variables
 from tutelage.util.directories import OpenDirectory
 
-MakeHost = Callable[[Any], Any]
+MakeHandler = Callable[[Any], Any]
 """Makes the object whose methods the worker runs, from the shared memory."""
 
 # Leads the worker's process group and kills all of it when its input closes, which the parent's death
@@ -40,21 +40,21 @@ class LocalWorker:
 
     alive = True
 
-    def __init__(self, make_host: MakeHost, size: int) -> None:
+    def __init__(self, make_handler: MakeHandler, size: int) -> None:
         from tutelage.util.jax_settings import users_settings  # not above, where a Ray relay would import JAX
 
         self.memory = bytearray(size)
         self._users_settings = users_settings
         self._outside = OpenDirectory()
         self._inside: OpenDirectory | None = None
-        self._host = self._call(make_host, self.memory)
+        self._handler = self._call(make_handler, self.memory)
         self._result: Any = None
 
     def tick(self) -> None:
-        self._result = self._call(self._host.tick)
+        self._result = self._call(self._handler.tick)
 
     def request(self, method: str, *arguments: Any) -> None:
-        self._result = self._call(call, self._host, Heartbeat(self.memory), method, arguments)
+        self._result = self._call(call, self._handler, Heartbeat(self.memory), method, arguments)
 
     def reply(self) -> Any:
         return self._result
@@ -63,7 +63,7 @@ class LocalWorker:
         self.close()
 
     def close(self) -> None:
-        self._call(self._host.close)
+        self._call(self._handler.close)
 
     def _call(self, function: Callable, *arguments: Any) -> Any:
         """Gives the environments their own working directory and the user's JAX settings, as a process would."""
@@ -83,9 +83,9 @@ class LocalWorker:
 class WorkerProcess:
     """The files that it shares have no name, so nothing is left behind however the parent ends."""
 
-    def __init__(self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool) -> None:
-        self._setup = sendable(make_host)
-        self._patience = patience
+    def __init__(self, make_handler: MakeHandler, size: int, first_copy: int, timeouts: Timeouts, render: bool) -> None:
+        self._setup = sendable(make_handler)
+        self._timeouts = timeouts
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the worker)
         self._guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, stdout=2, process_group=0)
         ours, theirs = socket.socketpair()
@@ -167,13 +167,13 @@ class WorkerProcess:
             if self._process.poll() is not None:
                 return self._died()
             if (latest := self._heartbeat.read()) != doing:
-                self._patience.note(doing[1], waited)
+                self._timeouts.note(doing[1], waited)
                 doing, waited = latest, 0.0
-            elif waited > self._patience.limit(doing[1]):
+            elif waited > self._timeouts.limit(doing[1]):
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.1)
-                return self._end(self._patience.expired(doing[1]), timed_out=True)
-        self._patience.note(doing[1], waited)
+                return self._end(self._timeouts.expired(doing[1]), timed_out=True)
+        self._timeouts.note(doing[1], waited)
         return None
 
     def _died(self) -> Fault:
@@ -190,9 +190,9 @@ class WorkerProcess:
         return Fault(*self._heartbeat.read(), cause, stack, timed_out=timed_out)
 
 
-def sendable(make_host: MakeHost) -> bytes:
+def sendable(make_handler: MakeHandler) -> bytes:
     try:
-        return cloudpickle.dumps(make_host)
+        return cloudpickle.dumps(make_handler)
     except Exception as error:
         raise UsageError(
             f"The environment cannot be sent to a worker process ({error}). Create what it needs inside "

@@ -10,9 +10,9 @@ import cloudpickle
 
 from tutelage.envs.faults import Fault
 from tutelage.envs.workers.cluster import joined
-from tutelage.envs.workers.process import CLOSING_SECONDS, MakeHost, WorkerProcess, sendable
+from tutelage.envs.workers.process import CLOSING_SECONDS, MakeHandler, WorkerProcess, sendable
 from tutelage.envs.workers.shared_buffer import Heartbeat, Phase
-from tutelage.envs.workers.supervision import Patience
+from tutelage.envs.workers.supervision import Timeouts
 
 LOOK_SECONDS = 0.2
 
@@ -25,7 +25,7 @@ class Relay:
         self._arguments = arguments
         self._worker = WorkerProcess(cloudpickle.loads(setup), *arguments)
 
-    def exchange(self, memory: bytes, call: tuple | None) -> tuple[Any, bytes, bool, Patience]:
+    def exchange(self, memory: bytes, call: tuple | None) -> tuple[Any, bytes, bool, Timeouts]:
         worker = self._worker
         worker.memory[Heartbeat.SIZE :] = memory
         worker.request(*call) if call else worker.tick()
@@ -39,14 +39,16 @@ class RemoteWorker:
     """It reserves no CPU, so that evaluation's workers cannot wait for ever behind training's."""
 
     def __init__(
-        self, make_host: MakeHost, size: int, first_copy: int, patience: Patience, render: bool, address: str
+        self, make_handler: MakeHandler, size: int, first_copy: int, timeouts: Timeouts, render: bool, address: str
     ) -> None:
         self._ray = joined(address)
         self.memory, self.alive = bytearray(size), True
-        self._first_copy, self._patience = first_copy, patience
+        self._first_copy, self._timeouts = first_copy, timeouts
         actor = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Relay)
         paths = [path for path in sys.path if not path.startswith((sys.prefix, sys.base_prefix))]
-        self._relay = actor.remote(sendable(make_host), paths, Path.cwd(), size, first_copy, replace(patience), render)
+        self._relay = actor.remote(
+            sendable(make_handler), paths, Path.cwd(), size, first_copy, replace(timeouts), render
+        )
         self._pending: Any = None
 
     def tick(self) -> None:
@@ -65,8 +67,8 @@ class RemoteWorker:
             self.alive = False
             return Fault(self._first_copy, Phase.WAITING, 0, "its Ray node or actor was lost", str(error))
         self.memory[Heartbeat.SIZE :] = memory
-        self._patience.slowest = max(self._patience.slowest, theirs.slowest)
-        self._patience.stretch = self._patience.stretch if self.alive else theirs.stretch
+        self._timeouts.slowest = max(self._timeouts.slowest, theirs.slowest)
+        self._timeouts.stretch = self._timeouts.stretch if self.alive else theirs.stretch
         return result
 
     def release(self) -> None:

@@ -5,22 +5,29 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tutelage.envs.config import Recipe
+from tutelage.envs.config import EnvConfig
 from tutelage.envs.faults import Fault
-from tutelage.envs.workers.placement import Site
-from tutelage.envs.workers.process import MakeHost
+from tutelage.envs.workers.placement import WorkerPlacement
+from tutelage.envs.workers.process import MakeHandler
 from tutelage.envs.workers.shared_buffer import Heartbeat
-from tutelage.envs.workers.supervision import Patience, Supervisor
+from tutelage.envs.workers.supervision import Supervisor, Timeouts
 from tutelage.util import interrupts
 
 
 class Service:
-    """Runs a host's methods in a worker, which is replaced when it fails. `host` takes memory and a recipe."""
+    """Runs a host's methods in a worker, which is replaced when it fails. `handler` takes memory and a recipe."""
 
-    def __init__(self, host: Callable[..., Any], recipe: Recipe, patience: Patience, site: Site, name: str) -> None:
-        make_host: MakeHost = functools.partial(host, recipe=recipe)
-        self._start = functools.partial(site.start, make_host, Heartbeat.SIZE, 0, patience, recipe.render)
-        self._supervisor = Supervisor(name, patience, endless_progress=False)
+    def __init__(
+        self,
+        handler: Callable[..., Any],
+        env_config: EnvConfig,
+        timeouts: Timeouts,
+        placement: WorkerPlacement,
+        name: str,
+    ) -> None:
+        make_handler: MakeHandler = functools.partial(handler, env_config=env_config)
+        self._start = functools.partial(placement.start, make_handler, Heartbeat.SIZE, 0, timeouts, env_config.render)
+        self._supervisor = Supervisor(name, timeouts, endless_progress=False)
         self._worker: Any = None
 
     def attempt(self, method: str, *arguments: Any) -> Any:

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-from tutelage.core.roles import PEERS, SOLO, TASK_REWARDS, TEXT, Lineup, Spaces
+from tutelage.core.roles import PEERS, SOLO, TASK_REWARDS, TEXT, PlayerSpecs, Spaces
 from tutelage.core.rollout import Step
 
 IDLE = -1
@@ -68,23 +68,24 @@ def role_field(role: str) -> str:
     return f"role/{role}"
 
 
-def copy_dtype(lineup: Lineup) -> np.dtype:
+def copy_dtype(specs: PlayerSpecs) -> np.dtype:
     """A game's record has a header for the whole copy, and a record for each player."""
-    if not lineup.is_game:
-        return record_dtype(lineup.spaces[SOLO])
+    if not specs.is_game:
+        return record_dtype(specs.spaces[SOLO])
     roles = [
-        (role_field(role), record_dtype(spaces, (NOTES + PEERS, "f4")), (len(lineup.members(role)),))
-        for role, spaces in lineup.spaces.items()
+        (role_field(role), record_dtype(spaces, (NOTES + PEERS, "f4")), (len(specs.members(role)),))
+        for role, spaces in specs.spaces.items()
     ]
     return np.dtype([*_HEADER_FIELDS, *roles], align=True)
 
 
-def seat_records(records: np.ndarray, lineup: Lineup) -> dict[str, np.ndarray]:
+def slot_records(records: np.ndarray, specs: PlayerSpecs) -> dict[str, np.ndarray]:
     """Views of each player's part of some copies' records."""
-    if not lineup.is_game:
+    if not specs.is_game:
         return {SOLO: records}
     return {
-        player: records[role_field(role)][..., lineup.seats([player])[0]] for player, role in lineup.players.items()
+        player: records[role_field(role)][..., specs.indices_in_role([player])[0]]
+        for player, role in specs.players.items()
     }
 
 
@@ -95,19 +96,19 @@ def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
     return Step._make((observation, *flags, records["mask"] if spaces.mask else None, notes or None))
 
 
-class Table:
+class SharedBuffer:
     """For each of a worker's copies: the seed of its next episode, its action, and its latest record."""
 
-    def __init__(self, memory: mmap.mmap | bytearray, lineup: Lineup, copies: int) -> None:
-        whole = np.frombuffer(memory, self._dtype(lineup, copies), 1, Heartbeat.SIZE)
+    def __init__(self, memory: mmap.mmap | bytearray, specs: PlayerSpecs, copies: int) -> None:
+        whole = np.frombuffer(memory, self._dtype(specs, copies), 1, Heartbeat.SIZE)
         self.seeds, self.actions, self.records = (whole[name][0] for name in ("seeds", "actions", "records"))
         self.raw = self.records.view(np.uint8).reshape(copies, -1)
 
     @classmethod
-    def size(cls, lineup: Lineup, copies: int) -> int:
-        return Heartbeat.SIZE + cls._dtype(lineup, copies).itemsize
+    def size(cls, specs: PlayerSpecs, copies: int) -> int:
+        return Heartbeat.SIZE + cls._dtype(specs, copies).itemsize
 
     @staticmethod
-    def _dtype(lineup: Lineup, copies: int) -> np.dtype:
-        seeds, actions = ("seeds", "i8", (copies,)), ("actions", "f4", (copies, lineup.action_size))
-        return np.dtype([seeds, actions, ("records", copy_dtype(lineup), (copies,))], align=True)
+    def _dtype(specs: PlayerSpecs, copies: int) -> np.dtype:
+        seeds, actions = ("seeds", "i8", (copies,)), ("actions", "f4", (copies, specs.action_size))
+        return np.dtype([seeds, actions, ("records", copy_dtype(specs), (copies,))], align=True)

@@ -18,7 +18,7 @@ _STARTING = (Phase.STARTING, Phase.CONSTRUCTION, Phase.FIRST_RESET, Phase.FIRST_
 
 
 @dataclass
-class Patience:
+class Timeouts:
     """Time limits, for each call into an environment, and the number of tries."""
 
     step_timeout: float | None = None
@@ -58,9 +58,9 @@ class _Streak:
 class Supervisor:
     """Reports faults, and stops the run when one copy fails again and again without getting anywhere."""
 
-    def __init__(self, name: str, patience: Patience, endless_progress: bool) -> None:
+    def __init__(self, name: str, timeouts: Timeouts, endless_progress: bool) -> None:
         self.name = name
-        self.patience = patience
+        self.timeouts = timeouts
         self.endless_progress = endless_progress
         """Whether many good rows count as getting somewhere. An evaluation needs whole episodes."""
         self._have_worked: set[int] = set()
@@ -70,7 +70,7 @@ class Supervisor:
     def finished_episode(self, copy: int) -> None:
         self._have_worked.add(copy)
         if self.streaks.pop(copy, None):
-            self.patience.stretch = 1.0
+            self.timeouts.stretch = 1.0
 
     def failed(self, fault: Fault, row: int, advice: str = "") -> float:
         """Takes a fault at the collector's `row`. Returns the seconds to wait before trying again."""
@@ -85,7 +85,7 @@ class Supervisor:
         self.streaks[fault.copy] = _Streak(count, fault, row, now)
 
         has_worked = fault.copy in self._have_worked
-        tries = self.patience.max_restarts + 1
+        tries = self.timeouts.max_restarts + 1
         if count >= (min(tries, 2) if fault.timed_out and not has_worked else tries):
             times = f" {count} times in a row, last" if count > 1 else ""
             message = f"Copy {fault.copy} of {self.name} failed{times} {fault.place}: {_sentence(fault)}{advice}"

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tutelage.core.roles import Lineup
-from tutelage.envs.config import Recipe
+from tutelage.core.roles import PlayerSpecs
+from tutelage.envs.config import EnvConfig
 from tutelage.envs.faults import Fault
 from tutelage.envs.film import step_frames
-from tutelage.envs.runners.games import ParallelCopy, TurnCopy
-from tutelage.envs.runners.gym import SoloCopy
-from tutelage.envs.runners.runner import NO_HABITS, Copy
+from tutelage.envs.runners.games import ParallelRunner, TurnRunner
+from tutelage.envs.runners.gym import GymRunner
+from tutelage.envs.runners.runner import NO_HABITS, EnvRunner
 from tutelage.envs.scripts import Script
 from tutelage.envs.study.attributes import Kept
 from tutelage.envs.study.habits import Habits
-from tutelage.envs.workers.shared_buffer import IDLE, Heartbeat, Phase, Table
+from tutelage.envs.workers.shared_buffer import IDLE, Heartbeat, Phase, SharedBuffer
 from tutelage.envs.wrappers.instructions import TASK
 from tutelage.util.code import Code
 
@@ -27,7 +27,7 @@ Event = Fault | tuple[int, dict[str, float], Kept | None]
 MOST_PASSED = 64
 
 
-class Shot(NamedTuple):
+class Frames(NamedTuple):
     frames: np.ndarray
     """Of the latest step."""
     words: str
@@ -35,11 +35,11 @@ class Shot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerConfig:
     """What every worker of a pool is to do."""
 
-    recipe: Recipe
-    lineup: Lineup
+    env_config: EnvConfig
+    specs: PlayerSpecs
     scripts: Mapping[str, Code]
     """For the players whose actions are chosen here, and not by the parent."""
     cap: float = math.inf
@@ -49,92 +49,100 @@ class Job:
     """Whether each copy starts at another of the episodes that the environment walks through."""
 
 
-COPIES: dict[str, type[Copy]] = {"solo": SoloCopy, "parallel": ParallelCopy, "turns": TurnCopy}
+RUNNERS: dict[str, type[EnvRunner]] = {"solo": GymRunner, "parallel": ParallelRunner, "turns": TurnRunner}
 
 
-class Host:
-    def __init__(self, memory: mmap.mmap | bytearray, job: Job, numbers: range, kept: Mapping[int, Kept]) -> None:
+class WorkerEnvs:
+    def __init__(
+        self, memory: mmap.mmap | bytearray, config: WorkerConfig, numbers: range, kept: Mapping[int, Kept]
+    ) -> None:
         self.heartbeat = Heartbeat(memory)
-        self.table = Table(memory, job.lineup, len(numbers))
-        self.scripts = {player: Script(code) for player, code in job.scripts.items()}
-        self.copies = [
-            COPIES[job.lineup.kind](
-                number, job.recipe, job.lineup, self.table.records[slot : slot + 1], self.heartbeat, job.cap, job.habits
+        self.shared = SharedBuffer(memory, config.specs, len(numbers))
+        self.scripts = {player: Script(code) for player, code in config.scripts.items()}
+        self.runners = [
+            RUNNERS[config.specs.kind](
+                number,
+                config.env_config,
+                config.specs,
+                self.shared.records[index : index + 1],
+                self.heartbeat,
+                config.cap,
+                config.habits,
             )
-            for slot, number in enumerate(numbers)
+            for index, number in enumerate(numbers)
         ]
-        self._encoded = list(self.table.actions)
-        for copy in self.copies:
-            copy.head_start = copy.number % MOST_PASSED if job.staggered else 0
+        self._encoded = list(self.shared.actions)
+        for runner in self.runners:
+            runner.head_start = runner.number % MOST_PASSED if config.staggered else 0
         self.keep(kept)
 
     def keep(self, kept: Mapping[int, Kept]) -> None:
         """Says what each copy's next instance starts from."""
-        for copy in self.copies:
-            copy.kept = kept.get(copy.number)
+        for runner in self.runners:
+            runner.kept = kept.get(runner.number)
 
     def forget(self) -> None:
         """Makes the copies as good as new."""
-        for copy in self.copies:
-            copy.broken |= copy.has_a_past
-            copy.kept = None
+        for runner in self.runners:
+            runner.broken |= runner.has_a_past
+            runner.kept = None
 
     def tick(self) -> list[Event]:
         """Gives every copy its next row: a step, or the start of an episode."""
         events: list[Event] = []
-        actions = self.copies[0].decode(self.table.actions)
-        for slot, copy in enumerate(self.copies):
+        actions = self.runners[0].decode(self.shared.actions)
+        for index, runner in enumerate(self.runners):
             try:
-                if copy.running:
-                    action, encoded = actions[slot], self._encoded[slot]
-                    for seat in copy.acting() if self.scripts else ():
-                        if seat.player in self.scripts:
-                            copy.announce_step()
-                            action, encoded[seat.columns] = self.scripts[seat.player].act(copy, seat)
-                    if episode := copy.step(action, encoded):
-                        events.append((copy.number, episode, copy.kept))
-                elif self.table.seeds[slot] == IDLE:
-                    copy.blank()
+                if runner.running:
+                    action, encoded = actions[index], self._encoded[index]
+                    for slot in runner.acting() if self.scripts else ():
+                        if slot.player in self.scripts:
+                            runner.announce_step()
+                            action, encoded[slot.columns] = self.scripts[slot.player].act(runner, slot)
+                    if episode := runner.step(action, encoded):
+                        events.append((runner.number, episode, runner.kept))
+                elif self.shared.seeds[index] == IDLE:
+                    runner.blank()
                 else:
-                    copy.reset(int(self.table.seeds[slot]))
+                    runner.reset(int(self.shared.seeds[index]))
             except (Exception, SystemExit) as error:
                 events.append(Fault.caught(error, self.heartbeat))
-                copy.blank()
-                copy.broken = True  # closed at its next reset: closing may hang, and this report comes first
+                runner.blank()
+                runner.broken = True  # closed at its next reset: closing may hang, and this report comes first
         return events
 
-    def retrace(self, slot: int, seed: int, actions: np.ndarray, checksums: np.ndarray) -> int | None:
+    def replay_actions(self, index: int, seed: int, actions: np.ndarray, checksums: np.ndarray) -> int | None:
         """Plays an episode again up to where it was. Returns the first row that differs, if one does."""
-        copy = self.copies[slot]
-        decoded = copy.decode(actions)
+        runner = self.runners[index]
+        decoded = runner.decode(actions)
         try:
             for row, checksum in enumerate(checksums):
                 if row == 0:
-                    copy.reset(seed)
+                    runner.reset(seed)
                 else:
-                    copy.step(decoded[row - 1], actions[row - 1])
-                if copy.checksum != checksum:
-                    copy.blank()
+                    runner.step(decoded[row - 1], actions[row - 1])
+                if runner.checksum != checksum:
+                    runner.blank()
                     return row
         except BaseException:
-            copy.blank()
-            copy.broken = True
+            runner.blank()
+            runner.broken = True
             raise
         return None
 
-    def render(self) -> list[Shot | None]:
+    def render(self) -> list[Frames | None]:
         """Of each copy whose latest row is valid."""
-        valid = self.table.records["valid"]
-        return [rendered(copy) if valid[slot] else None for slot, copy in enumerate(self.copies)]
+        valid = self.shared.records["valid"]
+        return [rendered(runner) if valid[index] else None for index, runner in enumerate(self.runners)]
 
     def close(self) -> None:
-        for copy in self.copies:
-            copy.close()
+        for runner in self.runners:
+            runner.close()
 
 
-def rendered(copy: Copy) -> Shot:
-    copy.heartbeat.mark(copy.number, Phase.RENDER, copy.length)
-    seat, task = copy.seats[0], getattr(copy, "info", {}).get(TASK)
-    texts = [part for part in seat.spaces.observation.parts if part.encoder and isinstance(copy, SoloCopy)]
-    words = [f'"{part.select(seat.observation)}"' for part in texts] + [f"task: {task}"] * bool(seat.spaces.tasks)
-    return Shot(step_frames(copy.env, copy.length > 0), "\n".join(words))
+def rendered(runner: EnvRunner) -> Frames:
+    runner.heartbeat.mark(runner.number, Phase.RENDER, runner.length)
+    slot, task = runner.slots[0], getattr(runner, "info", {}).get(TASK)
+    texts = [part for part in slot.spaces.observation.parts if part.encoder and isinstance(runner, GymRunner)]
+    words = [f'"{part.select(slot.observation)}"' for part in texts] + [f"task: {task}"] * bool(slot.spaces.tasks)
+    return Frames(step_frames(runner.env, runner.length > 0), "\n".join(words))

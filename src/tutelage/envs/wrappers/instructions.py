@@ -23,7 +23,7 @@ LEAST_LIKENESS = 0.52
 
 
 @dataclass(frozen=True)
-class Asking:
+class InstructionConfig:
     encoder: str = DEFAULT_ENCODER
     tasks: tuple[str, ...] = ()
     say: str = ""
@@ -72,22 +72,24 @@ def plain_name(name: str) -> str:
 class Instructed(gymnasium.Wrapper):
     """Its `instructions` keep every task's place, and are empty for those that are not asked for."""
 
-    def __init__(self, env: gymnasium.Env, asking: Asking) -> None:
+    def __init__(self, env: gymnasium.Env, instruction_config: InstructionConfig) -> None:
         super().__init__(env)
-        self._asking, self._sentences = asking, instructions_of(env) or {}
+        self._config, self._sentences = instruction_config, instructions_of(env) or {}
         if not all(isinstance(its, list | tuple) and its for its in self._sentences.values()):
             raise ContractError("`instructions` must give each task a list of one or more sentences")
         self._names = {plain_name(task): task for task in self._sentences}
-        self._reads = asking.encoder not in (NO_ENCODER, TASK_CODE)
+        self._reads = instruction_config.encoder not in (NO_ENCODER, TASK_CODE)
         if self._reads and is_text(env.observation_space[INSTRUCTION]):  # type: ignore[index]
-            sentence_encoder(asking.encoder).prepare([text for its in self._sentences.values() for text in its])
-        self._tasks = [self._named(task) for task in asking.tasks]
+            sentence_encoder(instruction_config.encoder).prepare(
+                [text for its in self._sentences.values() for text in its]
+            )
+        self._tasks = [self._named(task) for task in instruction_config.tasks]
         self.names_no_task = False
         """Whether the sentence to say is like no task's, so that nothing is paid and nothing is a success."""
-        if asking.say:
-            self._tasks = [self._meant(asking.say)]
+        if instruction_config.say:
+            self._tasks = [self._meant(instruction_config.say)]
         self._values: Mapping[str, Sequence[Any]] = self._sentences
-        if asking.encoder == TASK_CODE:
+        if instruction_config.encoder == TASK_CODE:
             codes = np.eye(len(self._sentences), dtype=np.float32)
             self._values = {task: [code] for task, code in zip(self._sentences, codes, strict=True)}
             parts = {**env.observation_space.spaces, INSTRUCTION: gymnasium.spaces.Box(0, 1, (len(codes),))}  # type: ignore[attr-defined]
@@ -104,14 +106,14 @@ class Instructed(gymnasium.Wrapper):
         if options and options.get(TASK, task) != task:
             raise ContractError(f"reset was given the option task={options[TASK]!r}, but started {task!r}")
         self._given = None
-        if self._asking.shuffle:
+        if self._config.shuffle:
             others = [other for other in fitting if other != task] or [x for x in self._values if x != task] or [task]
             values = self._values[others[generator.integers(len(others))]]
             self._given = values[int(generator.integers(len(values)))]
-        elif self._asking.encoder == TASK_CODE:
+        elif self._config.encoder == TASK_CODE:
             self._given = self._values[task][0]
-        elif self._asking.say:
-            self._given = self._asking.say
+        elif self._config.say:
+            self._given = self._config.say
         return self._shown(observation), _without_success(info) if self.names_no_task else dict(info)
 
     def step(self, action: Any) -> tuple:
@@ -136,7 +138,7 @@ class Instructed(gymnasium.Wrapper):
             return exact[0]
         if not self._reads:
             return self._named(sentence)
-        encode = sentence_encoder(self._asking.encoder).encode
+        encode = sentence_encoder(self._config.encoder).encode
         said = encode(sentence)
         likenesses = {
             task: likeness(said, np.stack([encode(phrasing) for phrasing in phrasings])).max()

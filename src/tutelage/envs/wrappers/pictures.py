@@ -17,7 +17,7 @@ RENDERED_SIZE = (64, 64)
 
 
 @dataclass(frozen=True)
-class Look:
+class ImageConfig:
     """What is done to an observation. The default does nothing."""
 
     pixels: bool = False
@@ -26,7 +26,7 @@ class Look:
     grey: bool = False
 
     def wrap(self, env: Any) -> Any:
-        if self == Look():
+        if self == ImageConfig():
             return env
         if not isinstance(env, gymnasium.Env):
             raise UsageError("--pixels, --crop, --resize and --grey need an environment with one player.")
@@ -36,7 +36,7 @@ class Look:
 class Pictures(gymnasium.ObservationWrapper):
     """Gives bytes shaped (height, width, channel). An action mask and instructions stay beside them."""
 
-    def __init__(self, env: gymnasium.Env, look: Look) -> None:
+    def __init__(self, env: gymnasium.Env, look: ImageConfig) -> None:
         super().__init__(env)
         self._look = look
         if look.pixels:

@@ -23,7 +23,7 @@ LABELS = "labels"
 
 
 @dataclass(frozen=True)
-class Judging:
+class VideoRewardConfig:
     classifier: str
     label: str = ""
     transfer: str = ""
@@ -65,7 +65,7 @@ class PictureModel:
         return result if result.dtype == np.uint8 else np.rint(255 * result.clip(0, 1)).astype(np.uint8)
 
 
-class Judge:
+class ClipClassifier:
     def __init__(self, classifier: Path, transfer: Path | None) -> None:
         self._classifier = PictureModel(classifier, 5, "(batch, frames, height, width, 3)")
         self._transfer = transfer and PictureModel(transfer, 4, "(batch, height, width, 3)")
@@ -91,25 +91,27 @@ class Judge:
 class VideoReward(gymnasium.Wrapper):
     """An episode's last step pays the chance of its label. The environment's own reward goes to info alone."""
 
-    def __init__(self, env: Any, judging: Judging) -> None:
+    def __init__(self, env: Any, video_reward_config: VideoRewardConfig) -> None:
         if not isinstance(env, gymnasium.Env):
             raise UsageError("--video-reward needs an environment with one player.")
         super().__init__(env)
         require_rendering(env, "--video-reward")
-        files = [Path(name) for name in (judging.classifier, judging.transfer) if name]
-        self.judge = _shared_judge(judging, tuple(file.exists() and file.stat().st_mtime_ns for file in files))
+        files = [Path(name) for name in (video_reward_config.classifier, video_reward_config.transfer) if name]
+        self.judge = _shared_judge(
+            video_reward_config, tuple(file.exists() and file.stat().st_mtime_ns for file in files)
+        )
         instructions, labels = instructions_of(env), self.judge.labels
         places = {plain_name(label): place for place, label in enumerate(labels)}
-        if instructions and judging.label:
+        if instructions and video_reward_config.label:
             raise UsageError("--video-label has no effect here, as each task is judged by the label of its own name.")
-        wanted = [task for task, its in instructions.items() if its] if instructions else [judging.label]
+        wanted = [task for task, its in instructions.items() if its] if instructions else [video_reward_config.label]
         if wanted == [""]:
             wanted = [label for label in labels if plain_name(label) not in NAMES_FOR_NONE]
             if len(wanted) != 1:
                 raise UsageError(f"Say which label is success with --video-label: {', '.join(wanted)}.")
         if missing := [name for name in wanted if plain_name(name) not in places]:
             raise UsageError(
-                f"{judging.classifier} has no label {', '.join(missing)}.{suggestion(missing[0], labels)}"
+                f"{video_reward_config.classifier} has no label {', '.join(missing)}.{suggestion(missing[0], labels)}"
                 + " --tasks can leave tasks out." * bool(instructions)
             )
         names = [name for name in instructions or wanted if plain_name(name) in places]
@@ -142,8 +144,11 @@ def judge_of(env: Any) -> str:
 
 
 @functools.lru_cache(4)
-def _shared_judge(judging: Judging, stamps: tuple) -> Judge:
-    return Judge(Path(judging.classifier), Path(judging.transfer) if judging.transfer else None)
+def _shared_judge(video_reward_config: VideoRewardConfig, stamps: tuple) -> ClipClassifier:
+    return ClipClassifier(
+        Path(video_reward_config.classifier),
+        Path(video_reward_config.transfer) if video_reward_config.transfer else None,
+    )
 
 
 def _labels(model: Path, metadata: dict[str, str]) -> list[str]:

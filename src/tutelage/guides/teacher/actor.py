@@ -11,7 +11,7 @@ from tutelage.guides.teacher import labels
 from tutelage.guides.teacher.teachers import Teacher
 
 
-class Solo:
+class TeacherActor:
     """Draws each action from the teacher's label, or at random where it has none."""
 
     def __init__(self, teacher: Teacher, space: ActionSpace) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tutelage.collect.factory import Environment
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.briefing import Planning
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import Spaces
@@ -13,10 +13,10 @@ from tutelage.guides.teacher.planner import Planner
 from tutelage.guides.teacher.teachers import POLICY_COPY, FunctionTeacher, PolicyTeacher, Teacher
 
 
-def hire(
+def make_teacher(
     settings: TeacherChoice,
     spaces: Spaces,
-    environment: Environment,
+    factory: EnvFactory,
     open_policy: Callable[[Path | str], StoredPolicy],
     colleagues: list[Teacher],
     resumed: Path | None = None,
@@ -27,9 +27,9 @@ def hire(
     if teacher.name == "llm":
         from tutelage.guides.teacher.llm.planner import LLMPlanner
 
-        return LLMPlanner(_planning(settings, spaces, environment), spaces.action, settings, bool(resumed), colleagues)
+        return LLMPlanner(_planning(settings, spaces, factory), spaces.action, settings, bool(resumed), colleagues)
     if teacher.name == "planner":
-        planning = _planning(settings, spaces, environment)
+        planning = _planning(settings, spaces, factory)
         if not planning.table:
             raise UsageError(f"--teacher planner needs a table of plans, and {settings.briefing} has none.")
         return Planner(planning, spaces.action)
@@ -45,15 +45,15 @@ def hire(
     )
 
 
-def _planning(settings: TeacherChoice, spaces: Spaces, environment: Environment) -> Planning:
+def _planning(settings: TeacherChoice, spaces: Spaces, factory: EnvFactory) -> Planning:
     if settings.briefing:
         from tutelage.guides.teacher.user_briefing import Briefed
 
         return Briefed(settings.briefing, spaces)
-    if environment.world and environment.world.has("planning"):
-        return environment.world.planning()
+    if factory.world and factory.world.has("planning"):
+        return factory.world.planning()
     raise UsageError(
         f"--teacher {settings.teacher} needs to be told the task. A world with `planning`, such as a door world, "
-        f"tells it if nothing wraps it; for {environment.recipe.env}, write a tutelage.Briefing "
+        f"tells it if nothing wraps it; for {factory.env_config.env}, write a tutelage.Briefing "
         "and name it with --briefing module:name."
     )

@@ -14,10 +14,10 @@ from tutelage.core.guidance import Term
 from tutelage.core.rollout import ARRIVED_BY, Rollout, Step, Tree, transitions
 from tutelage.core.settings import AnyCase, Count, OrAuto, Positive
 from tutelage.core.statistics import masked_mean
-from tutelage.guides.guide import Context, Guide, Turn
+from tutelage.guides.guide import Guide, GuideContext, Turn
 from tutelage.guides.teacher import labels
 from tutelage.guides.teacher.choice import TeacherChoice
-from tutelage.guides.teacher.factory import hire
+from tutelage.guides.teacher.factory import make_teacher
 
 AGREES_WITHIN = 0.2
 """For a continuous entry, whose range is 2 wide."""
@@ -45,13 +45,13 @@ class KickstartSettings(TeacherChoice):
 class Kickstart(Guide):
     reads_text = True
 
-    def __init__(self, settings: KickstartSettings, context: Context) -> None:
+    def __init__(self, settings: KickstartSettings, context: GuideContext) -> None:
         self._settings, self._space, self._streams = settings, context.spaces.action, context.agent.envs
         self._steps = settings.teacher_steps or max(context.schedule_steps // 4, 1)
         self._fading = context.schedule_steps / self._steps
         teachers = context.shared.setdefault("teachers", [])
-        self._teacher = hire(
-            settings, context.spaces, context.environment, context.open_policy, teachers, context.folder
+        self._teacher = make_teacher(
+            settings, context.spaces, context.factory, context.open_policy, teachers, context.folder
         )
         teachers.append(self._teacher)
         self.notes = {

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.core.acting import Memory, Weights, stack_frames
+from tutelage.core.acting import ActorMemory, Weights, stack_frames
 from tutelage.core.compiling import repeatable
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import TEXT, Spaces
@@ -70,26 +70,26 @@ class PolicyTeacher(Teacher):
         self._stored, self._space = stored, spaces.action
         self._labels = repeatable(self._follow)
 
-    def initial_memory(self, streams: int) -> Memory:
+    def initial_memory(self, streams: int) -> ActorMemory:
         return self._stored.actor.initial_memory(streams)
 
     def start(self, folder: Path) -> None:
         self._stored.save(folder / POLICY_COPY)
 
-    def advise(self, memory: Memory, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
+    def advise(self, memory: ActorMemory, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
         memory, result = self._labels(self._stored.weights, memory, steps, wanted)
         return Advice(memory, np.where(wanted[..., None], np.asarray(result), np.float32(np.nan)))
 
-    def _follow(self, weights: Weights, memory: Memory, steps: Step, wanted: Array) -> tuple[Memory, Array]:
+    def _follow(self, weights: Weights, memory: ActorMemory, steps: Step, wanted: Array) -> tuple[ActorMemory, Array]:
         policy = self._stored.actor.policy(weights)
 
-        def advance(memory: Memory, row: tuple[Step, Array]) -> tuple[Memory, Array]:
+        def advance(memory: ActorMemory, row: tuple[Step, Array]) -> tuple[ActorMemory, Array]:
             frames, step = stack_frames(memory.frames, row[0])
             remembered, distribution, _ = policy.predict(memory.agent, step)
             chances = distribution.probabilities()
             options = [chances[:, index, :count] for index, count in enumerate(self._space.choices)]
             entries = jnp.clip(distribution.mean, *self._space.limits)
-            return select(row[1], Memory(frames, remembered), memory), jnp.concatenate([*options, entries], -1)
+            return select(row[1], ActorMemory(frames, remembered), memory), jnp.concatenate([*options, entries], -1)
 
         return jax.lax.scan(advance, memory, (steps, wanted))
 

@@ -24,12 +24,12 @@ from tutelage.core.settings import (
     listed,
     spelt_as_settings,
 )
-from tutelage.envs.config import Recipe
-from tutelage.envs.workers.placement import Site
-from tutelage.envs.workers.supervision import Patience
-from tutelage.envs.wrappers.instructions import Asking
-from tutelage.envs.wrappers.pictures import Look
-from tutelage.envs.wrappers.video_reward import Judging
+from tutelage.envs.config import EnvConfig
+from tutelage.envs.workers.placement import WorkerPlacement
+from tutelage.envs.workers.supervision import Timeouts
+from tutelage.envs.wrappers.instructions import InstructionConfig
+from tutelage.envs.wrappers.pictures import ImageConfig
+from tutelage.envs.wrappers.video_reward import VideoRewardConfig
 from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.util.code import Code
 from tutelage.util.text_encoder import DEFAULT_ENCODER
@@ -85,24 +85,33 @@ class EnvSettings(Settings):
             raise ValueError("--crop takes four numbers: top, left, height and width, the last two above 0.")
         return self
 
-    def recipe(self, env: Code) -> Recipe:
+    def env_config(self, env: Code) -> EnvConfig:
         if (self.video_label or self.frame_transfer) and not self.video_reward:
             raise UsageError("--video-label and --frame-transfer have no effect without --video-reward.")
-        look = Look(self.pixels, self.crop, self.resize, self.grey)
-        judging = Judging(self.video_reward, self.video_label, self.frame_transfer) if self.video_reward else None
-        plain = Recipe(env, self.env_args, self.wrapper, self.action_repeat, self.dt, look=look, atari=self.atari)
-        return replace(plain, render=self.pixels or bool(judging), asking=self.asking(), judging=judging)
+        image_config = ImageConfig(self.pixels, self.crop, self.resize, self.grey)
+        video_reward_config = (
+            VideoRewardConfig(self.video_reward, self.video_label, self.frame_transfer) if self.video_reward else None
+        )
+        plain = EnvConfig(
+            env, self.env_args, self.wrapper, self.action_repeat, self.dt, image_config=image_config, atari=self.atari
+        )
+        return replace(
+            plain,
+            render=self.pixels or bool(video_reward_config),
+            instruction_config=self.instruction_config(),
+            video_reward_config=video_reward_config,
+        )
 
-    def asking(self) -> Asking:
-        return Asking(self.text_encoder, self.tasks)
+    def instruction_config(self) -> InstructionConfig:
+        return InstructionConfig(self.text_encoder, self.tasks)
 
-    def site(self) -> Site:
+    def placement(self) -> WorkerPlacement:
         if self.address and not self.workers:
             raise UsageError("--address needs --workers, with the number of them to place on the cluster.")
-        return Site(self.workers, self.address)
+        return WorkerPlacement(self.workers, self.address)
 
-    def patience(self) -> Patience:
-        return Patience(self.step_timeout, self.start_timeout, self.max_restarts)
+    def timeouts(self) -> Timeouts:
+        return Timeouts(self.step_timeout, self.start_timeout, self.max_restarts)
 
 
 def role_tables(given: Any) -> Any:
@@ -155,8 +164,8 @@ class AskSettings(PlaySettings):
     shuffle_instructions: bool = False
     """As a control, give the instruction of another task that fits the scene."""
 
-    def asking(self) -> Asking:
-        return Asking(self.text_encoder, self.tasks, self.say, self.shuffle_instructions)
+    def instruction_config(self) -> InstructionConfig:
+        return InstructionConfig(self.text_encoder, self.tasks, self.say, self.shuffle_instructions)
 
 
 class OwnEnvSettings(PlaySettings):

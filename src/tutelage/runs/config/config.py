@@ -14,7 +14,7 @@ from tutelage.runs.config.arguments import identifying, restored, stands_for, st
 from tutelage.runs.config.command_settings import role_tables
 from tutelage.runs.config.data_files import DataFile
 from tutelage.runs.config.harmless import Screen
-from tutelage.runs.config.roles import Assignment, Learning
+from tutelage.runs.config.roles import Assignment, LearnerConfig
 from tutelage.runs.config.run_settings import CHANGEABLE, RunSettings
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT
@@ -24,7 +24,7 @@ ARGUMENT_TABLES = ("env_args", "eval_env_args")
 
 
 @dataclass(frozen=True)
-class Config:
+class RunConfig:
     agent: Code
     env: Code
     run: RunSettings
@@ -38,7 +38,9 @@ class Config:
         values = [self.agent, self.env, *dict(self.learning).values(), *dict(self.run).values()]
         for assignment in self.roles.values():
             values += (
-                assignment.plays.values().values() if isinstance(assignment.plays, Learning) else [assignment.plays]
+                assignment.plays.values().values()
+                if isinstance(assignment.plays, LearnerConfig)
+                else [assignment.plays]
             )
         return trust.codes_in(values)
 

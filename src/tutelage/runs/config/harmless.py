@@ -19,7 +19,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from tutelage.core.errors import UsageError
-from tutelage.envs.config import VARIABLE, Recipe
+from tutelage.envs.config import VARIABLE, EnvConfig
 from tutelage.util.code import Code
 from tutelage.util.definition import nested_code
 
@@ -121,7 +121,7 @@ def _is_ordinary(number: float) -> bool:
 def _maker(env: Code) -> Any:
     """The class or function behind a name. Opening the environment reports what is wrong with one."""
     with suppress(UsageError, ImportError, AttributeError, gymnasium.error.Error):
-        spec = Recipe(env).located().spec or gymnasium.registry.get(env.attribute)
+        spec = EnvConfig(env).located().spec or gymnasium.registry.get(env.attribute)
         maker = spec.entry_point if spec else env.load()
         return load_env_creator(maker) if isinstance(maker, str) else maker
     return None

@@ -12,19 +12,19 @@ from tutelage.util.code import Code
 from tutelage.worlds.world import WITHOUT_MEMORY
 
 if TYPE_CHECKING:
-    from tutelage.collect.factory import Environment
+    from tutelage.collect.factory import EnvFactory
 
 SEARCH = "cem"
 
 
-def preset_for(agent: Code, player: str, environment: "Environment") -> dict[str, Any]:
+def preset_for(agent: Code, player: str, factory: "EnvFactory") -> dict[str, Any]:
     """The preset with its tables for this kind of agent, this agent and this player's role on top."""
     agent_class = load_agent(agent)
     model, family = settings_class(agent_class), getattr(agent_class, "family", agent.name)
     kinds = [WITHOUT_MEMORY] if model.model_fields["memory"].default == "none" else []
-    tables = {*AGENTS, SEARCH, WITHOUT_MEMORY, family, *environment.lineup.spaces}
-    _require_known(environment.traits.preset, model, tables, str(environment.recipe.env))
-    return environment.preset(*kinds, family, environment.lineup.players[player])
+    tables = {*AGENTS, SEARCH, WITHOUT_MEMORY, family, *factory.specs.spaces}
+    _require_known(factory.env_info.preset, model, tables, str(factory.env_config.env))
+    return factory.preset(*kinds, family, factory.specs.players[player])
 
 
 def environment_settings(preset: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

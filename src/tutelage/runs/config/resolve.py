@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tutelage.agents import load_agent, settings_class
-from tutelage.collect.factory import Environment
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import flag, parse_count, reject_unknown, validated
-from tutelage.envs.config import Recipe
+from tutelage.envs.config import EnvConfig
 from tutelage.guides import GUIDES, guide_settings, load_guide
-from tutelage.runs.config.config import Config
+from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.presets import environment_settings, preset_for
-from tutelage.runs.config.roles import Learning, assignments, learning_groups
+from tutelage.runs.config.roles import LearnerConfig, assignments, learning_groups
 from tutelage.runs.config.run_settings import RunSettings
 from tutelage.util.code import Code
 
@@ -36,63 +36,63 @@ def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSe
 
 @dataclass(frozen=True)
 class Setup:
-    config: Config
-    environment: Environment
-    eval_environment: Environment
+    config: RunConfig
+    factory: EnvFactory
+    eval_factory: EnvFactory
 
     @classmethod
     def resolve(cls, agent: Code, env: Code, given: dict[str, Any]) -> "Setup":
         asked = check_settings(agent, given)
-        environment = _opened(asked.recipe(env), asked, given)
-        first = next(iter(environment.lineup.players))
-        if from_preset := environment_settings(preset_for(agent, first, environment), given):
+        factory = _opened(asked.env_config(env), asked, given)
+        first = next(iter(factory.specs.players))
+        if from_preset := environment_settings(preset_for(agent, first, factory), given):
             given = given | from_preset
             asked = check_settings(agent, given)
-            environment = _opened(asked.recipe(env), asked, given)
-        environment = environment.repeating(Learning.resolve(agent, first, environment, given).run.action_repeat)
-        if encoders := {its.text_encoder for its in environment.lineup.spaces.values()} - {None}:
+            factory = _opened(asked.env_config(env), asked, given)
+        factory = factory.repeating(LearnerConfig.resolve(agent, first, factory, given).run.action_repeat)
+        if encoders := {its.text_encoder for its in factory.specs.spaces.values()} - {None}:
             given = given | {"text_encoder": encoders.pop()}  # with its revision
-        top = Learning.resolve(agent, first, environment, given)
-        config = Config(agent, env, top.run, top.settings, assignments(top, environment, given))
+        top = LearnerConfig.resolve(agent, first, factory, given)
+        config = RunConfig(agent, env, top.run, top.settings, assignments(top, factory, given))
         _require_switches(config, given)
         if any(load_guide(switch).reads_text for switch in _switches(config)):
-            environment = environment.with_lineup(environment.lineup.verbatim())
-        if environment.habits.shared and environment.site.workers == 0 and top.run.eval_every:
-            raise UsageError(environment.sharing_refusal)
-        return cls(config, environment, _eval_environment(top.run, environment, given))
+            factory = factory.with_specs(factory.specs.verbatim())
+        if factory.habits.shared and factory.placement.workers == 0 and top.run.eval_every:
+            raise UsageError(factory.sharing_refusal)
+        return cls(config, factory, _eval_factory(top.run, factory, given))
 
     def as_trained(self, stored: Mapping[str, Spaces]) -> "Setup":
         """For a run that resumes, with the spaces that its policies have."""
-        evaluation = self.eval_environment.read_as(stored)
-        return Setup(self.config, self.environment.as_trained(stored), evaluation)
+        evaluation = self.eval_factory.read_as(stored)
+        return Setup(self.config, self.factory.as_trained(stored), evaluation)
 
     def shortcomings(self) -> list[str]:
-        environments = {id(environment): environment for environment in (self.environment, self.eval_environment)}
-        said = (f"{each.recipe.env}: {text}" for each in environments.values() for text in each.shortcomings())
+        factories = {id(factory): factory for factory in (self.factory, self.eval_factory)}
+        said = (f"{each.env_config.env}: {text}" for each in factories.values() for text in each.shortcomings())
         return list(dict.fromkeys(said))
 
     @property
     def device(self) -> str:
         """Small networks that act one step at a time are faster on the CPU."""
-        gains = self.environment.world is not None or any(
-            its.has_images for its in self.environment.lineup.spaces.values()
-        )
+        gains = self.factory.world is not None or any(its.has_images for its in self.factory.specs.spaces.values())
         gains |= self.config.learning.is_large
         return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
 
 
-def _opened(recipe: Recipe, settings: RunSettings, given: dict[str, Any]) -> Environment:
+def _opened(env_config: EnvConfig, settings: RunSettings, given: dict[str, Any]) -> EnvFactory:
     """Someone who asks for one copy may have a simulator that allows no more."""
-    return Environment.open(recipe, settings.site(), settings.patience(), alone=parse_count(given.get("envs")) == 1)
+    return EnvFactory.open(
+        env_config, settings.placement(), settings.timeouts(), alone=parse_count(given.get("envs")) == 1
+    )
 
 
-def _switches(config: Config) -> set[str]:
+def _switches(config: RunConfig) -> set[str]:
     """Those of the guides that any learner has."""
     learners = [learning.run for _, learning in learning_groups(config.roles).values()]
     return {switch for switch in GUIDES if any(getattr(run, switch) for run in learners)}
 
 
-def _require_switches(config: Config, given: dict[str, Any]) -> None:
+def _require_switches(config: RunConfig, given: dict[str, Any]) -> None:
     """A stored run names every switch, so its settings pass."""
     for switch in GUIDES:
         unused = given.keys() & guide_settings(switch).model_fields.keys()
@@ -101,17 +101,17 @@ def _require_switches(config: Config, given: dict[str, Any]) -> None:
             raise UsageError(f"{flag(min(unused))} has no effect without {flag(switch)}.")
 
 
-def _eval_environment(settings: RunSettings, training: Environment, given: dict[str, Any]) -> Environment:
-    recipe = training.recipe
-    if settings.eval_env and settings.eval_env != recipe.env:
-        recipe = replace(recipe, env=settings.eval_env, arguments={}, spec=None)
-    recipe = replace(recipe, arguments={**recipe.arguments, **settings.eval_env_args}).for_evaluation()
+def _eval_factory(settings: RunSettings, training: EnvFactory, given: dict[str, Any]) -> EnvFactory:
+    env_config = training.env_config
+    if settings.eval_env and settings.eval_env != env_config.env:
+        env_config = replace(env_config, env=settings.eval_env, arguments={}, spec=None)
+    env_config = replace(env_config, arguments={**env_config.arguments, **settings.eval_env_args}).for_evaluation()
     if (
         not (settings.eval_env or settings.eval_env_args)
-        and recipe.arguments.keys() == training.recipe.arguments.keys()
+        and env_config.arguments.keys() == training.env_config.arguments.keys()
     ):
         return training
-    environment = _opened(recipe, settings, given).read_as(training.lineup.spaces)
-    if difference := training.lineup.mismatch(environment.lineup):
+    factory = _opened(env_config, settings, given).read_as(training.specs.spaces)
+    if difference := training.specs.mismatch(factory.specs):
         raise UsageError(f"The evaluation environment does not match the training one: {difference}.")
-    return environment
+    return factory

@@ -13,27 +13,27 @@ from tutelage.runs.config.run_settings import RoleSettings, RunSettings
 from tutelage.util.code import Code
 
 if TYPE_CHECKING:
-    from tutelage.collect.factory import Environment
+    from tutelage.collect.factory import EnvFactory
 
 IN_STEP = ("envs", "rollout_steps")
 """All roles play in the same rollouts."""
 
 
 @dataclass(frozen=True)
-class Learning:
+class LearnerConfig:
     agent: Code
     settings: AgentSettings
     run: RunSettings
     """The run's settings, with any of this role's own."""
 
     @classmethod
-    def resolve(cls, agent: Code, player: str, environment: "Environment", given: dict[str, Any]) -> "Learning":
+    def resolve(cls, agent: Code, player: str, factory: "EnvFactory", given: dict[str, Any]) -> "LearnerConfig":
         """Stacks the agent's defaults, those for these spaces, the world's preset and what was given."""
         agent_class = load_agent(agent)
-        model, defaults = settings_class(agent_class), agent_class.defaults(environment.spaces_of(player))
-        values = {**defaults, **preset_for(agent, player, environment), **model.implied(given), **given}
+        model, defaults = settings_class(agent_class), agent_class.defaults(factory.spaces_of(player))
+        values = {**defaults, **preset_for(agent, player, factory), **model.implied(given), **given}
         settings, run = validated(model, values), validated(RunSettings, values).with_lengths()
-        return cls(agent, _learning_in_time(settings, run, environment, given), run)
+        return cls(agent, _learning_in_time(settings, run, factory, given), run)
 
     def values(self) -> dict[str, Any]:
         return {
@@ -52,19 +52,19 @@ class Assignment:
     """For a role, or for a player who was named apart from its role."""
 
     players: tuple[str, ...]
-    plays: Learning | Code
+    plays: LearnerConfig | Code
     stored: dict[str, Any] | None
     """What config.toml needs besides the settings of the role or the run above it, if anything."""
 
 
-def assignments(top: Learning, environment: "Environment", given: dict[str, Any]) -> dict[str, Assignment]:
-    lineup, tables = environment.lineup, top.run.roles
+def assignments(top: LearnerConfig, factory: "EnvFactory", given: dict[str, Any]) -> dict[str, Assignment]:
+    specs, tables = factory.specs, top.run.roles
     for name in tables:
-        lineup.named(name)
+        specs.named(name)
     shared = given | {name: getattr(top.settings, name) for name in IN_STEP}
     shared |= {name: getattr(top.run, name) for name in ("steps", "schedule_steps")}
 
-    def assigned(name: str, players: tuple[str, ...], above: Learning, values: dict[str, Any]) -> Assignment:
+    def assigned(name: str, players: tuple[str, ...], above: LearnerConfig, values: dict[str, Any]) -> Assignment:
         table = tables.get(name, {})
         if values.get("policy"):
             if others := table.keys() - {"policy"}:
@@ -78,8 +78,8 @@ def assignments(top: Learning, environment: "Environment", given: dict[str, Any]
             raise UsageError(f"{flag(min(fixed))} is the same for all roles, so {name} cannot have its own.")
         known = (RoleSettings, settings_class(load_agent(agent)))
         reject_unknown(table.keys() - {"agent", "policy"}, *known, where=f" for {name}, which {agent} plays")
-        learning = Learning.resolve(
-            agent, lineup.named(name)[0] if lineup.is_game else name, environment, shared | values
+        learning = LearnerConfig.resolve(
+            agent, specs.named(name)[0] if specs.is_game else name, factory, shared | values
         )
         inherited = above.stored()
         own = {key: value for key, value in learning.stored().items() if inherited.get(key) != value}
@@ -87,22 +87,22 @@ def assignments(top: Learning, environment: "Environment", given: dict[str, Any]
         return Assignment(players, learning, own if own or name in tables else None)
 
     result = {}
-    for role in lineup.spaces:
-        named = [player for player in lineup.members(role) if player in tables and player != role]
+    for role in specs.spaces:
+        named = [player for player in specs.members(role) if player in tables and player != role]
         table = tables.get(role, {})
-        whole = result[role] = assigned(role, tuple(p for p in lineup.members(role) if p not in named), top, table)
+        whole = result[role] = assigned(role, tuple(p for p in specs.members(role) if p not in named), top, table)
         for player in named:
             values = table | ({"policy": None} if "agent" in tables[player] else {}) | tables[player]
             result[player] = assigned(
-                player, (player,), whole.plays if isinstance(whole.plays, Learning) else top, values
+                player, (player,), whole.plays if isinstance(whole.plays, LearnerConfig) else top, values
             )
-    if not any(its.players and isinstance(its.plays, Learning) for its in result.values()):
+    if not any(its.players and isinstance(its.plays, LearnerConfig) for its in result.values()):
         raise UsageError("Every role has a fixed policy, so nothing would learn. To see them play, use tutelage eval.")
     return result
 
 
 def _learning_in_time(
-    settings: AgentSettings, run: RunSettings, environment: "Environment", given: Mapping[str, Any]
+    settings: AgentSettings, run: RunSettings, factory: "EnvFactory", given: Mapping[str, Any]
 ) -> AgentSettings:
     """Shortens the wait for the first update to suit a short run, or refuses a given one that outlasts the run."""
     if isinstance(settings, ReplaySettings) and not settings.preload:
@@ -111,12 +111,12 @@ def _learning_in_time(
         name = "batch_size"
     else:
         return settings
-    lineup, wait = environment.lineup, getattr(settings, name)
-    steps_per_transition = run.action_repeat * (len(lineup.players) if lineup.kind == "turns" else 1)
+    specs, wait = factory.specs, getattr(settings, name)
+    steps_per_transition = run.action_repeat * (len(specs.players) if specs.kind == "turns" else 1)
     if name not in given:
         fitting = max(run.schedule_length // steps_per_transition // 2, 1)
         return settings.model_copy(update={name: min(wait, fitting)})
-    if wait > run.steps * len(lineup.players) // run.action_repeat:
+    if wait > run.steps * len(specs.players) // run.action_repeat:
         raise UsageError(
             f"The run would end after {run.steps:,} steps without having learnt, as {flag(name)} is {wait:,}. "
             "Lower that, or raise --steps."
@@ -129,11 +129,11 @@ def policy_code(policy: Any) -> Code:
     return Code.given(os.fspath(policy) if isinstance(policy, os.PathLike) else policy)
 
 
-def learning_groups(roles: Mapping[str, Assignment]) -> dict[str, tuple[tuple[str, ...], Learning]]:
+def learning_groups(roles: Mapping[str, Assignment]) -> dict[str, tuple[tuple[str, ...], LearnerConfig]]:
     """The players of each set of weights, under the name of its role or its one player."""
-    groups: dict[str, tuple[tuple[str, ...], Learning]] = {}
+    groups: dict[str, tuple[tuple[str, ...], LearnerConfig]] = {}
     for name, assignment in roles.items():
-        if isinstance(learning := assignment.plays, Learning) and assignment.players:
+        if isinstance(learning := assignment.plays, LearnerConfig) and assignment.players:
             alone = {player: ((player,), learning) for player in assignment.players}
             groups |= alone if learning.run.weights == "separate" else {name: (assignment.players, learning)}
     return groups

@@ -7,8 +7,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tutelage.collect.factory import Environment
-from tutelage.collect.source import Group
+from tutelage.collect.factory import EnvFactory
+from tutelage.collect.source import PlayerGroup
 from tutelage.core.errors import UsageError
 from tutelage.core.keys import Keys
 from tutelage.core.roles import SOLO
@@ -18,7 +18,7 @@ from tutelage.media import plots
 from tutelage.runs.config.command_settings import ChartSettings
 from tutelage.runs.evaluate.evaluation import play
 from tutelage.runs.policy.policy import Policy
-from tutelage.runs.policy.policy_set import Trained
+from tutelage.runs.policy.policy_set import LoadedPolicy
 from tutelage.util.code import Code
 from tutelage.worlds.world import Axis
 
@@ -27,10 +27,10 @@ MOST_ACTION_PANELS, MOST_SURFACES = 4, 3
 BLENDS = 11
 
 
-def chart_policy(policy: Policy, environment: Environment, out: Path, title: str) -> None:
+def chart_policy(policy: Policy, factory: EnvFactory, out: Path, title: str) -> None:
     """Each point is shown as an episode's first step, so a policy with memory is charted without any."""
-    world = environment.world
-    axes = world.axes if world and world.axes else _observation_axes(environment)
+    world = factory.world
+    axes = world.axes if world and world.axes else _observation_axes(factory)
     grids = [np.linspace(axis.low, axis.high, POINTS[len(axes)], dtype=np.float32) for axis in axes]
     points = np.stack(np.meshgrid(*grids), -1).reshape(-1, len(axes))
     if world and world.axes:
@@ -51,9 +51,9 @@ def chart_policy(policy: Policy, environment: Environment, out: Path, title: str
     plots.save_figure(plots.state_chart(named_grids, shown, title), out)
 
 
-def chart_blend(trained: Trained, environment: Environment, settings: ChartSettings, out: Path, title: str) -> None:
+def chart_blend(trained: LoadedPolicy, factory: EnvFactory, settings: ChartSettings, out: Path, title: str) -> None:
     """The two instructions' numbers are added in all proportions, in a scene that suits the first."""
-    spaces, recipe = trained.agent.spaces, environment.recipe
+    spaces, env_config = trained.agent.spaces, factory.env_config
     names = [
         part.name for part in spaces.observation.parts if part.encoder or (spaces.tasks and part.path == (INSTRUCTION,))
     ]
@@ -61,9 +61,14 @@ def chart_blend(trained: Trained, environment: Environment, settings: ChartSetti
         raise UsageError("--blend takes two instructions, for a policy that reads them.")
     firsts = []
     for sentence in settings.blend:
-        told = replace(environment, recipe=replace(recipe, asking=replace(recipe.asking, say=sentence)))
-        with closing(told.hosted({SOLO: Group((SOLO,), script=Code(RANDOM))}, 1, recipe.env.name, 1)) as collector:
-            steps = next(play(collector, {}, settings.seed, 1, rows=2)).rollouts[SOLO].steps
+        told = replace(
+            factory,
+            env_config=replace(env_config, instruction_config=replace(env_config.instruction_config, say=sentence)),
+        )
+        with closing(
+            told.worker_source({SOLO: PlayerGroup((SOLO,), script=Code(RANDOM))}, 1, env_config.env.name, 1)
+        ) as source:
+            steps = next(play(source, {}, settings.seed, 1, rows=2)).rollouts[SOLO].steps
         firsts.append(jax.tree.map(lambda rows: rows[1].repeat(BLENDS**2, 0), steps))
     grid = np.linspace(0, 1, BLENDS, dtype=np.float32)
     shares = np.stack(np.meshgrid(grid, grid)).reshape(2, -1)
@@ -81,12 +86,12 @@ def chart_blend(trained: Trained, environment: Environment, settings: ChartSetti
     plots.save_figure(plots.surfaces(grid, settings.blend, shown, title), out)
 
 
-def _observation_axes(environment: Environment) -> tuple[Axis, ...]:
-    space = environment.spaces_of(SOLO).observation
+def _observation_axes(factory: EnvFactory) -> tuple[Axis, ...]:
+    space = factory.spaces_of(SOLO).observation
     part = space.parts[0]
     if len(space.parts) > 1 or part.discrete or part.size > 2 or not np.isfinite([part.low, part.high]).all():
         raise UsageError(
-            f"A chart needs a state of one or two bounded numbers, but {environment.recipe.env} shows {space}."
+            f"A chart needs a state of one or two bounded numbers, but {factory.env_config.env} shows {space}."
         )
     bounds = zip(part.low.flat, part.high.flat, strict=True)
     return tuple(Axis(f"{part.name}[{index}]", low, high) for index, (low, high) in enumerate(bounds))

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tutelage.agents import AGENTS, load_agent, settings_class
-from tutelage.collect.factory import Environment
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import checked, validated
 from tutelage.envs.probe import probe
-from tutelage.envs.random_play import Tester, Trial
+from tutelage.envs.random_play import RandomPlay, RandomPlayProber
 from tutelage.runs.config.command_settings import EnvSettings
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
@@ -43,18 +43,18 @@ def check(env: Any, **options: Any) -> Findings:
     """Plays an environment at random for a few seconds. Raises UsageError if it does not work at all."""
     settings, code = checked(EnvSettings, options), Code.given(env)
     with running_on("cpu"):
-        environment = Environment.open(settings.recipe(code), settings.site(), settings.patience())
-        trial: Trial = probe(environment.recipe, environment.patience, environment.site, Tester, "trial")
-    traits, lineup = environment.traits, environment.lineup
-    roles = {role: environment.spaces_of(lineup.members(role)[0]) for role in lineup.spaces}
+        factory = EnvFactory.open(settings.env_config(code), settings.placement(), settings.timeouts())
+        trial: RandomPlay = probe(factory.env_config, factory.timeouts, factory.placement, RandomPlayProber, "trial")
+    env_info, specs = factory.env_info, factory.specs
+    roles = {role: factory.spaces_of(specs.members(role)[0]) for role in specs.spaces}
 
     def each(describe: Callable[[Spaces], object]) -> str:
-        return "; ".join(f"{role}: " * lineup.is_game + str(describe(spaces)) for role, spaces in roles.items())
+        return "; ".join(f"{role}: " * specs.is_game + str(describe(spaces)) for role, spaces in roles.items())
 
     notes = [
         f"{name} is text that no --text-encoder reads." for its in roles.values() for name in its.observation.left_out
     ]
-    notes += [*environment.shortcomings(), *environment.habits.accommodations()]
+    notes += [*factory.shortcomings(), *factory.habits.accommodations()]
     for part in (part for spaces in roles.values() for part in spaces.observation.leaves if part.origin is not None):
         notes.append(
             f"{part.name} changes too little beside its size for 32 bits, so it is held relative to an origin."
@@ -62,14 +62,14 @@ def check(env: Any, **options: Any) -> Findings:
     fault = trial.fault
     return Findings(
         env=code.name,
-        roles={role: list(lineup.members(role)) for role in roles},
-        turn_based=lineup.kind == "turns",
-        compiled=environment.world is not None,
+        roles={role: list(specs.members(role)) for role in roles},
+        turn_based=specs.kind == "turns",
+        compiled=factory.world is not None,
         observation=each(lambda spaces: spaces.observation),
         action=each(lambda spaces: spaces.action),
         mask=next((spaces.mask for spaces in roles.values() if spaces.mask), None),
-        renders=traits.renders,
-        time_limit=traits.time_limit,
+        renders=env_info.renders,
+        time_limit=env_info.time_limit,
         steps_per_second=trial.steps_per_second,
         random_return=statistics.fmean(trial.returns) if trial.returns else None,
         random_length=statistics.fmean(trial.lengths) if trial.lengths else None,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tutelage.collect.source import Collector, Harvest, Seeds, joined
+from tutelage.collect.source import Collected, Seeds, Source, joined
 from tutelage.core.acting import Weights
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.keys import Keys
-from tutelage.envs.probe import Traits
+from tutelage.envs.probe import EnvInfo
 from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.runs.train.counters import counts_among, episode_metrics
@@ -56,9 +56,9 @@ class Evaluation:
 
     @classmethod
     def of(
-        cls, harvests: list[Harvest], step: int | None, dt: float | None, known_counts: Iterable[str] = ()
+        cls, collections: list[Collected], step: int | None, dt: float | None, known_counts: Iterable[str] = ()
     ) -> "Evaluation":
-        table = joined(harvest.episodes for harvest in harvests)
+        table = joined(collected.episodes for collected in collections)
         order = np.argsort(table["index"])
         columns = episode_metrics(table, known_counts)
         means = {name: float(np.nanmean(values[order])) for name, values in columns.items()}
@@ -77,7 +77,7 @@ class Evaluation:
             info=group("info/"),
             info_sum=group("info_sum/"),
             capped=int(table["capped"].sum()),
-            restarts=sum(harvest.restarts for harvest in harvests),
+            restarts=sum(collected.restarts for collected in collections),
             step=step,
             seconds_mean=dt and dt * means["length"],
             player_returns={player: table[f"return/{player}"][order].tolist() for player in group("return/")} or None,
@@ -123,27 +123,27 @@ def logged_counts(run: RunFolder, env: str) -> list[str]:
     return counts_among(names)
 
 
-def episode_cap(traits: Traits, eval_max_steps: int | None) -> float:
-    return eval_max_steps or (math.inf if traits.time_limit else DEFAULT_CAP)
+def episode_cap(env_info: EnvInfo, eval_max_steps: int | None) -> float:
+    return eval_max_steps or (math.inf if env_info.time_limit else DEFAULT_CAP)
 
 
 def play(
-    collector: Collector, weights: Mapping[str, Weights], seed: int, episodes: int, rows: int = ROWS_AT_A_TIME
-) -> Iterator[Harvest]:
+    source: Source, weights: Mapping[str, Weights], seed: int, episodes: int, rows: int = ROWS_AT_A_TIME
+) -> Iterator[Collected]:
     """Yields rollouts until the episodes are done. Each copy has a fixed share, so short ones are not favoured."""
-    collector.start(Seeds(seed, episodes))
+    source.start(Seeds(seed, episodes))
     keys = Keys(seed, "play")
     for start in itertools.count(0, rows):
         with interrupts.allowed():
-            harvest = collector.collect(weights, keys.take(start, rows))
-        yield harvest
-        episodes -= len(harvest.episodes.get("index", ()))
+            collected = source.collect(weights, keys.take(start, rows))
+        yield collected
+        episodes -= len(collected.episodes.get("index", ()))
         if episodes == 0:
             return
 
 
 def evaluation_of(
-    harvests: Iterator[Harvest], step: int | None = None, dt: float | None = None, known_counts: Iterable[str] = ()
+    collections: Iterator[Collected], step: int | None = None, dt: float | None = None, known_counts: Iterable[str] = ()
 ) -> Evaluation:
     """The outcome of some play. `known_counts` are reported as 0 if no episode mentions them."""
-    return Evaluation.of([harvest._replace(rollouts={}) for harvest in harvests], step, dt, known_counts)
+    return Evaluation.of([collected._replace(rollouts={}) for collected in collections], step, dt, known_counts)

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tutelage.collect.factory import Environment
-from tutelage.collect.source import Cast
-from tutelage.collect.worker_source import HostedCollector
+from tutelage.collect.factory import EnvFactory
+from tutelage.collect.source import PolicyMapping
+from tutelage.collect.worker_source import WorkerSource
 from tutelage.core.acting import Weights
 from tutelage.core.errors import TutelageError
-from tutelage.core.roles import SOLO, Lineup
+from tutelage.core.roles import SOLO, PlayerSpecs
 from tutelage.envs.probe import probe
-from tutelage.envs.workers.shared_buffer import seat_records
-from tutelage.envs.workers.worker_envs import Shot
+from tutelage.envs.workers.shared_buffer import slot_records
+from tutelage.envs.workers.worker_envs import Frames
 from tutelage.media import plots, video
 from tutelage.runs.evaluate.evaluation import evaluation_of, play
 from tutelage.runs.evaluate.recording import Recording
@@ -31,29 +31,29 @@ SWEEP_SECONDS, SWEEP_FPS = 8, 20
 
 
 @dataclass(frozen=True)
-class Camera:
-    environment: Environment
+class VideoRecorder:
+    factory: EnvFactory
     renders: bool
     cap: float
-    cast: Cast
+    policy_mapping: PolicyMapping
 
     @classmethod
-    def set_up(cls, environment: Environment, max_steps: int | None, cast: Cast) -> "Camera":
-        cap = max_steps or environment.traits.time_limit or DEFAULT_CAP
-        if not environment.traits.renders:
-            return cls(environment, False, cap, cast)
-        recipe = dataclasses.replace(environment.recipe, render=True)
+    def set_up(cls, factory: EnvFactory, max_steps: int | None, policy_mapping: PolicyMapping) -> "VideoRecorder":
+        cap = max_steps or factory.env_info.time_limit or DEFAULT_CAP
+        if not factory.env_info.renders:
+            return cls(factory, False, cap, policy_mapping)
+        env_config = dataclasses.replace(factory.env_config, render=True)
         try:
-            patience = dataclasses.replace(environment.patience, max_restarts=1)
-            probe(recipe, patience, environment.site, method="try_rendering")
+            timeouts = dataclasses.replace(factory.timeouts, max_restarts=1)
+            probe(env_config, timeouts, factory.placement, method="try_rendering")
         except TutelageError as error:
             logger.warning(
                 "%s\nIt cannot render here, so its episode is plotted instead. OpenGL without a display needs "
                 "EGL, as in Debian's packages libegl1 and libgl1-mesa-dri.",
                 str(error).partition("\n")[0],
             )
-            return cls(environment, False, cap, cast)
-        return cls(dataclasses.replace(environment, recipe=recipe), True, cap, cast)
+            return cls(factory, False, cap, policy_mapping)
+        return cls(dataclasses.replace(factory, env_config=env_config), True, cap, policy_mapping)
 
     @property
     def suffix(self) -> str:
@@ -70,7 +70,7 @@ class Camera:
     ) -> None:
         """Writes a video or a picture, or without `out` plays in a window."""
         if self.renders and not (out and out.suffix.lower() == ".png"):
-            fps = self.environment.traits.fps / self.environment.recipe.action_repeat
+            fps = self.factory.env_info.fps / self.factory.env_config.action_repeat
             stride = math.ceil(fps / FASTEST_FPS)
             fps /= stride
             frames = self._frames(weights, seed, episodes, min(copies, episodes), stride, pause=round(fps / 2))
@@ -86,22 +86,22 @@ class Camera:
         self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, stride: int, pause: int
     ) -> Generator[np.ndarray]:
         """A frame is held back for a row, by when a teacher can say what it made of it."""
-        lineup, actor = self.environment.lineup, next(iter(self.cast.values())).actor
-        with contextlib.closing(self._collector(copies)) as collector:
-            latest: dict[int, Shot] = {}
+        specs, actor = self.factory.specs, next(iter(self.policy_mapping.values())).actor
+        with contextlib.closing(self._source(copies)) as source:
+            latest: dict[int, Frames] = {}
             playing, lengths, returns = (
                 np.zeros(copies, int),
                 np.zeros(copies, int),
-                np.zeros((copies, len(lineup.players))),
+                np.zeros((copies, len(specs.players))),
             )
             captions, repeats = [""] * copies, 0
 
             def held_back(remarks: list[str]) -> list[np.ndarray]:
                 if not (latest and repeats):
                     return []
-                blank = Shot(np.zeros_like(next(iter(latest.values())).frames[:1]), "")
+                blank = Frames(np.zeros_like(next(iter(latest.values())).frames[:1]), "")
                 shots = [latest.get(copy, blank) for copy in range(copies)]
-                remarks = [_score_line(lineup, each) for each in returns] if lineup.is_game else remarks
+                remarks = [_score_line(specs, each) for each in returns] if specs.is_game else remarks
                 remarks = remarks or [shot.words for shot in shots if any(shot.words for shot in shots)]
                 sheets = [
                     video.tiled([its.frames[min(time, len(its.frames) - 1)] for its in shots], captions, remarks)
@@ -109,17 +109,17 @@ class Camera:
                 ]
                 return sheets + sheets[-1:] * (repeats - 1)
 
-            for row, _ in enumerate(play(collector, weights, seed, episodes, rows=1)):
+            for row, _ in enumerate(play(source, weights, seed, episodes, rows=1)):
                 yield from held_back(getattr(actor, "remarks", []))
-                now = collector.latest
-                playing = np.where(now["first"], collector.pool.playing, playing)
+                now = source.latest
+                playing = np.where(now["first"], source.pool.playing, playing)
                 lengths = np.where(now["first"], 0, lengths + now["valid"])
-                returns = returns * ~now["first"][:, None] + _rewards(now, lineup)
+                returns = returns * ~now["first"][:, None] + _rewards(now, specs)
                 over = (now["last"] | ~now["valid"]).all()
                 repeats = (1 + pause * over) * (row % stride == 0 or now["last"].any())
                 if repeats:
                     latest = {copy: shot._replace(frames=shot.frames[-1:]) for copy, shot in latest.items()}
-                    latest |= {copy: shot for copy, shot in enumerate(collector.pool.render()) if shot}
+                    latest |= {copy: shot for copy, shot in enumerate(source.pool.render()) if shot}
                     captions = [
                         f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy].sum():.4g}"
                         for copy in range(copies)
@@ -127,32 +127,32 @@ class Camera:
             yield from held_back([""] * len(getattr(actor, "remarks", [])))
 
     def _figure(self, weights: Mapping[str, Weights], seed: int, title: str) -> plots.Figure:
-        lineup = self.environment.lineup
-        if lineup.is_game:
-            with contextlib.closing(self._collector(1)) as collector:
-                rows = np.concatenate([collector.latest for _ in play(collector, weights, seed, 1, rows=1)])
-            rewards = _rewards(rows[np.flatnonzero(rows["first"])[-1] :], lineup)
-            return plots.returns_figure(dict(zip(lineup.players, rewards.T, strict=True)), f"{title}, seed {seed}")
-        spaces = lineup.spaces[SOLO]
+        specs = self.factory.specs
+        if specs.is_game:
+            with contextlib.closing(self._source(1)) as source:
+                rows = np.concatenate([source.latest for _ in play(source, weights, seed, 1, rows=1)])
+            rewards = _rewards(rows[np.flatnonzero(rows["first"])[-1] :], specs)
+            return plots.returns_figure(dict(zip(specs.players, rewards.T, strict=True)), f"{title}, seed {seed}")
+        spaces = specs.spaces[SOLO]
         recording = Recording(spaces)
-        with contextlib.closing(self._collector(1)) as collector:
-            result = evaluation_of(recording.through(play(collector, weights, seed, 1)))
+        with contextlib.closing(self._source(1)) as source:
+            result = evaluation_of(recording.through(play(source, weights, seed, 1)))
         arrays = recording.arrays()
         observations = {part.name: arrays[part.name] for part in spaces.observation.parts}
         actions = {part.name: arrays[part.name][:-1] for part in spaces.action.parts}
         title = f"{title}, seed {seed}: return {result.return_mean:.4g}"
         return plots.episode_figure(observations, actions, arrays["reward"][1:], title)
 
-    def _collector(self, copies: int) -> HostedCollector:
-        name = f"{self.environment.recipe.env} in filming"
-        return self.environment.hosted(self.cast, copies, name, self.cap)
+    def _source(self, copies: int) -> WorkerSource:
+        name = f"{self.factory.env_config.env} in filming"
+        return self.factory.worker_source(self.policy_mapping, copies, name, self.cap)
 
 
-def _rewards(records: np.ndarray, lineup: Lineup) -> np.ndarray:
-    return np.stack([own["reward"] for own in seat_records(records, lineup).values()], -1)
+def _rewards(records: np.ndarray, specs: PlayerSpecs) -> np.ndarray:
+    return np.stack([own["reward"] for own in slot_records(records, specs).values()], -1)
 
 
-def _score_line(lineup: Lineup, returns: np.ndarray) -> str:
-    by_player = dict(zip(lineup.players, returns, strict=True))
-    scores = {role: " | ".join(f"{by_player[player]:.4g}" for player in lineup.members(role)) for role in lineup.spaces}
+def _score_line(specs: PlayerSpecs, returns: np.ndarray) -> str:
+    by_player = dict(zip(specs.players, returns, strict=True))
+    scores = {role: " | ".join(f"{by_player[player]:.4g}" for player in specs.members(role)) for role in specs.spaces}
     return ";  ".join(f"{role}: {line}" for role, line in scores.items())

@@ -7,14 +7,14 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tutelage.collect.source import Harvest
+from tutelage.collect.source import Collected
 from tutelage.core.acting import Actor, as_seen
 from tutelage.core.agent import Foreseeing
 from tutelage.core.compiling import repeatable
 from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.spaces import Part, Space
 from tutelage.runs.config.command_settings import ImagineSettings
-from tutelage.runs.policy.policy_set import Trained
+from tutelage.runs.policy.policy_set import LoadedPolicy
 
 CONTEXT, HORIZON, LOGGED_HORIZON = *(ImagineSettings.model_fields[name].default for name in ("context", "horizon")), 15
 MOST_FILMED = 6
@@ -71,8 +71,8 @@ class Forecast:
         part = next(part for part in self.space.parts if part.image_layout)
         truth = self.truth[part.name][:, :MOST_FILMED]
         frames = np.stack([_as_rgb(part, x[part.name][:, :MOST_FILMED], truth) for x in (self.truth, self.predicted)])
-        reel = foresight.reel(frames, self.valid[:, :MOST_FILMED], self.context)
-        video.write_video(path, reel, min(fps, FASTEST_FPS))
+        sampler = foresight.sampler(frames, self.valid[:, :MOST_FILMED], self.context)
+        video.write_video(path, sampler, min(fps, FASTEST_FPS))
 
     def _errors(self, guess: dict[str, np.ndarray]) -> np.ndarray:
         """Mean squared, with bytes of pictures scaled to 1 and each other entry to its spread. Parts count alike."""
@@ -86,23 +86,23 @@ class Forecast:
         return (total * self.valid)[self.context :].sum(1)[counts > 0] / counts[counts > 0] / len(self.space.parts)
 
 
-class Seer:
+class OpenLoopPredictor:
     """Keeps the opening steps of the episodes that pass through it, for a policy with a world model to foresee."""
 
-    def __init__(self, group: str, trained: Trained, context: int = CONTEXT, horizon: int = HORIZON) -> None:
+    def __init__(self, group: str, trained: LoadedPolicy, context: int = CONTEXT, horizon: int = HORIZON) -> None:
         self.group, self._context, self._length = group, context, context + horizon
         self._actor: Actor = trained.actor(greedy=True)
         self._foresee = repeatable(self._predicted)
         self._episodes: list[list[tuple[Tree, np.ndarray]]] = []
 
     @staticmethod
-    def suits(trained: Trained) -> bool:
+    def suits(trained: LoadedPolicy) -> bool:
         return isinstance(trained.policy, Foreseeing)
 
-    def through(self, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
+    def through(self, collections: Iterator[Collected]) -> Iterator[Collected]:
         self._episodes, playing = [], dict[int, list]()
-        for harvest in harvests:
-            steps, actions = jax.device_get(harvest.rollouts[self.group][:2])
+        for collected in collections:
+            steps, actions = jax.device_get(collected.rollouts[self.group][:2])
             for row, stream in np.argwhere(steps.valid[1:]).tolist():
                 if steps.first[row + 1, stream]:
                     playing[stream] = []
@@ -110,9 +110,9 @@ class Seer:
                 if len(playing[stream]) < self._length:
                     observation = {name: values[row + 1, stream].copy() for name, values in steps.observation.items()}
                     playing[stream].append((observation, actions[row, stream].copy()))
-            yield harvest
+            yield collected
 
-    def forecast(self, trained: Trained) -> Forecast:
+    def forecast(self, trained: LoadedPolicy) -> Forecast:
         valid = np.arange(self._length)[:, None] < [len(episode) for episode in self._episodes]
         rows = [episode[min(row, len(episode) - 1)] for row in range(self._length) for episode in self._episodes]
         truth, arrived_by = jax.tree.map(lambda *x: np.reshape(x, (*valid.shape, *x[0].shape)), *rows)
@@ -121,7 +121,7 @@ class Seer:
         return Forecast(trained.agent.spaces.observation, truth, predicted, valid, self._context, spreads)
 
     def _predicted(self, leaves: list, observation: Tree, actions: np.ndarray) -> Tree:
-        policy = jax.tree.unflatten(jax.tree.structure(self._actor.blueprint), leaves)
+        policy = jax.tree.unflatten(jax.tree.structure(self._actor.shapes), leaves)
         first = np.broadcast_to(np.arange(self._length)[:, None] == 0, (self._length, actions.shape[1]))
         steps = Step(observation, None, first, None, None, None, None)
         seen = as_seen(Rollout(steps, actions, self._actor.initial_memory(actions.shape[1])))

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tutelage.collect.source import Harvest
+from tutelage.collect.source import Collected
 from tutelage.core.roles import SOLO, TEXT, Spaces
 from tutelage.util.files import FORMAT, replacing
 
@@ -19,15 +19,15 @@ class Recording:
         self._pieces: list[dict[str, np.ndarray]] = []
         self._actions: list[np.ndarray] = []
 
-    def through(self, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
-        for harvest in harvests:
-            steps, actions, *_ = jax.device_get(harvest.rollouts[SOLO])
+    def through(self, collections: Iterator[Collected]) -> Iterator[Collected]:
+        for collected in collections:
+            steps, actions, *_ = jax.device_get(collected.rollouts[SOLO])
             fields = steps._asdict()
             notes = {name: values for name, values in (fields.pop("notes") or {}).items() if not name.startswith(TEXT)}
             columns = fields.pop("observation") | notes | fields
             self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
             self._actions.append(actions)
-            yield harvest
+            yield collected
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The finished episodes, one after another in the order of their seeds."""

@@ -7,27 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tutelage.collect.factory import Environment
-from tutelage.collect.source import Cast, Group
+from tutelage.collect.factory import EnvFactory
+from tutelage.collect.source import PlayerGroup, PolicyMapping
 from tutelage.core.acting import Weights
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import SOLO
 from tutelage.core.settings import PlanningSettings, Settings, flag, reject_unknown, ungrouped, validated
 from tutelage.envs.recorded import SUFFIX, Recorded
 from tutelage.envs.scripts import RANDOM, SCRIPTED
-from tutelage.guides.teacher.actor import Solo
+from tutelage.guides.teacher.actor import TeacherActor
 from tutelage.guides.teacher.choice import TeacherChoice
-from tutelage.guides.teacher.factory import hire
+from tutelage.guides.teacher.factory import make_teacher
 from tutelage.guides.teacher.teachers import Teacher
 from tutelage.runs.config import data_files
 from tutelage.runs.config.arguments import hide
 from tutelage.runs.config.command_settings import EnvSettings, EvalSettings, PlaySettings
-from tutelage.runs.config.config import Config, recalled, recalled_arguments
+from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.harmless import Screen
 from tutelage.runs.config.roles import policy_code
 from tutelage.runs.config.run_settings import RunSettings
 from tutelage.runs.policy import policy_file
-from tutelage.runs.policy.policy_set import Snapshot
+from tutelage.runs.policy.policy_set import PolicySet
 from tutelage.runs.store.folder import RunFolder
 from tutelage.util.code import Code
 from tutelage.worlds.searching import Searching
@@ -40,22 +40,22 @@ OWN_SETTINGS: dict[str, type[Settings]] = {TEACHER: TeacherChoice, CEM: Planning
 
 
 @dataclass(frozen=True)
-class Stage:
+class EvalSetup:
     settings: Any
-    environment: Environment
+    factory: EnvFactory
     name: str
-    snapshot: Snapshot
+    policies: PolicySet
     step: int | None = None
     """If the policy is a stored one."""
     folder: RunFolder | None = None
     copies: int = MOST_COPIES
-    solo: Solo | None = None
+    solo: TeacherActor | None = None
     recorded: Recorded | None = None
 
     @classmethod
     def set_up(
-        cls, source: Any, model: type[PlaySettings], options: dict[str, Any], live: Config | None = None
-    ) -> "Stage":
+        cls, source: Any, model: type[PlaySettings], options: dict[str, Any], live: RunConfig | None = None
+    ) -> "EvalSetup":
         """`source` is a run, a policy file or a script. `live` has the code of a run trained in this process."""
         options, policy = ungrouped(options), policy_code(source)
         reject_unknown(options, model)
@@ -86,22 +86,22 @@ class Stage:
         settings = validated(model, inherited | recorded | options | arguments)
         # A simulator may allow no more instances than training had.
         trained = min(its.agent.settings.envs // len(its.players) for its in stored.groups.values())
-        environment = _open(settings, f"The policy file {source}", alone=trained == 1)
-        environment = environment.read_as({group.role: group.agent.spaces for group in stored.groups.values()})
-        others, players = _opponents(settings, environment)
-        snapshot = stored.seated(players, environment.lineup, "The policy").joined(others)
-        copies = MOST_COPIES if environment.world else max(min(trained, MOST_COPIES), 1)
-        return cls(settings, environment, Path(source).absolute().name, snapshot, stored.step, folder, copies)
+        factory = _open(settings, f"The policy file {source}", alone=trained == 1)
+        factory = factory.read_as({group.role: group.agent.spaces for group in stored.groups.values()})
+        others, players = _opponents(settings, factory)
+        policies = stored.seated(players, factory.specs, "The policy").joined(others)
+        copies = MOST_COPIES if factory.world else max(min(trained, MOST_COPIES), 1)
+        return cls(settings, factory, Path(source).absolute().name, policies, stored.step, folder, copies)
 
     @classmethod
-    def _for_script(cls, script: Code, settings: PlaySettings) -> "Stage":
-        environment = _open(settings, script.short_name)
-        others, players = _opponents(settings, environment)
-        snapshot = policy_file.fixed(script, players, environment, settings.trust).joined(others)
-        return cls(settings, environment, script.short_name, snapshot)
+    def _for_script(cls, script: Code, settings: PlaySettings) -> "EvalSetup":
+        factory = _open(settings, script.short_name)
+        others, players = _opponents(settings, factory)
+        policies = policy_file.fixed(script, players, factory, settings.trust).joined(others)
+        return cls(settings, factory, script.short_name, policies)
 
     @classmethod
-    def _for_recording(cls, path: Path, settings: Any) -> "Stage":
+    def _for_recording(cls, path: Path, settings: Any) -> "EvalSetup":
         """By default all of its episodes are evaluated."""
         recorded, given = Recorded(path), settings.model_fields_set
         seed = settings.seed if "seed" in given else recorded.seed
@@ -110,82 +110,86 @@ class Stage:
         settings = settings.model_copy(update={"seed": seed, **whole})
         if seed < recorded.seed or not 0 < (getattr(settings, "episodes", 1) or getattr(settings, "copies", 1)) <= left:
             raise UsageError(f"{path} has only the episodes with seeds {recorded.seed} to {seed + left - 1}.")
-        environment = _open(settings, path.name, is_a_test=False)
-        space = environment.lineup.only("A recording").action
+        factory = _open(settings, path.name, is_a_test=False)
+        space = factory.specs.only("A recording").action
         shapes = {name: values.shape[1:] for name, values in recorded.arrays.items()}
         if any(shapes.get(part.name) != part.shape for part in space.parts):
             raise UsageError(f"The actions in {path} are not those of {settings.env}, which are {space}.")
-        snapshot = Snapshot(scripts={SOLO: Code(str(path))}, action_repeat=settings.action_repeat)
-        return cls(settings, environment, path.stem, snapshot, recorded=recorded)
+        policies = PolicySet(scripts={SOLO: Code(str(path))}, action_repeat=settings.action_repeat)
+        return cls(settings, factory, path.stem, policies, recorded=recorded)
 
     @classmethod
-    def _for_teacher(cls, settings: Any) -> "Stage":
-        environment = _open(settings, "The teacher")
-        environment = environment.with_lineup(environment.lineup.verbatim())
-        spaces = environment.lineup.only("The teacher alone")
-        _opponents(settings, environment)
+    def _for_teacher(cls, settings: Any) -> "EvalSetup":
+        factory = _open(settings, "The teacher")
+        factory = factory.with_specs(factory.specs.verbatim())
+        spaces = factory.specs.only("The teacher alone")
+        _opponents(settings, factory)
         usual = Code("llm" if settings.llm_url or settings.llm_model or settings.llm_offline else "planner")
         settings = settings.model_copy(update={"teacher": settings.teacher or usual})
-        borrow = partial(policy_file.borrow, player=SOLO, environment=environment, trusted=settings.trust)
+        borrow = partial(policy_file.borrow, player=SOLO, factory=factory, trusted=settings.trust)
         teachers: list[Teacher] = []
-        teachers.append(hire(settings, spaces, environment, borrow, teachers))
-        solo = Solo(teachers[0], spaces.action)
-        return cls(settings, environment, TEACHER, Snapshot(), solo=solo)
+        teachers.append(make_teacher(settings, spaces, factory, borrow, teachers))
+        solo = TeacherActor(teachers[0], spaces.action)
+        return cls(settings, factory, TEACHER, PolicySet(), solo=solo)
 
     @classmethod
-    def _for_cem(cls, settings: Any) -> "Stage":
-        environment = _open(settings, CEM)
-        spaces = environment.lineup.only(CEM)
-        _opponents(settings, environment)
-        if environment.world is None:
+    def _for_cem(cls, settings: Any) -> "EvalSetup":
+        factory = _open(settings, CEM)
+        spaces = factory.specs.only(CEM)
+        _opponents(settings, factory)
+        if factory.world is None:
             raise UsageError(
                 "cem plans with a compiled world's own rules, so it needs one (see tutelage list) that nothing "
                 "wraps, as --wrapper, --video-reward and the options for pictures do. For any other, train planet."
             )
         spaces.action.require_bounds(CEM)
         given = {name: getattr(settings, name) for name in settings.model_fields_set}
-        search = validated(PlanningSettings, environment.preset(CEM, SOLO) | given)
+        search = validated(PlanningSettings, factory.preset(CEM, SOLO) | given)
         wrapper = Code(
             CEM, target=partial(Searching, spaces=spaces, settings=search, action_repeat=settings.action_repeat)
         )
-        environment = replace(environment, recipe=replace(environment.recipe, wrappers=(wrapper,)))
-        snapshot = Snapshot(scripts={SOLO: Code(SCRIPTED)}, action_repeat=settings.action_repeat)
-        return cls(settings, environment, CEM, snapshot, copies=1)
+        factory = replace(factory, env_config=replace(factory.env_config, wrappers=(wrapper,)))
+        policies = PolicySet(scripts={SOLO: Code(SCRIPTED)}, action_repeat=settings.action_repeat)
+        return cls(settings, factory, CEM, policies, copies=1)
 
     @property
     def title(self) -> str:
-        return f"{self.name} on {self.environment.recipe.env.short_name}"
+        return f"{self.name} on {self.factory.env_config.env.short_name}"
 
     @property
-    def cast(self) -> Cast:
-        return {SOLO: Group((SOLO,), self.solo)} if self.solo else self.snapshot.cast(not self.settings.sample)
+    def policy_mapping(self) -> PolicyMapping:
+        return (
+            {SOLO: PlayerGroup((SOLO,), self.solo)}
+            if self.solo
+            else self.policies.policy_mapping(not self.settings.sample)
+        )
 
     @property
     def weights(self) -> Mapping[str, Weights]:
-        return self.snapshot.weights()
+        return self.policies.weights()
 
 
-def _opponents(settings: PlaySettings, environment: Environment) -> tuple[Snapshot, tuple[str, ...]]:
+def _opponents(settings: PlaySettings, factory: EnvFactory) -> tuple[PolicySet, tuple[str, ...]]:
     """The policies that --role gives, and the players that it leaves. A player's own beats its role's."""
-    lineup, sources = environment.lineup, dict[str, str]()
-    for name, table in sorted(settings.roles.items(), key=lambda entry: entry[0] not in lineup.spaces):
+    specs, sources = factory.specs, dict[str, str]()
+    for name, table in sorted(settings.roles.items(), key=lambda entry: entry[0] not in specs.spaces):
         if table.keys() != {"policy"}:
             raise UsageError(f"Outside training, --role takes only a policy, as in --role {name}=random.")
-        sources |= dict.fromkeys(lineup.named(name), name)
-    snapshot = Snapshot()
+        sources |= dict.fromkeys(specs.named(name), name)
+    policies = PolicySet()
     for name in dict.fromkeys(sources.values()):
-        players = tuple(player for player in lineup.players if sources.get(player) == name)
-        snapshot = snapshot.joined(
-            policy_file.fixed(policy_code(settings.roles[name]["policy"]), players, environment, settings.trust)
+        players = tuple(player for player in specs.players if sources.get(player) == name)
+        policies = policies.joined(
+            policy_file.fixed(policy_code(settings.roles[name]["policy"]), players, factory, settings.trust)
         )
-    return snapshot, tuple(player for player in lineup.players if player not in sources)
+    return policies, tuple(player for player in specs.players if player not in sources)
 
 
 def environment_of(run: Mapping[str, Any]) -> dict[str, Any]:
     return {name: run[name] for name in ("env", *EnvSettings.model_fields) if name in run}
 
 
-def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> dict[str, Any]:
+def _inherited(folder: RunFolder, asked: PlaySettings, live: RunConfig | None) -> dict[str, Any]:
     """The run's environment and how it is run, with the arguments that were asked for on top."""
     values = {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust, RunSettings)
     env = values["env"]
@@ -200,14 +204,14 @@ def _inherited(folder: RunFolder, asked: PlaySettings, live: Config | None) -> d
     return environment_of(values) | {"env_args": kept | asked.env_args}
 
 
-def _open(settings: PlaySettings, player: str, is_a_test: bool = True, alone: bool = False) -> Environment:
+def _open(settings: PlaySettings, player: str, is_a_test: bool = True, alone: bool = False) -> EnvFactory:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add --env.")
     hide([settings.env_args], [settings.env, *settings.wrapper], Screen(settings.env))
-    recipe = settings.recipe(settings.env)
-    recipe = recipe.for_evaluation() if is_a_test and settings.is_a_test else recipe
+    env_config = settings.env_config(settings.env)
+    env_config = env_config.for_evaluation() if is_a_test and settings.is_a_test else env_config
     alone = alone or 1 in (getattr(settings, "episodes", None), getattr(settings, "copies", None))
-    environment = Environment.open(recipe, settings.site(), settings.patience(), alone)
-    if environment.traits.names_no_task:
+    factory = EnvFactory.open(env_config, settings.placement(), settings.timeouts(), alone)
+    if factory.env_info.names_no_task:
         logger.warning("The sentence is like none of the tasks, so it earns no reward and has no success rate.")
-    return environment
+    return factory

@@ -22,7 +22,7 @@ from tutelage.core.trees import select
 from tutelage.runs.config.command_settings import ExportSettings
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy import Policy
-from tutelage.runs.policy.policy_set import Trained
+from tutelage.runs.policy.policy_set import LoadedPolicy
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 from tutelage.util.files import require_output, write_atomically
@@ -44,18 +44,18 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
     out = settings.out or (Path(run) if Path(run).expanduser().is_dir() else Path(run).parent) / name
     require_output(out, "--out", [".onnx"])
     with running_on("cpu"):
-        snapshot = policy_file.read(source, settings.trust, live)
-        trained = snapshot.of(settings.player or None)
+        policies = policy_file.read(source, settings.trust, live)
+        trained = policies.of(settings.player or None)
         if trained.agent.spaces.text_encoder:
             raise UsageError("A policy that reads text cannot be exported. One trained with --text-encoder code can.")
-        graph = Graph(trained)
-        metadata = {"action_repeat": str(snapshot.action_repeat), "spaces": json.dumps(graph.spaces.description)}
+        graph = ExportedPolicy(trained)
+        metadata = {"action_repeat": str(policies.action_repeat), "spaces": json.dumps(graph.spaces.description)}
         try:
             model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata, graph.origins)
         except InexpressibleError as error:
             raise UsageError(f"{trained.code} cannot be exported: there is no ONNX rule for its {error}.") from None
         if not graph.agrees(
-            partial(run_onnx, model), Policy(snapshot, player=settings.player or None), makes_choices(model)
+            partial(run_onnx, model), Policy(policies, player=settings.player or None), makes_choices(model)
         ):
             raise UsageError(
                 f"{trained.code} cannot be exported: the model does not act as the policy does. "
@@ -65,10 +65,10 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
     return out
 
 
-class Graph:
+class ExportedPolicy:
     """All that the policy remembers is one float32 vector. Its first entry is 0 at an episode's start."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: LoadedPolicy) -> None:
         self.spaces: Spaces = trained.agent.spaces
         self._actor, self._weights = trained.actor(greedy=True), trained.weights()
         self._start = self._actor.initial_memory(1)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tutelage.core.acting import Memory, Weights, stack_frames
+from tutelage.core.acting import ActorMemory, Weights, stack_frames
 from tutelage.core.distributions import Distribution
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Array, Step
 from tutelage.runs.policy import policy_file
-from tutelage.runs.policy.policy_set import Snapshot
+from tutelage.runs.policy.policy_set import PolicySet
 from tutelage.util.backend import as_a_guest
 from tutelage.util.code import Code
 from tutelage.util.jax_settings import default_settings_briefly
@@ -30,7 +30,7 @@ class Decision(NamedTuple):
     """For a batch. Actions and probabilities are nested like the action space, with the batch's axis first."""
 
     actions: Any
-    memory: Memory
+    memory: ActorMemory
     probabilities: Any
     values: np.ndarray
 
@@ -39,11 +39,11 @@ class Policy:
     """Takes observations and gives actions in the environment's own terms."""
 
     @as_a_guest()
-    def __init__(self, snapshot: Snapshot, seed: int | None = None, player: str | None = None) -> None:
-        trained = snapshot.of(player)
-        self.step = snapshot.step
+    def __init__(self, policies: PolicySet, seed: int | None = None, player: str | None = None) -> None:
+        trained = policies.of(player)
+        self.step = policies.step
         """The step of its run at which this policy was stored."""
-        self.action_repeat = snapshot.action_repeat
+        self.action_repeat = policies.action_repeat
         self.spaces = trained.agent.spaces
         self._actor = trained.actor(greedy=True)
         self._act = {sample: jax.jit(trained.actor(not sample).__call__) for sample in (False, True)}
@@ -83,13 +83,13 @@ class Policy:
         return float(self._predict(self._memory, step)[1][0])
 
     @as_a_guest()
-    def initial_memory(self, count: int) -> Memory:
+    def initial_memory(self, count: int) -> ActorMemory:
         return self._actor.initial_memory(count)
 
     def act_batch(
         self,
         observations: Any,
-        memory: Memory | None = None,
+        memory: ActorMemory | None = None,
         *,
         first: Any = False,
         sample: bool = False,
@@ -114,17 +114,17 @@ class Policy:
         nested = self.spaces.action.assemble(self.spaces.action.decode_parts(actions))
         return Decision(nested, memory, self._nested(distribution), values)
 
-    def _decide(self, memory: Memory, step: Step, sample: bool) -> tuple[Memory, np.ndarray]:
+    def _decide(self, memory: ActorMemory, step: Step, sample: bool) -> tuple[ActorMemory, np.ndarray]:
         self._draws += 1
         with default_settings_briefly():
             memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
         return memory, np.asarray(actions)
 
-    def _predict(self, memory: Memory, step: Step) -> tuple[Distribution, np.ndarray]:
+    def _predict(self, memory: ActorMemory, step: Step) -> tuple[Distribution, np.ndarray]:
         with default_settings_briefly():
             return jax.device_get(self._compiled_prediction(self._weights, memory, step))
 
-    def _prediction(self, weights: Weights, memory: Memory, step: Step) -> tuple[Distribution, Array]:
+    def _prediction(self, weights: Weights, memory: ActorMemory, step: Step) -> tuple[Distribution, Array]:
         _, distribution, value = self._actor.policy(weights).predict(memory.agent, stack_frames(memory.frames, step)[1])
         return distribution._replace(logits=distribution.probabilities()), value
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from tutelage.agents import load_agent, settings_class
-from tutelage.collect.factory import Environment
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
@@ -16,23 +16,23 @@ from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
 from tutelage.envs.scripts import RANDOM
 from tutelage.guides.guide import StoredPolicy
 from tutelage.runs.config import trust
-from tutelage.runs.policy.policy_set import Snapshot, Trained
+from tutelage.runs.policy.policy_set import LoadedPolicy, PolicySet
 from tutelage.runs.store import migrations, tensor_file
 from tutelage.runs.store.folder import RunFolder, numbered
 from tutelage.util.code import Code
 from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
 
 
-def write(path: Path, snapshot: Snapshot, **extra: Any) -> None:
+def write(path: Path, policies: PolicySet, **extra: Any) -> None:
     groups = {}
     arrays: Arrays = {}
-    for name, (code, agent, policy, progress, role, players) in sorted(snapshot.groups.items()):
+    for name, (code, agent, policy, progress, role, players) in sorted(policies.groups.items()):
         groups[name] = {"role": role, "players": players, "progress": progress, "agent": code.name}
         groups[name] |= {"settings": agent.settings.model_dump(mode="json"), "spaces": agent.spaces.description}
         arrays |= prefixed(name, to_arrays(policy))
-    scripts = {player: script.name for player, script in sorted(snapshot.scripts.items())}
-    header = {"groups": groups, "scripts": scripts, "step": snapshot.step, "action_repeat": snapshot.action_repeat}
-    tensor_file.write(path, "policy", header | {"project": trust.project_of(snapshot.codes), **extra}, arrays)
+    scripts = {player: script.name for player, script in sorted(policies.scripts.items())}
+    header = {"groups": groups, "scripts": scripts, "step": policies.step, "action_repeat": policies.action_repeat}
+    tensor_file.write(path, "policy", header | {"project": trust.project_of(policies.codes), **extra}, arrays)
 
 
 def contents(path: Path) -> tuple[dict[str, Any], Arrays]:
@@ -47,7 +47,7 @@ def spaces_by_role(path: Path) -> dict[str, Spaces]:
 
 def read(
     path: Path, trusted: bool = False, live: Iterable[Code] = (), given: Mapping[str, Code] | None = None
-) -> Snapshot:
+) -> PolicySet:
     """`live` is code that this process holds under the stored names, and `given` replaces an agent or a network."""
     header, arrays = contents(path)
     known, given = {code.name: code for code in live}, dict(given or {})
@@ -64,43 +64,43 @@ def read(
         agent = load_agent(code)(settings, Spaces.from_description(stored["spaces"]), Guidance())
         for part in agent.spaces.observation.parts:
             require_at_hand(part.encoder[0] if part.encoder else NO_ENCODER, trusted)
-        blueprint = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
-        policy = from_arrays(blueprint, under(name, arrays))
-        groups[name] = Trained(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))
-    return Snapshot(groups, recalled(header["scripts"], header["scripts"]), header["step"], header["action_repeat"])
+        shapes = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
+        policy = from_arrays(shapes, under(name, arrays))
+        groups[name] = LoadedPolicy(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))
+    return PolicySet(groups, recalled(header["scripts"], header["scripts"]), header["step"], header["action_repeat"])
 
 
 def is_stored(policy: Code) -> bool:
     return policy.target is None and Path(policy.name).expanduser().exists()
 
 
-def fixed(policy: Code, players: tuple[str, ...], environment: Environment, trusted: bool) -> Snapshot:
+def fixed(policy: Code, players: tuple[str, ...], factory: EnvFactory, trusted: bool) -> PolicySet:
     """Some players played by a run, a policy file, `random`, one of the environment's scripts, or a function."""
-    scripts, repeat = (RANDOM, *environment.traits.scripts), environment.recipe.action_repeat
+    scripts, repeat = (RANDOM, *factory.env_info.scripts), factory.env_config.action_repeat
     if policy.name not in scripts and is_stored(policy):
-        snapshot = read(locate(policy.name), trusted)
-        if snapshot.action_repeat != repeat:
-            raise UsageError(f"{policy} was trained with --action-repeat {snapshot.action_repeat}, not {repeat}.")
-        return snapshot.seated(players, environment.lineup, policy)
+        policies = read(locate(policy.name), trusted)
+        if policies.action_repeat != repeat:
+            raise UsageError(f"{policy} was trained with --action-repeat {policies.action_repeat}, not {repeat}.")
+        return policies.seated(players, factory.specs, policy)
     if policy.imports and not callable(policy.load()):
         raise UsageError(f"{policy} is not a function of an observation.")
     if not (policy.imports or policy.name in scripts):
         raise UsageError(
-            f"There is no run {policy}, and {environment.recipe.env} has no {policy} policy."
+            f"There is no run {policy}, and {factory.env_config.env} has no {policy} policy."
             f"{suggestion(policy.name, scripts)} "
             f"Give a run, a policy file, {', '.join(scripts)}, or a function of your own as module:name."
         )
-    return Snapshot(scripts=dict.fromkeys(players, policy), action_repeat=repeat)
+    return PolicySet(scripts=dict.fromkeys(players, policy), action_repeat=repeat)
 
 
-def borrow(source: Path | str, player: str, environment: Environment, trusted: bool) -> StoredPolicy:
+def borrow(source: Path | str, player: str, factory: EnvFactory, trusted: bool) -> StoredPolicy:
     """One player's policy, for a guide."""
-    snapshot = fixed(Code(str(Path(source).expanduser().absolute())), (player,), environment, trusted)
-    trained = snapshot.of(player)
+    policies = fixed(Code(str(Path(source).expanduser().absolute())), (player,), factory, trusted)
+    trained = policies.of(player)
 
     def save(path: Path) -> None:
-        write(path, snapshot)
-        trust.note(snapshot.codes)
+        write(path, policies)
+        trust.note(policies.codes)
 
     return StoredPolicy(trained.actor(greedy=True), trained.weights(), save)
 

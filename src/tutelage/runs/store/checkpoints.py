@@ -87,8 +87,8 @@ def is_finished(folder: RunFolder, steps: int, evaluates: bool) -> bool:
     saved = numbered(folder.checkpoints)
     if max(saved, default=0) < steps:
         return False
-    tally = tensor_file.read_header(saved[max(saved)], "checkpoint")["tally"]
-    return not evaluates or tally["evaluated_at"] >= steps
+    counters = tensor_file.read_header(saved[max(saved)], "checkpoint")["tally"]
+    return not evaluates or counters["evaluated_at"] >= steps
 
 
 def _chunks_of(path: Path) -> set[str]:

@@ -1,5 +1,6 @@
 """Migrations of settings: a run in an earlier format keeps the behaviour that it was trained with."""
 
+import re
 from typing import Any
 
 from tutelage.envs.wrappers.atari import OLDER_ID
@@ -9,6 +10,7 @@ ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
     2: {"": {"llm_max_tokens": 0}, "dau": {"smoothing": 0.0, "cap_values": False}},
 }
 """By the format that added them and by agent ("" for all): settings with the value that earlier runs trained with."""
+MOVED_WORLDS = re.compile(r"^tutelage\.worlds\.(?:cartpole|pendulum|line):(\w+)$")
 
 
 def added_settings(version: int, agent: str) -> dict[str, Any]:
@@ -26,6 +28,7 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
     if version >= 2:
         return stored
     migrated = added_settings(version, stored["agent"]) | stored | _first_format_environment(stored)
+    migrated["env"] = MOVED_WORLDS.sub(r"tutelage/\1-v0", stored["env"])
     if "roles" in stored:
         migrated["roles"] = {
             name: ADDED_SETTINGS[2].get(table.get("agent"), {}) | table for name, table in stored["roles"].items()

@@ -5,19 +5,19 @@ from pathlib import Path
 from types import MappingProxyType
 
 from tutelage.runs.policy.policy import Policy
-from tutelage.runs.policy.policy_set import Snapshot
+from tutelage.runs.policy.policy_set import PolicySet
 
 
 class Report:
     """A row of metrics that is about to be written."""
 
-    def __init__(self, row: dict[str, float], folder: Path, snapshot: Snapshot) -> None:
-        self.step = snapshot.step
+    def __init__(self, row: dict[str, float], folder: Path, policies: PolicySet) -> None:
+        self.step = policies.step
         self.folder = folder
         self.metrics: Mapping[str, float] = MappingProxyType(row)
         self.stopped = False
         self._row = row
-        self._snapshot = snapshot
+        self._policy_set = policies
         self._policies: dict[str | None, Policy] = {}
 
     @property
@@ -27,7 +27,7 @@ class Report:
     def policy_of(self, player: str | None) -> Policy:
         """The same one at every call, so that it keeps its memory."""
         if player not in self._policies:
-            self._policies[player] = Policy(self._snapshot, player=player)
+            self._policies[player] = Policy(self._policy_set, player=player)
         return self._policies[player]
 
     def log(self, name: str, value: float) -> None:

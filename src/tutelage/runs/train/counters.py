@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tutelage.collect.source import Episodes, Harvest
+from tutelage.collect.source import Collected, Episodes
 from tutelage.envs.runners.player_slot import SUCCESS_KEYS
 
 REWARD_PER_STEP = "train/reward_per_step"
@@ -15,7 +15,7 @@ SUCCESS_COLUMNS = tuple(f"info/{key}" for key in SUCCESS_KEYS)
 
 
 @dataclass
-class Tally:
+class Counters:
     """Plain values, so that a checkpoint's header can hold them."""
 
     steps: int = 0
@@ -36,16 +36,16 @@ class Tally:
     eval_counts: list[str] = field(default_factory=list)
     """The same for the evaluations."""
 
-    def count(self, harvest: Harvest) -> None:
+    def count(self, collected: Collected) -> None:
         self.turns += 1
-        self.steps += harvest.steps
-        self.restarts += harvest.restarts
-        self.episodes += len(harvest.episodes.get("index", ()))
+        self.steps += collected.steps
+        self.restarts += collected.restarts
+        self.episodes += len(collected.episodes.get("index", ()))
         # The first row is the last rollout's, and padding has no reward.
-        rewards = [np.asarray(rollout.steps.reward)[1:] for rollout in harvest.rollouts.values()]
-        self._add(REWARD_PER_STEP, sum(float(each.sum(dtype=np.float64)) for each in rewards), harvest.steps)
+        rewards = [np.asarray(rollout.steps.reward)[1:] for rollout in collected.rollouts.values()]
+        self._add(REWARD_PER_STEP, sum(float(each.sum(dtype=np.float64)) for each in rewards), collected.steps)
 
-        columns = episode_metrics(harvest.episodes, self.counts)
+        columns = episode_metrics(collected.episodes, self.counts)
         _, earlier_episodes = self.sums.get("episode/return", (0.0, 0))
         for name in counts_among(columns.keys() - self.counts):
             total, _ = self.sums.get(_row_name(name), (0.0, 0))

@@ -20,11 +20,11 @@ from tutelage.core.statistics import LOSSES, Moments
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.guides.guide import Guide, Turn
 from tutelage.nets.normalizer import Normalizer, map_normalizers
-from tutelage.replay.buffer import Chunks, Feed
+from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.episode_buffer import EpisodeBuffer
-from tutelage.replay.replay_buffer import Replay
+from tutelage.replay.replay_buffer import ReplayBuffer
 from tutelage.runs.store import migrations
-from tutelage.runs.train.update import Program
+from tutelage.runs.train.update import CompiledUpdate
 from tutelage.util.backend import require_memory
 from tutelage.util.files import FORMAT
 
@@ -39,7 +39,7 @@ class DivergedError(TutelageError):
     pass
 
 
-class Annotated(NamedTuple):
+class AnnotatedRollout(NamedTuple):
     rollout: Rollout
     states: dict[str, Tree]
     metrics: dict[str, float]
@@ -62,21 +62,23 @@ class Learner:
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
         self._calls = 0
         self._guided = bool(self._guidance.ignored)
-        self._program = Program.of(agent, self._guided, [guide.augment for guide in guides.values() if guide.augment])
-        self._blueprint, self._structure = self._program.blueprint, self._program.structure
-        numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._blueprint))))
+        self._update = CompiledUpdate.of(
+            agent, self._guided, [guide.augment for guide in guides.values() if guide.augment]
+        )
+        self._shapes, self._structure = self._update.shapes, self._update.structure
+        numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._shapes))))
         self._policy_places = jax.tree.leaves(numbered.policy)
-        self.feed = _feed(self.actor(greedy=False), seed, list(guides.values()))
-        self.feed_needs = self.feed.memory_needs(steps)
-        self.network_needs = {"the networks (lower --hidden)": 3 * byte_size(self._blueprint)}
-        require_memory(self.feed_needs, self.network_needs)
+        self.buffer = _make_buffer(self.actor(greedy=False), seed, list(guides.values()))
+        self.buffer_needs = self.buffer.memory_needs(steps)
+        self.network_needs = {"the networks (lower --hidden)": 3 * byte_size(self._shapes)}
+        require_memory(self.buffer_needs, self.network_needs)
         with jax.disable_jit(False):
             self._leaves = jax.tree.leaves(
-                from_arrays(self._blueprint, to_arrays(self._program.init(Keys(seed, f"init {group}")[0])))
+                from_arrays(self._shapes, to_arrays(self._update.init(Keys(seed, f"init {group}")[0])))
             )
 
     def actor(self, greedy: bool) -> Actor:
-        return Actor(self.agent, self._blueprint.policy, greedy)
+        return Actor(self.agent, self._shapes.policy, greedy)
 
     def weights(self, progress: float) -> Weights:
         return Weights([self._leaves[place] for place in self._policy_places], np.float32(progress))
@@ -95,36 +97,36 @@ class Learner:
         policy = map_normalizers(lambda normalizer: normalizer.measured_in(own), policy)
         policy = jax.tree.map(_forgetful, policy, is_leaf=lambda node: isinstance(node, Moments | Scaling))
         adopted = dict(zip(self._policy_places, jax.tree.leaves(policy), strict=True))
-        for place, twins in enumerate(self._program.twins):
-            self._leaves[place] = next((adopted[twin] for twin in twins if twin in adopted), self._leaves[place])
+        for place, aliases in enumerate(self._update.aliases):
+            self._leaves[place] = next((adopted[alias] for alias in aliases if alias in adopted), self._leaves[place])
 
-    def annotate(self, rollout: Rollout, steps: int, turn: int) -> Annotated:
+    def annotate(self, rollout: Rollout, steps: int, turn: int) -> AnnotatedRollout:
         """What the guides make of a turn's rollout. Nothing here changes until that is learnt from."""
         states, metrics = {}, dict[str, float]()
         for name, guide in self.guides.items():
             now = Turn(steps, self._guide_keys[name][turn])
             states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
             metrics |= numbers
-        notes = {name: (rollout.steps.notes or {})[name] for name in self.feed.notes}
-        return Annotated(rollout._replace(steps=rollout.steps._replace(notes=notes or None)), states, metrics)
+        notes = {name: (rollout.steps.notes or {})[name] for name in self.buffer.notes}
+        return AnnotatedRollout(rollout._replace(steps=rollout.steps._replace(notes=notes or None)), states, metrics)
 
-    def learn(self, annotated: Annotated, steps: int, progress: float) -> list[dict[str, float]]:
+    def learn(self, annotated: AnnotatedRollout, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
         self._guide_states = annotated.states
-        due = self.feed.take(self.feed.stamped(annotated.rollout, self.weights(progress)), steps, progress)
+        due = self.buffer.take(self.buffer.stamped(annotated.rollout, self.weights(progress)), steps, progress)
         return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
 
     def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
-        leaves, numbers, errors = self._program.update(
+        leaves, numbers, errors = self._update.update(
             self._leaves, experience, self._keys[self._calls], np.float32(progress)
         )
         self._calls += 1
         *values, sound = np.asarray(numbers).tolist()
-        metrics = dict(zip(self._program.metric_names, values, strict=True))
+        metrics = dict(zip(self._update.metric_names, values, strict=True))
         if sound:
             self._leaves, self.diverged = leaves, 0
             if errors is not None:
-                self.feed.feedback(errors)
+                self.buffer.feedback(errors)
             return metrics
 
         self.diverged += 1
@@ -138,27 +140,27 @@ class Learner:
         logger.warning("An update gave numbers that are not finite (%s) and was thrown away.", culprits)
         return {}
 
-    def snapshot(self, chunks: Chunks) -> Arrays:
+    def snapshot(self, chunks: ChunkStore) -> Arrays:
         state = jax.tree.unflatten(self._structure, self._leaves)
-        arrays = prefixed("state", to_arrays(state)) | prefixed("feed", self.feed.snapshot(chunks))
+        arrays = prefixed("state", to_arrays(state)) | prefixed("feed", self.buffer.snapshot(chunks))
         arrays |= prefixed("guides", to_arrays(self._guide_states))
         return arrays | {"calls": np.array(self._calls), "format": np.array(FORMAT)}
 
-    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: Chunks) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
         fresh_state = to_arrays(jax.tree.unflatten(self._structure, self._leaves))
         snapshot = migrations.learner(snapshot, self.agent.spaces, fresh_state)
-        self._leaves = jax.tree.leaves(from_arrays(self._blueprint, under("state", snapshot)))
+        self._leaves = jax.tree.leaves(from_arrays(self._shapes, under("state", snapshot)))
         self._guide_states = from_arrays(self._guide_states, under("guides", snapshot))
         self._calls = int(snapshot["calls"])
-        self.feed.restore(under("feed", snapshot), chunks)
+        self.buffer.restore(under("feed", snapshot), chunks)
 
     def compile(self) -> int:
         """Compiles the learning call, and returns the bytes of its scratch memory."""
-        arguments = (jax.tree.leaves(self._blueprint), self.feed.example(), self._keys[0], np.float32(0))
+        arguments = (jax.tree.leaves(self._shapes), self.buffer.example(), self._keys[0], np.float32(0))
         compiles = not jax.config.values["jax_disable_jit"]
         if compiles or self._guided:  # tracing shows whether the agent takes its guides' losses
             with jax.disable_jit(False):
-                traced = self._program.update.trace(*arguments)
+                traced = self._update.update.trace(*arguments)
         for switch, need in self._guidance.ignored.items():
             raise UsageError(f"{flag(switch)} needs an agent {need}, which this one is not.")
         return getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0) if compiles else 0
@@ -170,7 +172,7 @@ def _forgetful(node: Tree) -> Tree:
     return node.forgetful(ADOPTED_SAMPLES) if isinstance(node, Scaling) else node
 
 
-def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:
+def _make_buffer(actor: Actor, seed: int, guides: Sequence[Guide]) -> Buffer:
     """The kind of an agent's settings says what it learns from."""
     notes = {name: note for guide in guides for name, note in guide.notes.items()}
     if isinstance(actor.agent.settings, ReplaySettings):
@@ -178,5 +180,5 @@ def _feed(actor: Actor, seed: int, guides: Sequence[Guide]) -> Feed:
             raise UsageError(
                 "In a turn-based game, an agent with replay cannot have --memory or --frame-stack. Use ppo."
             )
-        return Replay(actor, seed, guides, notes)
-    return (EpisodeBuffer if isinstance(actor.agent.settings, EpisodeSettings) else Feed)(actor, notes)
+        return ReplayBuffer(actor, seed, guides, notes)
+    return (EpisodeBuffer if isinstance(actor.agent.settings, EpisodeSettings) else Buffer)(actor, notes)

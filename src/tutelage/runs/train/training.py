@@ -16,7 +16,7 @@ from tutelage.core.settings import flag, reject_unknown, ungrouped
 from tutelage.runs.config import arguments, data_files
 from tutelage.runs.config import trust as trust_list
 from tutelage.runs.config.command_settings import role_tables
-from tutelage.runs.config.config import ARGUMENT_TABLES, Config, recalled, recalled_arguments
+from tutelage.runs.config.config import ARGUMENT_TABLES, RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.data_files import DataFile
 from tutelage.runs.config.harmless import Screen
 from tutelage.runs.config.resolve import Setup, check_settings
@@ -27,10 +27,10 @@ from tutelage.runs.run import Run
 from tutelage.runs.store import checkpoints, config_migrations, provenance
 from tutelage.runs.store.folder import DEFAULT_PARENT, DeletedError, RunFolder, numbered
 from tutelage.runs.store.metrics import MetricsLog, read_rows
-from tutelage.runs.train.counters import Tally
-from tutelage.runs.train.evaluator import Examiner
+from tutelage.runs.train.counters import Counters
+from tutelage.runs.train.evaluator import PeriodicEvaluator
 from tutelage.runs.train.loop import Loop
-from tutelage.runs.train.players import Company
+from tutelage.runs.train.players import RunPlayers
 from tutelage.runs.train.progress import Display
 from tutelage.util import interrupts, redaction
 from tutelage.util.backend import configure, device_name, running_on
@@ -151,34 +151,34 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     for shortcoming in setup.shortcomings():
         logger.warning("%s", shortcoming)
     stack.enter_context(running_on(setup.device, settings.compile))
-    company = Company.gather(config, setup.environment, stack, None if is_new else folder, trust)
-    collector = setup.environment.collector(company.cast(), config.learning.envs, config.env.name)
-    stack.enter_context(closing(collector))
-    company.compile()  # while the workers start
+    run_players = RunPlayers.gather(config, setup.factory, stack, None if is_new else folder, trust)
+    source = setup.factory.source(run_players.policy_mapping(), config.learning.envs, config.env.name)
+    stack.enter_context(closing(source))
+    run_players.compile()  # while the workers start
     if is_new:
-        company.give_head_start()
-    examiner = None
+        run_players.give_head_start()
+    evaluator = None
     if settings.eval_every:
-        examiner = stack.enter_context(closing(Examiner(config, setup.eval_environment, company.snapshot(0))))
+        evaluator = stack.enter_context(closing(PeriodicEvaluator(config, setup.eval_factory, run_players.policies(0))))
         if is_new:
-            examiner.check_best_by(company.snapshot(0))
-    collector.start(Seeds.for_training(settings.seed))
+            evaluator.check_best_by(run_players.policies(0))
+    source.start(Seeds.for_training(settings.seed))
 
     folder = folder or next(folder for folder in _default_folders(config) if folder.claim())
     stack.enter_context(folder.lock())
     _require_same_run(folder, config)
     checkpoint = checkpoints.latest(folder)
-    tally = Tally(**checkpoint.header["tally"]) if checkpoint else Tally()
-    log = _open_folder(folder, company, tally)
+    counters = Counters(**checkpoint.header["tally"]) if checkpoint else Counters()
+    log = _open_folder(folder, run_players, counters)
     with folder.writing():
-        for name, guide in company.guides():
+        for name, guide in run_players.guides():
             guide.start(folder.guides / name)
     display = Display(settings.steps, progress)
-    loop = Loop(config, folder, collector, company, examiner, tally, log, display, setup.environment.dt)
-    if tally.steps >= settings.steps:
-        display.say(f"{folder} has already taken {tally.steps:,} steps. A larger --steps extends it.")
+    loop = Loop(config, folder, source, run_players, evaluator, counters, log, display, setup.factory.dt)
+    if counters.steps >= settings.steps:
+        display.say(f"{folder} has already taken {counters.steps:,} steps. A larger --steps extends it.")
     else:
-        display.say(f"Resuming {folder} at step {tally.steps:,}." if checkpoint else f"Training in {folder}.")
+        display.say(f"Resuming {folder} at step {counters.steps:,}." if checkpoint else f"Training in {folder}.")
         if (device := device_name()) != "cpu":
             display.say(f"It runs on the {device}.")
     try:
@@ -198,7 +198,7 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     return Run(folder.name, config)
 
 
-def _require_same_run(folder: RunFolder, config: Config) -> None:
+def _require_same_run(folder: RunFolder, config: RunConfig) -> None:
     stored = folder.occupant()
     if stored and (differences := config.differences(stored)):
         raise UsageError(
@@ -207,27 +207,27 @@ def _require_same_run(folder: RunFolder, config: Config) -> None:
         )
 
 
-def _open_folder(folder: RunFolder, company: Company, tally: Tally) -> MetricsLog:
-    config = company.config
-    rows = [row for row in read_rows(folder.metrics) if row["step"] <= tally.logged_at]
+def _open_folder(folder: RunFolder, run_players: RunPlayers, counters: Counters) -> MetricsLog:
+    config = run_players.config
+    rows = [row for row in read_rows(folder.metrics) if row["step"] <= counters.logged_at]
     stamp = provenance.stamp(config.codes, config.files)
     stamp["packages"]["the device"] = device_name()
-    if tally.steps and (changes := provenance.changes(folder, stamp)):
+    if counters.steps and (changes := provenance.changes(folder, stamp)):
         logger.warning("Since this run last trained, %s.", "; ".join(changes))
     try:
         trust_list.note(config.trusted)
-        trust_list.note(company.snapshot(0).codes)
+        trust_list.note(run_players.policies(0).codes)
     except OSError as error:
         logger.warning("Your trust list cannot be written (%s), so opening this run will need --trust.", error)
     with folder.writing():
         folder.remove_partial_files()
-        if tally.steps < config.run.steps:
+        if counters.steps < config.run.steps:
             write_atomically(folder.config, config.as_toml())
-            provenance.record(folder, tally.steps, stamp)
+            provenance.record(folder, counters.steps, stamp)
         return MetricsLog(folder.metrics, rows)
 
 
-def _draw_curve(folder: RunFolder, config: Config) -> None:
+def _draw_curve(folder: RunFolder, config: RunConfig) -> None:
     from tutelage.media.plots import learning_curve, save_figure
 
     folder.write(lambda: save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve))
@@ -280,12 +280,12 @@ def stacked(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     return both
 
 
-def _default_folders(config: Config) -> Iterator[RunFolder]:
+def _default_folders(config: RunConfig) -> Iterator[RunFolder]:
     stem = re.sub(r"[^\w.]+", "-", config.title.replace(" on ", "-")).strip("-")
     return (RunFolder(DEFAULT_PARENT / (f"{stem}-{n}" if n > 1 else stem)) for n in itertools.count(1))
 
 
-def _waiting_folder(config: Config, stack: ExitStack) -> RunFolder | None:
+def _waiting_folder(config: RunConfig, stack: ExitStack) -> RunFolder | None:
     """An unfinished run of the very same command and code, which nobody is training."""
     if not all(code.storable for code in config.codes):
         return None

@@ -19,24 +19,24 @@ from tutelage.core.statistics import LOSSES, counted
 
 MOST_KEPT = 32
 
-_kept: dict[tuple, "Program"] = {}
+_kept: dict[tuple, "CompiledUpdate"] = {}
 
 
-class Program:
+class CompiledUpdate:
     def __init__(self, agent: Agent, augments: Sequence[Augment] = ()) -> None:
         self._agent, self._augments = agent, augments
         self.metric_names: list[str] = []
-        self.twins: list[list[int]] = []
+        self.aliases: list[list[int]] = []
         """For each array of the state, those that start as the very same one, as a target network's do."""
         # It runs once, so optimising it would take longer than it saves.
         self.init = repeatable(self._init, xla_backend_optimization_level=0)
         self.update = repeatable(self._learn)
         with jax.disable_jit(False):
-            self.blueprint = self.init.eval_shape(np.zeros(2, np.uint32))
-        self.structure = jax.tree.structure(self.blueprint)
+            self.shapes = self.init.eval_shape(np.zeros(2, np.uint32))
+        self.structure = jax.tree.structure(self.shapes)
 
     @classmethod
-    def of(cls, agent: Agent, guided: bool, augments: Sequence[Augment]) -> "Program":
+    def of(cls, agent: Agent, guided: bool, augments: Sequence[Augment]) -> "CompiledUpdate":
         """Players with separate weights, and later runs in this process, reuse one that cannot have changed."""
         network = agent.settings.network
         if guided or augments or not type(agent).__module__.startswith("tutelage.") or (network and network.imports):
@@ -50,7 +50,7 @@ class Program:
     def _init(self, key: Array) -> Any:
         state = self._agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND))
         leaves = jax.tree.leaves(state)
-        self.twins = [[place for place, other in enumerate(leaves) if other is leaf] for leaf in leaves]
+        self.aliases = [[place for place, other in enumerate(leaves) if other is leaf] for leaf in leaves]
         return state
 
     def _learn(

@@ -35,7 +35,7 @@ _DECIDE_THE_TASK = ("env", "eval_env", "eval_env_args", *(EnvSettings.model_fiel
 
 
 @dataclass
-class Group:
+class RunGroup:
     label: str
     records: list[Record]
     returns: dict[Record, np.ndarray]
@@ -114,13 +114,13 @@ class Comparison:
         returns = self.groups[0].returns
         return max(returns, key=lambda record: returns[record].mean(), default=None)
 
-    def _group(self, label: str, records: list[Record]) -> Group:
+    def _group(self, label: str, records: list[Record]) -> RunGroup:
         distinct = _distinct(records)
         for record in records:
             if record not in distinct:
                 self._note(f"{record.folder} repeats the settings and the seed of another run, so it is not counted.")
         returns = {record: values for record in distinct if (values := self._returns(record)) is not None}
-        group = Group(label, records, returns)
+        group = RunGroup(label, records, returns)
         if not returns:
             return group
         group.iqm = estimate(interquartile_mean, group.scores)

@@ -33,7 +33,7 @@ from tutelage.util.resources import usable_cores
 LOOK_SECONDS, LOOKS_FOR_A_BAR = 0.05, 20
 
 
-class Job(NamedTuple):
+class SeedJob(NamedTuple):
     seed: int
     folder: RunFolder
     process: subprocess.Popen
@@ -64,7 +64,7 @@ def train_seeds(
     cores = usable_cores()
     # Every seed has as many cores, whenever it runs, because their number decides a result's last bits.
     share = max(len(cores) // count, 1)
-    lanes: dict[int, Job | None] = dict.fromkeys(range(0, min(len(cores), count) * share, share))
+    lanes: dict[int, SeedJob | None] = dict.fromkeys(range(0, min(len(cores), count) * share, share))
     display = Progress(console=Console(stderr=True), disable=not progress)
     bars = {seed: display.add_task(f"seed-{seed}", total=None) for seed in waiting}
     failures: list[str] = []
@@ -105,7 +105,7 @@ def _follow(parent: RunFolder, folders: list[RunFolder]) -> None:
             folder.follow()
 
 
-def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> Job:
+def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> SeedJob:
     try:
         message = cloudpickle.dumps(call)
     except Exception as error:
@@ -123,10 +123,10 @@ def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: Exi
     stack.enter_context(process.stdin)
     pickle.dump(message, process.stdin)
     process.stdin.flush()
-    return Job(call["seed"], folder, process, outcome)
+    return SeedJob(call["seed"], folder, process, outcome)
 
 
-def _failures(job: Job) -> list[str]:
+def _failures(job: SeedJob) -> list[str]:
     """Bad input is as bad for every seed, so it ends them all."""
     job.outcome.seek(0)
     status, message = job.process.returncode, job.outcome.read().decode()
@@ -136,7 +136,7 @@ def _failures(job: Job) -> list[str]:
     return [f"{job.folder} failed: {message or f'its process ended with status {status}'}"] if status else []
 
 
-def _stop(lanes: dict[int, Job | None]) -> None:
+def _stop(lanes: dict[int, SeedJob | None]) -> None:
     jobs = [job for job in lanes.values() if job]
     for job in jobs:
         job.process.send_signal(signal.SIGTERM)

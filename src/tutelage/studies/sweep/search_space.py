@@ -22,14 +22,14 @@ FIXED = ("steps", "schedule_steps", "seed", "eval_every", "eval_episodes", "best
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     file: SweepFile
     settings: dict[str, Any]
     space: dict[str, Any]
     """By a setting's name, or TABLE.KEY: a list of choices, or a table with one of RANGES."""
 
     @classmethod
-    def read(cls, path: Path) -> "Plan":
+    def read(cls, path: Path) -> "SweepPlan":
         try:
             file = checked(SweepFile, read_settings(path))
         except UsageError as error:

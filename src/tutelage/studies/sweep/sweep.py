@@ -25,7 +25,7 @@ from tutelage.runs.store.folder import DEFAULT_PARENT, RunFolder
 from tutelage.runs.train.training import set_up
 from tutelage.studies.settings import SweepFile
 from tutelage.studies.statistics import Estimate, estimate
-from tutelage.studies.sweep.search_space import Plan
+from tutelage.studies.sweep.search_space import SweepPlan
 from tutelage.util import redaction
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
@@ -52,11 +52,11 @@ class Swept:
 def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "", progress: bool = True) -> Swept:
     """Searches what a TOML file describes. Repeating the call resumes it. `address` joins a Ray cluster."""
     path = Path(file).expanduser()
-    plan, folder = Plan.read(path), RunFolder(out or DEFAULT_PARENT / f"sweep-{path.stem}")
+    plan, folder = SweepPlan.read(path), RunFolder(out or DEFAULT_PARENT / f"sweep-{path.stem}")
     home = None if address else os.environ.get("HOME")
     with needing("sweep", "tutelage sweep"), ExitStack() as stack:
         ray = stack.enter_context(ray_at(address))  # before JAX starts, as it forks
-        from tutelage.studies.sweep.trial import WORST, Brief
+        from tutelage.studies.sweep.trial import WORST, TrialConfig
 
         if not any(node["Resources"].get("CPU", 0) >= plan.file.cores for node in ray.nodes()):
             raise UsageError(f"{path} asks for {plan.file.cores} cores a trial, but no node has that many.")
@@ -65,7 +65,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
             run = set_up(Code.given(plan.file.agent), Code.given(plan.file.env), plan.settings_at(start)).config.run
         stack.enter_context(folder.lock())
         _claim(folder, plan)
-        brief = Brief(plan, max(run.steps // plan.file.stages, 1), run.steps, Path.cwd(), home)
+        brief = TrialConfig(plan, max(run.steps // plan.file.stages, 1), run.steps, Path.cwd(), home)
         trials = _tuned(folder.path, "search", brief, _space(plan), _searching(plan), progress)
         finished = [trial for trial in trials if trial["steps"] >= run.steps and "failure" not in trial]
         if not finished:
@@ -95,7 +95,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
     return Swept(config, plan.chosen_at(best["point"]), sign * best["score"], scores.tolist(), mean, listed)
 
 
-def _claim(folder: RunFolder, plan: Plan) -> None:
+def _claim(folder: RunFolder, plan: SweepPlan) -> None:
     """Ray keeps its state as pickles, so a sweep is resumed only if its random name is on this user's trust list."""
     path = folder.path / "sweep.json"
     if not path.is_file():
@@ -113,7 +113,7 @@ def _claim(folder: RunFolder, plan: Plan) -> None:
         raise UsageError(f"You did not start the sweep in {folder}, and resuming it would run its pickles as code.")
 
 
-def _public(value: Any, plan: Plan) -> Any:
+def _public(value: Any, plan: SweepPlan) -> Any:
     """Settings as the sweep's files hold them: the environment's arguments as a run would store them."""
     if isinstance(value, list):
         return [_public(item, plan) for item in value]
@@ -129,7 +129,7 @@ def _public(value: Any, plan: Plan) -> Any:
     return public
 
 
-def _space(plan: Plan) -> dict[str, Any]:
+def _space(plan: SweepPlan) -> dict[str, Any]:
     from ray import tune
 
     def domain(options: Any) -> Any:
@@ -143,7 +143,7 @@ def _space(plan: Plan) -> dict[str, Any]:
     return {name: domain(options) for name, options in plan.space.items()}
 
 
-def _searching(plan: Plan) -> dict[str, Any]:
+def _searching(plan: SweepPlan) -> dict[str, Any]:
     import ray
     from ray.tune.schedulers import ASHAScheduler
     from ray.tune.search import BasicVariantGenerator
@@ -173,7 +173,7 @@ def _tuned(
     from tutelage.studies.sweep.trial import FAILURE, run_trial
 
     # Ray writes the reporter to disk with all that it refers to, so that must hold no secret.
-    shown = Plan(SweepFile.model_construct(), {}, _public(brief.plan.space, brief.plan))
+    shown = SweepPlan(SweepFile.model_construct(), {}, _public(brief.plan.space, brief.plan))
     sign = -1 if brief.plan.file.best_by.startswith("min:") else 1
 
     class Reporter(tune.Callback):

@@ -14,7 +14,7 @@ from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs.evaluate.evaluation import score
 from tutelage.runs.train.callbacks import Report
 from tutelage.runs.train.training import train
-from tutelage.studies.sweep.search_space import Plan
+from tutelage.studies.sweep.search_space import SweepPlan
 from tutelage.util import redaction
 
 RUN, FAILURE = "run", "failure"
@@ -22,8 +22,8 @@ WORST = -1e30
 
 
 @dataclass(frozen=True)
-class Brief:
-    plan: Plan
+class TrialConfig:
+    plan: SweepPlan
     stage_steps: int
     steps: int
     directory: Path
@@ -32,7 +32,7 @@ class Brief:
     """The user's own, if Ray was given another."""
 
 
-def run_trial(point: dict[str, Any], brief: Brief) -> None:
+def run_trial(point: dict[str, Any], brief: TrialConfig) -> None:
     """Ray writes any exception into the sweep's folder, so it gets one without private values."""
     with redaction.scope():
         try:
@@ -42,7 +42,7 @@ def run_trial(point: dict[str, Any], brief: Brief) -> None:
     raise RuntimeError(report)
 
 
-def _train_in_stages(point: dict[str, Any], brief: Brief) -> None:
+def _train_in_stages(point: dict[str, Any], brief: TrialConfig) -> None:
     if brief.home:
         os.environ["HOME"] = brief.home
     if brief.directory.is_dir():

@@ -15,7 +15,7 @@ LIGHT = np.array([-0.3, -0.45, 0.84], np.float32)
 AMBIENT, SHADOW = 0.55, 0.62
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     effector: int
     paints: dict[str, tuple[int, int, int]]
     grain: dict[str, float]
@@ -23,14 +23,14 @@ class Look(NamedTuple):
 
 
 LOOKS = {
-    "robot": Look(
+    "robot": Appearance(
         GRIPPER,
         {"": (70, 76, 88), "table": (214, 211, 203), "object": (232, 72, 48), "box": (60, 120, 216)}
         | {"inside": (28, 56, 112), "arm": (246, 246, 246), "joint": (84, 88, 96), "palm": (130, 136, 146)}
         | {"finger": (44, 46, 52)},
         {},
     ),
-    "human": Look(
+    "human": Appearance(
         HUMAN,
         {"": (176, 168, 150), "table": (150, 104, 66), "object": (250, 226, 60), "box": (66, 160, 92)}
         | {"inside": (26, 70, 40), "arm": (96, 70, 140), "joint": (78, 56, 118), "skin": (236, 186, 156)},

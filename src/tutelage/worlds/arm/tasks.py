@@ -16,7 +16,7 @@ RIGHT, AWAY, UP = np.eye(3)
 LITTLE, FAR, NEXT_TO = 0.05, 0.1, 0.07
 
 
-class Plan(NamedTuple):
+class FingertipPath(NamedTuple):
     """Places of the fingertips, from where they start."""
 
     goal: np.ndarray
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 class Task(NamedTuple):
     starts: tuple[str, ...]
     test: Callable[[Ending], bool]
-    plan: Callable[[Bench], Plan]
+    plan: Callable[[Bench], FingertipPath]
 
 
 def _along(end: Ending, way: np.ndarray) -> bool:
@@ -72,38 +72,38 @@ def _onto(end: Ending) -> bool:
     return bool(end.released and _over(end) and end.beside[2] > BOX_HEIGHT)
 
 
-def _by(offset: np.ndarray) -> Callable[[Bench], Plan]:
-    return lambda bench: Plan(offset)
+def _by(offset: np.ndarray) -> Callable[[Bench], FingertipPath]:
+    return lambda bench: FingertipPath(offset)
 
 
-def _towards_box(distance: float) -> Callable[[Bench], Plan]:
-    def plan(bench: Bench) -> Plan:
+def _towards_box(distance: float) -> Callable[[Bench], FingertipPath]:
+    def plan(bench: Bench) -> FingertipPath:
         way = (bench.box - bench.origin) * [1, 1, 0]
-        return Plan(distance * way / np.linalg.norm(way))
+        return FingertipPath(distance * way / np.linalg.norm(way))
 
     return plan
 
 
-def _at_box(way: np.ndarray | None, height: float, lets_go: bool) -> Callable[[Bench], Plan]:
+def _at_box(way: np.ndarray | None, height: float, lets_go: bool) -> Callable[[Bench], FingertipPath]:
     """Over the box, or clear of it on one side: by default the nearer."""
 
-    def plan(bench: Bench) -> Plan:
+    def plan(bench: Bench) -> FingertipPath:
         side = np.sign(bench.origin - bench.box) * RIGHT if way is None else way
         goal = bench.box + side * (bench.props.box_radius + bench.props.radius + 0.04) + height * UP - bench.aim
-        return Plan(goal, lets_go, ((0.3, 0.6 * goal * [1, 1, 0]), (0.6, goal * [0.95, 1, 0.5])))
+        return FingertipPath(goal, lets_go, ((0.3, 0.6 * goal * [1, 1, 0]), (0.6, goal * [0.95, 1, 0.5])))
 
     return plan
 
 
-def _shift(way: np.ndarray, distance: float) -> Callable[[Bench], Plan]:
+def _shift(way: np.ndarray, distance: float) -> Callable[[Bench], FingertipPath]:
     """Draws the object if it is held, and otherwise comes down beside it and pushes."""
 
-    def plan(bench: Bench) -> Plan:
+    def plan(bench: Bench) -> FingertipPath:
         if bench.start != FREE:
-            return Plan(distance * way + 0.01 * UP)
+            return FingertipPath(distance * way + 0.01 * UP)
         touching = bench.origin - bench.aim - (bench.props.radius + 0.015) * way
         back = touching - 0.03 * way
-        return Plan(touching + distance * way, False, ((0.2, back * [1, 1, 0.3]), (0.42, back - 0.01 * UP)))
+        return FingertipPath(touching + distance * way, False, ((0.2, back * [1, 1, 0.3]), (0.42, back - 0.01 * UP)))
 
     return plan
 

@@ -23,7 +23,7 @@ TICKS_IN_A_STEP, LONGEST_STEP, STEPS = 2, 0.1, 20
 FILM_SIZE = 400
 
 
-class Arguments(Settings):
+class ArmArguments(Settings):
     observation: Annotated[Literal["poses", "pixels"], AnyCase] = "poses"
     size: Side = 48
     actions: Annotated[Literal["primitive", "steps"], AnyCase] = "primitive"
@@ -36,7 +36,7 @@ class Arm(Simulation):
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / TICK)}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None, **given: Any) -> None:
-        arguments = self._arguments = world_arguments(Arguments, given)
+        arguments = self._arguments = world_arguments(ArmArguments, given)
         self.render_mode = render_mode
         self.instructions = {task: phrasings(task, arguments.held_out) for task in TASKS}
         self._primitive = Primitive(arguments.bases, np.arange(1, MOVING + SETTLING + 1) / MOVING)
@@ -109,7 +109,7 @@ class Arm(Simulation):
         return {"instruction": self._sentence, "scene": scene, **time}
 
 
-def _preset(arguments: Arguments) -> dict[str, Any]:
+def _preset(arguments: ArmArguments) -> dict[str, Any]:
     has_pixels = arguments.observation == "pixels"
     replayed = {"relabel": True, "envs": 16, "rollout_steps": 8, "hidden": (192, 192, 192), "learning_rate": 1e-3}
     replayed |= {"batch_size": 128 if has_pixels else 256, "warmup_steps": 20_000, "replay_size": 200_000}

@@ -12,7 +12,7 @@ from jax import Array
 from tutelage.core.rollout import Tree
 from tutelage.core.settings import world_arguments
 from tutelage.worlds.drawing import BLUE, GREY, INK, ORANGE, Canvas
-from tutelage.worlds.observation_mode import Sight
+from tutelage.worlds.observation_mode import ObservationMode
 from tutelage.worlds.world import Outcome, World
 
 GRAVITY = 9.8
@@ -28,12 +28,12 @@ FALLEN = math.radians(12)
 class CartPole(World):
     """The state is the cart's position and speed, and the pole's angle and spin. It pays 1 for every 0.02 s."""
 
-    def __init__(self, dt: float = USUAL_DT, **sight: Any) -> None:
-        self._sight = world_arguments(Sight, sight)
-        self.preset = self._sight.preset
+    def __init__(self, dt: float = USUAL_DT, **mode: Any) -> None:
+        self._mode = world_arguments(ObservationMode, mode)
+        self.preset = self._mode.preset
         self.keep_time(dt, episode_seconds=10, training_seconds=4000)
         high = np.array([2 * TRACK_END, np.inf, 2 * FALLEN, np.inf], np.float32)
-        self.observation_space = self._sight.space(spaces.Box(-high, high))
+        self.observation_space = self._mode.space(spaces.Box(-high, high))
         self.action_space = spaces.Discrete(2)
 
     def reset(self, key: Array) -> Array:
@@ -52,9 +52,9 @@ class CartPole(World):
         """In the picture the pole is three times its length, or its lean would be less than a pixel."""
         position, _, angle, _ = state
         tip = (position + 6 * HALF_LENGTH * jnp.sin(angle), 6 * HALF_LENGTH * jnp.cos(angle))
-        canvas = Canvas.blank(self._sight.size, self._sight.size, span=5.6, centre=(0, 1.4))
+        canvas = Canvas.blank(self._mode.size, self._mode.size, span=5.6, centre=(0, 1.4))
         canvas = canvas.box((position, 0), 0.9, 0.5, BLUE).capsule((position, 0), tip, 0.12, ORANGE)
-        return self._sight.of(state, canvas.picture())
+        return self._mode.of(state, canvas.picture())
 
     def scripted(self, state: Array) -> Array:
         """Pushes towards the side that the pole is falling to, leaning a little towards the middle."""

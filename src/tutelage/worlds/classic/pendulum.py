@@ -12,7 +12,7 @@ from jax import Array
 from tutelage.core.rollout import Tree
 from tutelage.core.settings import world_arguments
 from tutelage.worlds.drawing import BLUE, GREY, INK, ORANGE, Canvas
-from tutelage.worlds.observation_mode import Sight
+from tutelage.worlds.observation_mode import ObservationMode
 from tutelage.worlds.world import Axis, Outcome, World
 
 USUAL_DT = 0.05
@@ -26,15 +26,15 @@ class Pendulum(World):
 
     axes = (Axis("angle from upright", -math.pi, math.pi), Axis("spin", -FASTEST_SPIN, FASTEST_SPIN))
 
-    def __init__(self, dt: float = USUAL_DT, g: float = 10.0, **sight: Any) -> None:
-        self._sight = world_arguments(Sight, sight)
-        self.preset = self._sight.preset
-        if self._sight.observation == "pixels":  # near the top, one step moves it by less than a pixel
+    def __init__(self, dt: float = USUAL_DT, g: float = 10.0, **mode: Any) -> None:
+        self._mode = world_arguments(ObservationMode, mode)
+        self.preset = self._mode.preset
+        if self._mode.observation == "pixels":  # near the top, one step moves it by less than a pixel
             self.preset["sac"] = {"action_repeat": 2, "updates_per_step": 0.25}
         self.keep_time(dt, EPISODE_SECONDS, training_seconds=5000)
         self.gravity = float(g)
         high = np.array([1, 1, FASTEST_SPIN], np.float32)
-        self.observation_space = self._sight.space(spaces.Box(-high, high))
+        self.observation_space = self._mode.space(spaces.Box(-high, high))
         self.action_space = spaces.Box(-STRONGEST_TORQUE, STRONGEST_TORQUE, (1,))
 
     def reset(self, key: Array) -> Array:
@@ -56,9 +56,9 @@ class Pendulum(World):
     def observe(self, state: Array) -> Tree:
         angle, spin, _ = state
         tip = (-jnp.sin(angle), jnp.cos(angle))
-        canvas = Canvas.blank(self._sight.size, self._sight.size, span=2.9).capsule((0, 0), tip, 0.1, ORANGE)
+        canvas = Canvas.blank(self._mode.size, self._mode.size, span=2.9).capsule((0, 0), tip, 0.1, ORANGE)
         pixels = canvas.disc(tip, 0.18, ORANGE).disc((0, 0), 0.08, INK).picture()
-        return self._sight.of(jnp.stack([jnp.cos(angle), jnp.sin(angle), spin]), pixels)
+        return self._mode.of(jnp.stack([jnp.cos(angle), jnp.sin(angle), spin]), pixels)
 
     def state_at(self, point: Array) -> Array:
         return jnp.append(point, 0.0)

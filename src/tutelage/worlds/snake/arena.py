@@ -19,7 +19,7 @@ REMAINS, REMAINS_SHARE = SEGMENTS // 4, 0.6
 SPAWN_TRIES = 4
 
 
-class Rules(NamedTuple):
+class ArenaRules(NamedTuple):
     radius: float
     snakes: int
     pellets: int
@@ -79,7 +79,7 @@ def apart(places: Array, others: Array) -> Array:
     return (places[0, :, None] - others[0]) ** 2 + (places[1, :, None] - others[1]) ** 2
 
 
-def started(rules: Rules, key: Array) -> Arena:
+def started(rules: ArenaRules, key: Array) -> Arena:
     """The snakes start evenly spread, and the bots at various sizes."""
     draws = jax.random.uniform(key, (3, rules.pellets + rules.snakes + 1))
     pellets, snakes, (spin, shift, _) = draws[:, : rules.pellets], draws[:, rules.pellets : -1], draws[:, -1]
@@ -97,7 +97,7 @@ def started(rules: Rules, key: Array) -> Arena:
     )
 
 
-def stepped(rules: Rules, arena: Arena, wanted: Array, boost: Array, key: Array) -> tuple[Arena, Array]:
+def stepped(rules: ArenaRules, arena: Arena, wanted: Array, boost: Array, key: Array) -> tuple[Arena, Array]:
     """The arena after every snake has steered for its wanted heading, and which died. Dead bots are reborn at once."""
     arena = arena._replace(boosting=boost & (arena.lengths >= START_LENGTH + BOOST_COST))
     dead = jnp.zeros(rules.snakes, bool)
@@ -145,7 +145,7 @@ def _moved(arena: Arena, wanted: Array) -> Arena:
     )
 
 
-def _crashed(rules: Rules, arena: Arena) -> Array:
+def _crashed(rules: ArenaRules, arena: Arena) -> Array:
     """Crossing its own body does a snake no harm."""
     bodies, radii = jnp.where(arena.grown, arena.bodies, 1e6).reshape(2, -1), jnp.repeat(arena.radii, SEGMENTS)
     others = np.repeat(~np.eye(rules.snakes, dtype=bool), SEGMENTS, 1)
@@ -153,11 +153,11 @@ def _crashed(rules: Rules, arena: Arena) -> Array:
     return touching | (squared(arena.heads) > (rules.radius - arena.radii) ** 2)
 
 
-def _pellets(rules: Rules, draws: Array) -> tuple[Array, Array]:
+def _pellets(rules: ArenaRules, draws: Array) -> tuple[Array, Array]:
     return 0.95 * rules.radius * jnp.sqrt(draws[0]) * direction(2 * np.pi * draws[1]), 0.5 + draws[2]
 
 
-def _clear_places(rules: Rules, arena: Arena, draws: Array) -> tuple[Array, Array]:
+def _clear_places(rules: ArenaRules, arena: Arena, draws: Array) -> tuple[Array, Array]:
     """For each snake, of a few places at random the one that is farthest from any head, and a heading."""
     places = 0.85 * rules.radius * jnp.sqrt(draws[0]) * direction(2 * np.pi * draws[1])
     best = squared(places[..., None] - arena.heads[:, None, None]).min(-1).argmax(-1)

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from tutelage.worlds.drawing import Canvas
-from tutelage.worlds.snake.arena import REMAINS, SEGMENTS, THICKEST, THINNEST, Arena, Rules, direction
+from tutelage.worlds.snake.arena import REMAINS, SEGMENTS, THICKEST, THINNEST, Arena, ArenaRules, direction
 
 HEIGHT, WIDTH, SPAN = 360, 600, 1000.0
 NIGHT, COMB, RIM, BEYOND, WHITE = (12, 16, 24), (26, 34, 48), (235, 60, 60), (64, 14, 18), (255, 255, 255)
@@ -16,7 +16,7 @@ UP = np.array([[1], [-1]])
 """The canvas's y points up."""
 
 
-def picture(rules: Rules, arena: Arena) -> Array:
+def picture(rules: ArenaRules, arena: Arena) -> Array:
     centre = arena.heads[:, :1] * UP
     canvas = Canvas.blank(HEIGHT, WIDTH, SPAN)
     canvas = canvas._replace(x=canvas.x + centre[0], y=canvas.y + centre[1])

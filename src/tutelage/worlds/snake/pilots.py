@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tutelage.worlds.snake.arena import CRUISE, SEGMENTS, Arena, Rules, apart, direction, squared, turn_between
+from tutelage.worlds.snake.arena import CRUISE, SEGMENTS, Arena, ArenaRules, apart, direction, squared, turn_between
 
 WARY, HUNGRY = 120.0, 4.0
 SECTORS = 16
 RICH = 8.0
 
 
-def bot_headings(rules: Rules, arena: Arena) -> Array:
+def bot_headings(rules: ArenaRules, arena: Arena) -> Array:
     """Each snake is drawn to the food that it is near and facing, and pushed off by bodies and the rim."""
     # Measured from a point in front, so that a snake does not circle food that it cannot turn to.
     snouts = arena.heads + 50 * direction(arena.headings)
@@ -26,7 +26,7 @@ def bot_headings(rules: Rules, arena: Arena) -> Array:
     return jnp.arctan2(wanted[1], wanted[0])
 
 
-def careful(rules: Rules, arena: Arena) -> tuple[Array, Array]:
+def careful(rules: ArenaRules, arena: Arena) -> tuple[Array, Array]:
     """The player's heading and boost, by the rules of Eskandary's bot for slither.io."""
     head, heading, radius = arena.heads[:, 0], arena.headings[0], arena.radii[0]
     outwards = head / (jnp.sqrt(squared(head)) + 1e-6)

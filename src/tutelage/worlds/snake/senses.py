@@ -5,14 +5,14 @@ import numpy as np
 from jax import Array
 
 from tutelage.worlds.drawing import blobs
-from tutelage.worlds.snake.arena import SEGMENTS, START_LENGTH, Arena, Rules, direction, squared
+from tutelage.worlds.snake.arena import SEGMENTS, START_LENGTH, Arena, ArenaRules, direction, squared
 
 VIEW_WIDTH = 480.0
 RAYS, RANGE = 12, 400.0
 SENSORS = 5 * RAYS + 4
 
 
-def pixels(rules: Rules, arena: Arena, height: int, width: int) -> Array:
+def pixels(rules: ArenaRules, arena: Arena, height: int, width: int) -> Array:
     """Red is other snakes and the rim, green is food, and blue is the player. Heads are brighter."""
     head, pixel = arena.heads[:, 0], VIEW_WIDTH / width
     x, y = (head[axis] + (np.arange(count) - (count - 1) / 2) * pixel for axis, count in enumerate((width, height)))
@@ -28,7 +28,7 @@ def pixels(rules: Rules, arena: Arena, height: int, width: int) -> Array:
     return (255 * jnp.minimum(channels, 1)).astype(jnp.uint8)
 
 
-def sensors(rules: Rules, arena: Arena) -> Array:
+def sensors(rules: ArenaRules, arena: Arena) -> Array:
     """For each heading, the nearness of bodies, heads and the rim, and the food close by and farther off.
 
     Then the player's own heading, length and boost.

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from tutelage.core.settings import AnyCase, Count, NonNegative, Number, Settings, Whole, listed, world_arguments
 from tutelage.worlds.observation_mode import Side
 from tutelage.worlds.snake import pilots, senses
-from tutelage.worlds.snake.arena import START_LENGTH, STEP_SECONDS, Arena, Rules, started, stepped
+from tutelage.worlds.snake.arena import START_LENGTH, STEP_SECONDS, Arena, ArenaRules, started, stepped
 from tutelage.worlds.snake.picture import picture
 from tutelage.worlds.world import Outcome, World
 
@@ -39,7 +39,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-class Arguments(Settings):
+class SnakeArguments(Settings):
     observation: Annotated[Literal["pixels", "sensors"], AnyCase] = "pixels"
     size: Annotated[tuple[Side, ...], BeforeValidator(listed), Field(min_length=1, max_length=2)] = (48,)
     boost: bool = False
@@ -56,8 +56,8 @@ class Snake(World):
     dt, fps = STEP_SECONDS, 1.5 / STEP_SECONDS
 
     def __init__(self, **given: Any) -> None:
-        arguments = self.arguments = world_arguments(Arguments, given)
-        self.rules = Rules(arguments.radius, 1 + arguments.bots, arguments.food)
+        arguments = self.arguments = world_arguments(SnakeArguments, given)
+        self.rules = ArenaRules(arguments.radius, 1 + arguments.bots, arguments.food)
         if self.rules.snakes > (arguments.radius / 75) ** 2:
             raise ValueError(f"{arguments.bots} bots need a radius of {np.ceil(75 * self.rules.snakes**0.5):g} or more")
         self.max_steps, self.preset = arguments.episode_length, MappingProxyType(PRESETS[arguments.observation])
