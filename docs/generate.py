@@ -4,10 +4,11 @@ from pathlib import Path
 
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import default_of, description_of
-from tutelage.core.settings import flag
+from tutelage.guides import GUIDES
 from tutelage.runs.config.command_settings import EnvSettings
-from tutelage.runs.config.run_settings import GuideSettings, RunSettings
+from tutelage.runs.config.run_settings import RunSettings
 from tutelage.util.code import Code
+from tutelage.util.spelling import flag
 
 INTRODUCTION = """# Settings
 
@@ -22,8 +23,9 @@ def row(*cells):
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
 
-def section(title, model, names):
-    rows = (row(f"`{flag(name)}`", default_of(name, model), description_of(name, model)) for name in names)
+def section(title, *models, leaving=()):
+    fields = [(name, model) for model in models for name in model.model_fields if name not in leaving]
+    rows = (row(f"`{flag(name)}`", default_of(name, model), description_of(name, model)) for name, model in fields)
     return f"\n## {title}\n\n| Flag | Default | Means |\n|---|---|---|\n" + "".join(rows)
 
 
@@ -46,11 +48,13 @@ def agents_section():
 
 
 def page():
-    own = [
-        name for name in RunSettings.model_fields if name not in EnvSettings.model_fields | GuideSettings.model_fields
+    sections = [
+        section("The run", RunSettings, leaving=EnvSettings.model_fields),
+        section("The environment", EnvSettings),
+        section("Guides", *(guide.settings for guide in GUIDES.values())),
+        agents_section(),
     ]
-    parts = [("The run", own), ("The environment", EnvSettings.model_fields), ("Guides", GuideSettings.model_fields)]
-    return INTRODUCTION + "".join(section(title, RunSettings, names) for title, names in parts) + agents_section()
+    return INTRODUCTION + "".join(sections)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from tutelage.core.briefing import Briefing
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.extras import EnvExtra, Extra, InfoNumber
 from tutelage.util.gc_paused import gc_paused
 from tutelage.worlds import register_worlds
 from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Axis, Outcome, World
 
 if TYPE_CHECKING:
+    from tutelage.guides.guide import Guide, GuideContext
     from tutelage.runs.evaluate.check import check
     from tutelage.runs.evaluate.evaluation import Evaluation
     from tutelage.runs.policy.exporting import export
@@ -29,8 +31,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Axis",
     "Briefing",
+    "EnvExtra",
     "Evaluation",
+    "Extra",
     "Game",
+    "Guide",
+    "GuideContext",
+    "InfoNumber",
     "Outcome",
     "Players",
     "Policy",
@@ -57,6 +64,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "guides.guide": ["Guide", "GuideContext"],
     "runs.train.callbacks": ["Report"],
     "runs.evaluate.check": ["check"],
     "video_reward.demos": ["demos", "train_reward", "train_transfer"],

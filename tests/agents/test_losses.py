@@ -15,10 +15,10 @@ from helpers import mark_slow
 from scipy import special, stats
 
 from tutelage.agents import a2c, ac, dau, dqn, dreamer, planet, ppo, reinforce, sac, td3
+from tutelage.core.extras import ACTED_LOG_PROB
 from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.replayed import ERRORS, Replayed
-from tutelage.core.returns import ACTED_LOG_PROB
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step
 from tutelage.core.two_hot import bins
@@ -134,7 +134,7 @@ def test_policy_gradients_with_their_baselines_and_entropy(module):
     if module in (ac, reinforce):  # the first two actions have since become 3 and 0.5 times as likely
         then = np.zeros((len(states), 1), np.float32)
         then[acted, 0] = np.log(chances[np.arange(len(acted)), actions[acted]] / [3, 0.5, *[1] * 7])
-        batch = batch._replace(steps=batch.steps._replace(notes={ACTED_LOG_PROB: then}))
+        batch = batch._replace(steps=batch.steps._replace(extras={ACTED_LOG_PROB: then}))
         importance[:2] = 1.5, 0.5
     learnt = learn(agent, state, batch)[0].policy.network
 

@@ -8,7 +8,8 @@ import pytest
 from helpers import mark_slow, train
 
 from tutelage.core.acting import stack_frames
-from tutelage.core.returns import ACTED_LOG_PROB, importance_weights
+from tutelage.core.extras import ACTED_LOG_PROB
+from tutelage.core.returns import importance_weights
 from tutelage.core.rollout import transitions
 from tutelage.runs.train.learner import Learner
 
@@ -42,7 +43,7 @@ def test_each_step_of_an_episode_notes_the_weights_that_acted(monkeypatch):
         log_probs.insert(0, np.log(learner.policy.predict(None, step).distribution.probabilities()[0, 0]))
         acted = transitions(episodes.steps).valid
         for noted, action in zip(
-            episodes.steps.notes[ACTED_LOG_PROB][:-1][acted], episodes.actions[acted], strict=True
+            episodes.steps.extras[ACTED_LOG_PROB][:-1][acted], episodes.actions[acted], strict=True
         ):
             gaps = abs(np.array(log_probs)[:, int(action[0])] - noted)
             assert gaps.min() < 1e-5

@@ -23,9 +23,9 @@ from tutelage.nets.dynamics import CategoricalCodes, GaussianCodes
 from tutelage.nets.normalizer import Normalizer
 from tutelage.nets.pixels import PixelDecoder
 from tutelage.nets.world_model import WorldModel
+from tutelage.runs.config.request import Request
 from tutelage.runs.config.resolve import Setup
 from tutelage.runs.evaluate.imagining import Forecast
-from tutelage.util.code import Code
 
 KEY = jax.random.key(0)
 BOX = spaces.Box(-1, 1, (1,))
@@ -151,7 +151,7 @@ def test_errors_are_of_the_steps_ahead_that_episodes_reached():
 
 def test_sizes_fill_in_what_is_not_given():
     def resolved(agent, **given):
-        return Setup.resolve(Code(agent), Code("tutelage/DoorKey-v0"), given).config.learning
+        return Setup.resolve(Request.to_train(agent, "tutelage/DoorKey-v0", given)).config.main.settings
 
     large = resolved("planet", size="Large", horizon=5)
     assert (large.memory_size, large.code_size, large.candidates, large.elites, large.horizon) == (
@@ -166,7 +166,7 @@ def test_sizes_fill_in_what_is_not_given():
 
 
 def test_a_size_beats_the_sizes_in_a_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("tutelage.runs.train.training._run", lambda setup, *_: setup.config.learning)
+    monkeypatch.setattr("tutelage.runs.train.training._run", lambda setup, *_: setup.config.main.settings)
     (tmp_path / "old.toml").write_text("memory_size = 24\nnoise = 0.1")
     settings = tutelage.train("planet", "tutelage/CartPole-v0", config="old.toml", size="medium")
     assert (settings.memory_size, settings.noise) == (200, 0.1)

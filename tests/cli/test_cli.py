@@ -11,10 +11,10 @@ from helpers import cli, contents, finish, flags, spawn
 import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import description_of, read_value
-from tutelage.core.settings import flag
-from tutelage.runs.config.run_settings import RunSettings
+from tutelage.runs.config.run_settings import RUN_MODELS
 from tutelage.runs.store.folder import RunFolder
 from tutelage.util.code import Code
+from tutelage.util.spelling import flag
 
 BAD_INPUT = [
     ("trian", "Did you mean train?"),
@@ -134,7 +134,7 @@ def test_every_setting_is_a_flag_with_help(capfd, agent):
     with pytest.raises(SystemExit, match="0"):
         cli(capfd, "train", agent, "--help")
     shown = capfd.readouterr().out
-    for model in (RunSettings, settings_class(load_agent(Code(agent)))):
+    for model in (*RUN_MODELS, settings_class(load_agent(Code(agent)))):
         assert all(flag(name) in shown and description_of(name, model) for name in model.model_fields)
 
 

@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+from dataclasses import replace
 
 import gymnasium
 import jax
 import numpy as np
 import probes
 import pytest
-from helpers import outcome, train
+from helpers import committed, outcome, train
 
 import tutelage
 from tutelage.agents import ppo
@@ -31,14 +32,14 @@ def collect_from(env, rows, copies=1, compiled=False, rollouts=1, env_config=Non
         ppo.Settings(envs=copies, rollout_steps=rows, hidden=[4], **settings), factory.spaces_of(SOLO), Guidance()
     )
     with jax.disable_jit():
-        learner = Learner(lambda guidance: agent, 0, SOLO, steps=1, guides={})
+        learner = Learner(lambda guidance: agent, 0, SOLO, steps=1, guides={}, env_extras={})
     make = factory.collector if compiled else factory.hosted
     with contextlib.closing(
-        make({SOLO: PlayerGroup((SOLO,), learner.actor(greedy=False))}, copies, "it", math.inf)
+        make({SOLO: PlayerGroup((SOLO,), replace(learner.actor, extras={}))}, copies, "it", math.inf)
     ) as collector:
         collector.start(Seeds(5))
         keys = [Keys(0, "test").take(rows * turn, rows) for turn in range(rollouts)]
-        return [collector.collect({SOLO: learner.weights(0)}, part) for part in keys]
+        return [committed(collector, {SOLO: learner.weights(0)}, part) for part in keys]
 
 
 @pytest.mark.parametrize("mode", [None, "NextStep", "SameStep", "Disabled"])

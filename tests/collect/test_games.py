@@ -10,7 +10,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from helpers import assert_resumes_exactly, cli, flags, outcome, stop_at, train
+from helpers import assert_resumes_exactly, cli, committed, flags, outcome, stop_at, train
 
 import tutelage
 from tutelage.collect.factory import EnvFactory
@@ -42,7 +42,7 @@ def played(env, rows, rollouts, cap=math.inf):
     cast = {player: PlayerGroup((player,), Always()) for player in factory.specs.players}
     with contextlib.closing(factory.hosted(cast, 1, "it", cap)) as collector:
         collector.start(Seeds(0, episodes=1))
-        collections = [collector.collect({}, Keys(0, "").take(0, rows)) for _ in range(rollouts)]
+        collections = [committed(collector, {}, Keys(0, "").take(0, rows)) for _ in range(rollouts)]
     moves = {player: [] for player in cast}
     for player, (steps, actions, *_) in (entry for collected in collections for entry in collected.rollouts.items()):
         seen = steps.observation["observation"][:, 0, 0]
@@ -50,7 +50,7 @@ def played(env, rows, rollouts, cap=math.inf):
             ending = "end" if steps.terminal[row + 1] else "cut" if steps.last[row + 1] else ""
             assert actions[row] == 1
             moves[player].append(
-                (seen[row], steps.reward[row + 1, 0], steps.notes["peers"][row + 1, 0], seen[row + 1], ending)
+                (seen[row], steps.reward[row + 1, 0], steps.extras["peers"][row + 1, 0], seen[row + 1], ending)
             )
     (episode,) = (collected.episodes for collected in collections if collected.episodes)
     return (

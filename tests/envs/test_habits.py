@@ -12,7 +12,7 @@ import quirks
 from helpers import assert_resumes_exactly, cli, mark_slow, outcome, train
 
 import tutelage
-from tutelage.util import plain
+from tutelage.envs.study import plain
 
 WALKERS = [quirks.NextDay, quirks.NextRow, quirks.Cycling]
 

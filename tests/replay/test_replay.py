@@ -58,7 +58,9 @@ def rollouts(steps, length):
 @pytest.mark.parametrize("prioritized", [False, True])
 def test_samples_equal_a_plain_reading_of_the_history_as_the_ring_wraps(prioritized):
     sizes = {"envs": STREAMS, "rollout_steps": 5, "replay_size": 60, "batch_size": 64, "warmup_steps": 0}
-    replay = ReplayBuffer(actor(dqn, frame_stack=3, updates_per_step=1 / 15, prioritized=prioritized, **sizes), seed=0)
+    replay = ReplayBuffer(
+        actor(dqn, frame_stack=3, updates_per_step=1 / 15, prioritized=prioritized, **sizes), {}, seed=0
+    )
     steps = history(0, 101)
     moves, seen = transitions(steps), set()
 
@@ -106,12 +108,12 @@ def test_prioritised_weights_undo_the_bias():
 
 def test_a_million_stacked_frames_fit_in_8_gb():
     env = probes.Picture(shape=(84, 84))
-    replay = ReplayBuffer(actor(dqn, env, frame_stack=4, replay_size="1M", prioritized=True), seed=0)
+    replay = ReplayBuffer(actor(dqn, env, frame_stack=4, replay_size="1M", prioritized=True), {}, seed=0)
     assert 84 * 84 * 1e6 < replay.ring.rows.nbytes <= sum(replay.memory_needs(10**9).values()) < 7.2e9
 
 
 def test_whole_episodes_come_out_once_each_and_an_endless_one_is_bounded():
-    buffer, steps = EpisodeBuffer(actor(ac, envs=STREAMS, batch_size=1, longest_episode=6)), history(1, 201)
+    buffer, steps = EpisodeBuffer(actor(ac, envs=STREAMS, batch_size=1, longest_episode=6), {}), history(1, 201)
     handed = []
     for _, rollout in rollouts(steps, 4):
         for packed in buffer.take(rollout, 12, 0.0):

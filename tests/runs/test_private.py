@@ -16,6 +16,7 @@ from helpers import cli, contents, stop_at, train
 import tutelage
 from tutelage.runs.config.arguments import restored, stands_for, storable
 from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.request import Request
 from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.report.records import find_records
 from tutelage.studies.seeds.folder import default_folder
@@ -290,7 +291,7 @@ def test_a_sweeps_files_hold_no_private_value():
 def test_the_seeds_folder_follows_private_values_and_data_and_one_of_the_first_format_is_found():
     def folder(**changed):
         arguments = {"pwd": "hunter2", "api_key": "x", "data": "price.txt"} | changed
-        return default_folder(Code.given("ppo"), Code.given("CartPole-v1"), {"steps": 100, "env_args": arguments})
+        return default_folder(Request.to_train("ppo", "CartPole-v1", {"steps": 100, "env_args": arguments}))
 
     Path("price.txt").write_text("3")
     first, earlier = folder(), Path("runs/ppo-CartPole-v1-ae546c")

@@ -114,6 +114,6 @@ def test_turn_based_rollouts_say_which_actions_were_carried_over(monkeypatch):
         return used, kept
 
     monkeypatch.setattr(ppo, "as_chosen", noting)
-    monkeypatch.setattr("tutelage.runs.train.update._kept", {})
+    monkeypatch.setattr("tutelage.runs.train.update._reusable", {})
     train("ppo", games.Turns, steps=400, rollout_steps=5)
     assert ratios[0] == 0 and max(ratios) > 1e-3

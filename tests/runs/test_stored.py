@@ -5,13 +5,13 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import mark_slow
+from helpers import AGENTS, SMALL, mark_slow
 from storing import RUNS as CASES
 from storing import STORED, behaviour
 
 import tutelage
 from tutelage.agents import load_agent, settings_class
-from tutelage.runs.config.run_settings import RunSettings
+from tutelage.runs.config.run_settings import RUN_FIELDS
 from tutelage.runs.store import config_migrations
 from tutelage.util.code import Code
 
@@ -45,7 +45,7 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
 @pytest.mark.parametrize("kind", CASES)
 def test_each_setting_added_since_has_the_value_that_the_run_trained_with(kind):
     stored = tutelage.Run(STORED / f"format-1-{kind}").config
-    now = {*RunSettings.model_fields, *settings_class(load_agent(Code(stored["agent"]))).model_fields}
+    now = {*RUN_FIELDS, *settings_class(load_agent(Code(stored["agent"]))).model_fields}
     assert now - stored.keys() == {"address"}
 
 
@@ -73,3 +73,12 @@ def test_a_stored_config_builds_what_it_did(stored, migrated):
         migrated.items()
         <= config_migrations.config({"format": 1, "agent": "ppo", "env": "games:Shifts"} | stored).items()
     )
+
+
+@pytest.mark.parametrize("agent", mark_slow(AGENTS, *AGENTS[1:]))
+def test_a_copy_of_a_released_agent_file_trains(agent):
+    shutil.copy(STORED / "agents-0.1.0" / f"my_{agent}.py", ".")
+    env = "Pendulum-v1" if agent in ("sac", "td3") else "CartPole-v1"
+    run = tutelage.train(f"my_{agent}.py:Agent", env, out="run", steps=400, workers=0, progress=False, **SMALL[agent])
+    assert any(name.startswith("loss/") for row in run.metrics for name in row)
+    assert run.evaluate(episodes=2).episodes == 2

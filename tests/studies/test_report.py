@@ -14,12 +14,12 @@ from helpers import cli, finish, flags, outcome, read_table, spawn, train, wait_
 from scipy import stats
 
 import tutelage
+from tutelage.runs.config.request import Request
 from tutelage.runs.run import evaluate_as_in
 from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.train.evaluator import SEED
 from tutelage.studies import statistics
 from tutelage.studies.seeds.folder import default_folder
-from tutelage.util.code import Code
 
 SCORES = np.random.default_rng(0).gamma(2, 50, (2, 23)).round()
 HOSTILE = "=1+1 </script><img src=x onerror=\"document.body.innerHTML=''\"> $x^$ é"
@@ -158,6 +158,6 @@ def test_a_run_as_a_baseline_plays_in_the_others_environment_at_its_own_pace():
 def test_seeds_get_a_new_folder_when_a_wrapper_is_edited():
     def folder(text):
         Path("wrapping.py").write_text(f"def wrap(env):\n    return env  # {text}\n")
-        return default_folder(Code("ppo"), Code("CartPole-v1"), {"wrapper": "wrapping.py:wrap"})
+        return default_folder(Request.to_train("ppo", "CartPole-v1", {"wrapper": "wrapping.py:wrap"}))
 
     assert folder("one") == folder("one") != folder("two")

@@ -13,7 +13,7 @@ import pytest
 
 import tutelage
 from tutelage.cli.main import main
-from tutelage.core.settings import flag
+from tutelage.util.spelling import flag
 
 DEFAULTS = {
     "workers": 0,
@@ -94,6 +94,12 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def committed(source, weights, keys):
+    collected = source.collect(weights, keys)
+    source.commit()
+    return collected
 
 
 def read_table(path):

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from tutelage.core.returns import ACTED_LOG_PROB, generalized_advantages, importance_weights
+from tutelage.core.extras import ACTED_LOG_PROB
+from tutelage.core.returns import generalized_advantages, importance_weights
 from tutelage.core.rollout import Rollout, Tree, transitions
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
 from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, overshoot
@@ -48,8 +49,8 @@ def policy_gradient_step(
 
         log_probs = distribution.log_prob(rollout.actions)
         importance = jnp.ones_like(log_probs)
-        if steps.notes and ACTED_LOG_PROB in steps.notes:  # whole episodes can begin before the last update
-            importance = importance_weights(jax.lax.stop_gradient(log_probs), steps.notes[ACTED_LOG_PROB], moves.valid)
+        if steps.extras and ACTED_LOG_PROB in steps.extras:  # whole episodes can begin before the last update
+            importance = importance_weights(jax.lax.stop_gradient(log_probs), steps.extras[ACTED_LOG_PROB], moves.valid)
         policy_loss = -masked_mean(importance * standardized(advantages, moves.valid) * log_probs, moves.valid)
         entropy = masked_mean(distribution.entropy(), moves.valid)
         bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), moves.valid)

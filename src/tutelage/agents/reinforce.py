@@ -5,6 +5,7 @@ from typing import Any
 from jax import Array
 
 from tutelage.agents.policy_gradient import State, policy_gradient_step
+from tutelage.core.extras import ACTED_LOG_PROB, Extra
 from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.roles import Spaces
@@ -26,6 +27,7 @@ class Agent:
         self.spaces = spaces
         self.guidance = guidance
         self.optimizer = Optimizer(settings)
+        self.extras = {ACTED_LOG_PROB: Extra()}  # an episode may outlive the weights that began it
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:

@@ -1,21 +1,24 @@
 """Each subcommand: its flags, its call into the library, and how its result reads."""
 
+import argparse
 import contextlib
 import dataclasses
 import itertools
 import shlex
 import textwrap
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import tutelage
-from tutelage.agents import AGENTS, load_agent, settings_class
+from tutelage.agents import AGENTS, load_agent
 from tutelage.cli import studies, video
 from tutelage.cli.flags import ENV_HELP, TRAINED_HELP, Parser
 from tutelage.cli.outcome import CommandResult, table
 from tutelage.cli.words import Words, is_number
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import SOLO
+from tutelage.guides import GUIDES
 from tutelage.runs.config.command_settings import (
     ChartSettings,
     EnvSettings,
@@ -23,6 +26,8 @@ from tutelage.runs.config.command_settings import (
     ImagineSettings,
     WatchSettings,
 )
+from tutelage.runs.config.run_settings import CHANGEABLE, RUN_MODELS, RunSettings
+from tutelage.runs.config.schema import Schema
 from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.settings import SeedSettings
 from tutelage.util.code import Code
@@ -36,8 +41,6 @@ TRUST_HELP = "Import the code that the run names, even if you did not train it h
 
 
 def train_flags(arguments: Sequence[str]) -> Parser:
-    from tutelage.runs.config.run_settings import RunSettings
-
     parser = Parser("train", "Trains an agent. Repeating a command with the same --out resumes it.")
     parser.usage = "tutelage train AGENT ENV [options]"
     parser.add_argument(
@@ -55,12 +58,30 @@ def train_flags(arguments: Sequence[str]) -> Parser:
     )
     parser.add_settings("several runs", SeedSettings, defaults=False)
     parser.add_settings("run settings", RunSettings)
+    parser.add_settings("guides", *(guide.settings for guide in GUIDES.values()))
     if agent := _agent_among(arguments, parser.words(arguments)):
-        model = settings_class(load_agent(Code.given(agent)))
+        schema = Schema.of(Code.given(agent), _guides_among(arguments))
         title = f"{agent} settings (some defaults depend on the spaces; a run's config.toml has them all)"
-        parser.add_settings(title, model, only=model.model_fields.keys() - RunSettings.model_fields.keys())
+        parser.add_settings(title, schema.agent)
+        for name, model in schema.guides.items():
+            if name not in GUIDES:
+                parser.add_settings(f"{name} settings", model)
         parser.known_arguments.append(agent)
     return parser
+
+
+def _guides_among(arguments: Sequence[str]) -> Any:
+    """The user's guides, whose flags must be known before the line is read. A flag overrides a file."""
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    scanner.add_argument("--guide", action="append", nargs="?")
+    scanner.add_argument("--config", nargs="?")
+    scanner.add_argument("--trust", action="store_true")
+    found, _ = scanner.parse_known_args(arguments)
+    if found.guide or not found.config:
+        return [name for name in found.guide or () if name]
+    from tutelage.runs.config.request import guides_in
+
+    return guides_in(Path(found.config), found.trust)
 
 
 def _agent_among(arguments: Sequence[str], words: Words) -> str | None:
@@ -84,12 +105,10 @@ def train(agent: str, env: str, **options: Any) -> CommandResult:
 
 
 def resume_flags(_: Sequence[str]) -> Parser:
-    from tutelage.runs.config.run_settings import CHANGEABLE, RunSettings
-
     parser = Parser("resume", "Carries on from a run's last checkpoint. A larger --steps extends it.")
     parser.add_argument("run", metavar="RUN", nargs="?", help="The run's folder; by default the latest in ./runs.")
     parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
-    parser.add_settings("settings that may change", RunSettings, only=CHANGEABLE, defaults=False)
+    parser.add_settings("settings that may change", *RUN_MODELS, only=CHANGEABLE, defaults=False)
     parser.about_others = "Any other setting needs a new run, which --init-from RUN starts from this one's weights."
     return parser
 

@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 
 from tutelage.cli.words import Words, arguments_first
 from tutelage.core.errors import UsageError, suggestion
-from tutelage.core.settings import Settings, flag
+from tutelage.core.settings import Settings
 from tutelage.runs.config.command_settings import PlaySettings
+from tutelage.util.spelling import flag
 
 ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
 TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."
@@ -37,10 +38,12 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def add_settings(
-        self, title: str, model: type[Settings], only: Collection[str] | None = None, defaults: bool = True
+        self, title: str, *models: type[Settings], only: Collection[str] | None = None, defaults: bool = True
     ) -> None:
         group = self.add_argument_group(title)
-        for name, field in model.model_fields.items():
+        owners = {name: model for model in models for name in model.model_fields}
+        for name, model in owners.items():
+            field = model.model_fields[name]
             if only is not None and name not in only:
                 continue
             options: dict[str, Any] = {"metavar": _metavar(name, model)}

@@ -11,6 +11,7 @@ from importlib import metadata
 from tutelage.core.errors import TutelageError, UsageError, suggestion
 from tutelage.util.gc_paused import gc_paused
 from tutelage.util.output import tolerant_output
+from tutelage.util.spelling import on_the_command_line
 
 HELP = """\
 usage: tutelage COMMAND ...
@@ -42,6 +43,7 @@ LEARNING = ("train", "resume", "sweep", "reward train", "reward transfer")
 
 
 @tolerant_output()
+@on_the_command_line()
 def main(arguments: Sequence[str] | None = None) -> int:
     is_the_program = arguments is None
     name, *arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tutelage.collect.source import SEED_RANGE, Collected, PolicyMapping, Review, Seeds
+from tutelage.collect.source import SEED_RANGE, Collected, PolicyMapping, Seeds
 from tutelage.collect.world_steps import WorldCopy, WorldSteps
-from tutelage.core.acting import ActorMemory, Weights
+from tutelage.core.acting import Actor, ActorMemory, Weights, unpack_extras
 from tutelage.core.compiling import repeatable
+from tutelage.core.extras import PEERS
 from tutelage.core.keys import for_group
-from tutelage.core.roles import PEERS, PlayerSpecs
+from tutelage.core.roles import PlayerSpecs
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import Arrays, from_arrays, to_arrays
 from tutelage.envs.faults import Fault
@@ -42,7 +43,11 @@ class CompiledSource:
         self, world: WorldSteps, policy_mapping: PolicyMapping, copies: int, timeouts: Timeouts, name: str
     ) -> None:
         self._world = world
-        self._groups = {name: (group.players, group.actor) for name, group in policy_mapping.items() if group.actor}
+        self._groups = {
+            name: (group.players, group.actor)
+            for name, group in policy_mapping.items()
+            if isinstance(group.actor, Actor)
+        }
         self._copies = copies
         self._supervisor = Supervisor(name, timeouts, endless_progress=True)
         self._rows = 0
@@ -59,27 +64,25 @@ class CompiledSource:
         }
         self._position = jax.device_put(Position(copies, step, playing, memory))
 
-    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Collected:
+    def collect(self, weights: Mapping[str, Weights], keys: Array) -> Collected:
         quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
-        position, rollouts, log = self._rollout(
+        self._uncommitted, rollouts, log = self._rollout(
             dict(weights), self._position, keys, np.uint32(self._seeds.start), quota
         )
         last, playing, tallies, faults, calls = jax.device_get(log)
         restarts = self._supervise(last, faults, tallies)
         columns = {"index": playing[last]} | dict(zip(self._world.tally_names, tallies[last].T, strict=True))
         episodes = {name: values.astype(np.float64) for name, values in columns.items()} if last.any() else {}
-        collected = Collected(rollouts, episodes, int(calls), restarts)
-        if review:
-            review(collected)
-        self._position = position
-        return collected
+        return Collected(rollouts, episodes, int(calls), restarts)
+
+    def commit(self) -> None:
+        self._position = self._uncommitted
 
     def snapshot(self) -> Arrays:
         return to_arrays(self._position)
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        since_format_1 = {"copies/rounding": np.zeros_like(snapshot["copies/tally"])}
-        self._position = from_arrays(self._position, {**since_format_1, **snapshot})
+        self._position = from_arrays(self._position, snapshot)
 
     def close(self) -> None:
         pass
@@ -95,7 +98,7 @@ class CompiledSource:
             for number, (name, (players, actor)) in enumerate(self._groups.items()):
                 step, role = _streams(position.step, specs, players), specs.players[players[0]]
                 memory[name], actions[name] = actor(weights[name], position.memory[name], step, for_group(key, number))
-                chosen = actions[name].reshape(self._copies, len(players), -1)
+                chosen = actions[name].reshape(self._copies, len(players), -1)[..., : specs.spaces[role].action.size]
                 by_role[role] = by_role[role].at[:, _indices(specs.indices_in_role(players))].set(chosen)
             running = position.step.valid & ~position.step.last
             starting = ~running & (training | (position.playing < quota))
@@ -109,14 +112,11 @@ class CompiledSource:
         end, (rows, calls) = jax.lax.scan(advance, start, keys)
         steps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start.step, rows.step)
         log = (rows.step.last, rows.playing, rows.tally, rows.fault, calls.sum())
-        rollouts = {
-            name: Rollout(
-                jax.vmap(partial(_streams, specs=specs, players=players))(steps),
-                rows.actions[name],
-                start.memory[name],
-            )
-            for name, (players, _) in self._groups.items()
-        }
+        rollouts = {}
+        for name, (players, actor) in self._groups.items():
+            own_steps = jax.vmap(partial(_streams, specs=specs, players=players))(steps)
+            rollout = Rollout(own_steps, rows.actions[name], start.memory[name])
+            rollouts[name] = unpack_extras(rollout, actor.extras, jnp)
         return end, rollouts, log
 
     def _supervise(self, last: np.ndarray, faults: np.ndarray, tallies: np.ndarray) -> int:
@@ -145,8 +145,10 @@ def _streams(row: Step, specs: PlayerSpecs, players: tuple[str, ...]) -> Step:
 
     observation, mask = jax.tree.map(own, (row.observation[role], row.mask.get(role)))
     flags = (jnp.repeat(flag, len(players)) for flag in (row.first, row.last, row.terminal, row.valid))
-    notes = {PEERS: own(jnp.matmul(row.reward, specs.peers, precision="highest"), places)} if specs.is_game else None
-    return Step._make((observation, own(row.reward, places), *flags, mask, notes))
+    extras = {name: jnp.repeat(values, len(players)) for name, values in (row.extras or {}).get(role, {}).items()}
+    if specs.is_game:
+        extras[PEERS] = own(jnp.matmul(row.reward, specs.peers, precision="highest"), places)
+    return Step._make((observation, own(row.reward, places), *flags, mask, extras or None))
 
 
 def _indices(numbers: list[int]) -> slice | np.ndarray:

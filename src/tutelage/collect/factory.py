@@ -10,9 +10,10 @@ from tutelage.collect.compiled_source import CompiledSource
 from tutelage.collect.pool import Pool
 from tutelage.collect.source import PolicyMapping, Source, scripts_in
 from tutelage.collect.worker_source import WorkerSource
-from tutelage.collect.world_steps import WorldSteps, world_specs
+from tutelage.collect.world_steps import WorldSteps, info_numbers, world_specs
 from tutelage.core.acting import Actor
 from tutelage.core.errors import ContractError, UsageError
+from tutelage.core.extras import Extras
 from tutelage.core.roles import PlayerSpecs, Spaces
 from tutelage.envs.config import EnvConfig
 from tutelage.envs.probe import EnvInfo, Prober, probed
@@ -64,6 +65,10 @@ class EnvFactory:
     def with_specs(self, specs: PlayerSpecs) -> "EnvFactory":
         """For another way of reading the same spaces."""
         return replace(self, env_info=self.env_info._replace(specs=specs))
+
+    def with_extras(self, role: str, extras: Extras) -> "EnvFactory":
+        """With a role's steps also carrying these."""
+        return self.with_specs(self.specs.with_extras(role, extras))
 
     def read_as(self, stored: Mapping[str, Spaces]) -> "EnvFactory":
         """With the spaces of some roles read as stored policies read them."""
@@ -122,17 +127,20 @@ class EnvFactory:
 
         With a `cap` on their length, it is for a fixed set of episodes, and may use fewer copies.
         """
-        own = self.env_info.scripts if self.specs.is_game else ()
-        if not (
-            self.world
-            and all(isinstance(its.actor, Actor) or str(its.script) in own for its in policy_mapping.values())
-        ):
-            return self.worker_source(
-                policy_mapping, copies if cap is None else self.evaluation_copies(copies), name, cap
-            )
+        if not (self.world and self._compiles(policy_mapping)):
+            copies = copies if cap is None else self.evaluation_copies(copies)
+            return self.worker_source(policy_mapping, copies, name, cap)
         scripts = {player: code.name for player, code in scripts_in(policy_mapping).items()}
         steps = WorldSteps(self.world, self.specs, self.env_config.action_repeat, cap or math.inf, scripts)
         return CompiledSource(steps, policy_mapping, copies, self.timeouts, name)
+
+    def _compiles(self, policy_mapping: PolicyMapping) -> bool:
+        """Whether every policy and every extra can be part of a world's compiled rollout."""
+        scripts = self.env_info.scripts if self.specs.is_game else ()
+        are_policies_compiled = all(
+            isinstance(group.actor, Actor) or str(group.script) in scripts for group in policy_mapping.values()
+        )
+        return are_policies_compiled and all(info_numbers(extras) == extras for extras in self.specs.extras.values())
 
     def worker_source(self, policy_mapping: PolicyMapping, copies: int, name: str, cap: float | None) -> WorkerSource:
         """Through the Gymnasium or PettingZoo API, which rendering and most scripts need."""
@@ -150,8 +158,8 @@ class EnvFactory:
     @property
     def sharing_refusal(self) -> str:
         return (
-            f"The copies of {self.env_config.env} share an object or a variable, so each needs a process of its own, for "
-            f"at most {MOST_PROCESSES} --envs and not --workers 0. Better, make each call build a whole new "
+            f"The copies of {self.env_config.env} share an object or a variable, so each needs a process of its own, "
+            f"for at most {MOST_PROCESSES} --envs and not --workers 0. Better, make each call build a whole new "
             "environment, as `lambda: MyEnv()` does and `lambda: env` does not."
         )
 

@@ -1,6 +1,6 @@
-"""What both collectors are to the rest of the library."""
+"""What a source of experience is to the loop and to evaluation."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -58,15 +58,17 @@ class Collected(NamedTuple):
     """Where it can be told apart from the environment's time."""
 
 
-Review = Callable[[Collected], None]
-
-
 class Source(Protocol):
+    """Where rollouts come from. Collecting has two phases, so that a run can be saved whatever interrupts it."""
+
     def start(self, seeds: Seeds) -> None:
         """Gets ready to play from episode 0."""
 
-    def collect(self, weights: Mapping[str, Any], keys: Array, review: Review | None = None) -> Collected:
-        """One rollout, a row for each of the raw `keys`. If this or `review` raises, `snapshot` stays as it was."""
+    def collect(self, weights: Mapping[str, Any], keys: Array) -> Collected:
+        """Plays one rollout, with a row for each of the raw `keys`. `snapshot` stays as it was before the call."""
+
+    def commit(self) -> None:
+        """Moves `snapshot`, and the start of the next rollout, to the end of the one just collected."""
 
     def snapshot(self) -> dict[str, np.ndarray]: ...
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tutelage.collect.source import PlayerGroup
-from tutelage.core.acting import Actor, Weights
+from tutelage.core.acting import Actor, Weights, unpack_extras
 from tutelage.core.compiling import repeatable
 from tutelage.core.roles import PlayerSpecs
 from tutelage.core.rollout import Array, Rollout, Step, Tree
@@ -22,6 +22,10 @@ class Streams:
         self._specs, self._role = specs, specs.players[group.players[0]]
         self._spaces, self._indices = specs.spaces[self._role], specs.indices_in_role(group.players)
         self._columns = np.r_[tuple(specs.columns[player] for player in group.players)]
+        self._extras = self.actor.extras if isinstance(self.actor, Actor) else {}
+        self._extras_size = sum(extra.size for extra in self._extras.values())
+        self._acted_extras: list[np.ndarray] = []
+        """For each row of the rollout under way."""
         self._choose = repeatable(self._compiled) if isinstance(self.actor, Actor) else self.actor
 
     def initial_memory(self) -> Tree:
@@ -31,12 +35,17 @@ class Streams:
         """Writes this group's columns of one row of actions, and returns its next memory."""
         assert self._choose is not None
         memory, actions = self._choose(weights, memory, as_steps(self._own(records), self._spaces), key)
-        out[:, self._columns] = np.asarray(actions).reshape(len(out), -1)
+        actions = np.asarray(actions)
+        if self._extras:
+            self._acted_extras.append(actions[:, -self._extras_size :])
+            actions = actions[:, : -self._extras_size]
+        out[:, self._columns] = actions.reshape(len(out), -1)
         return memory
 
     def rollout(self, records: np.ndarray, actions: np.ndarray, before: Tree, after: Tree) -> tuple[Rollout, Tree]:
         """Takes the memories around the rollout, and returns also the one to carry on from."""
-        return Rollout(as_steps(self._own(records), self._spaces), self._own_actions(actions), before), after
+        rollout = Rollout(as_steps(self._own(records), self._spaces), self._own_actions(actions), before)
+        return unpack_extras(rollout, self._extras, np), after
 
     def _compiled(self, weights: Weights, memory: Tree, step: Step, key: Array) -> tuple[Tree, Array]:
         assert self.actor is not None
@@ -48,7 +57,10 @@ class Streams:
         return records[role_field(self._role)].take(self._indices, -1).reshape(*records.shape[:-1], self.count)
 
     def _own_actions(self, actions: np.ndarray) -> np.ndarray:
-        return actions.take(self._columns, -1).reshape(len(actions), self.count, -1)
+        """This group's actions in a rollout, each followed by its extras."""
+        own = actions.take(self._columns, -1).reshape(len(actions), self.count, -1)
+        extras, self._acted_extras = self._acted_extras[-len(actions) :], []
+        return np.concatenate([own, extras], -1) if self._extras else own
 
 
 class Waiting(NamedTuple):
@@ -67,7 +79,7 @@ class TurnStreams(Streams):
 
     def initial_memory(self) -> Waiting:
         size = copy_dtype(self._specs)[role_field(self._role)].base.itemsize
-        actions = np.zeros((self.count, self._spaces.action.size), np.float32)
+        actions = np.zeros((self.count, self._spaces.action.size + self._extras_size), np.float32)
         memory = super().initial_memory()
         return Waiting(memory, memory, np.zeros((self.count, size), np.uint8), actions)
 
@@ -89,7 +101,8 @@ class TurnStreams(Streams):
         rows, taken = rows[order, streams], taken[order, streams]
         steps = as_steps(rows.view(own.dtype)[..., 0], self._spaces)
         rollout = Rollout(steps, taken[:-1], select(waiting, before.before, before.memory), carried_over=waiting)
-        return rollout, after._replace(record=rows[latest, streams], action=taken[latest, streams])
+        after = after._replace(record=rows[latest, streams], action=taken[latest, streams])
+        return unpack_extras(rollout, self._extras, np), after
 
     def _compiled(self, weights: Weights, memory: Tree, step: Step, key: Array) -> tuple[Tree, Array]:
         later, action = super()._compiled(weights, memory[0], step, key)

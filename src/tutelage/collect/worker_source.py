@@ -8,7 +8,7 @@ import numpy as np
 
 from tutelage.collect.action_log import LONGEST_EPISODE, ActionLog
 from tutelage.collect.pool import Pool
-from tutelage.collect.source import Collected, PolicyMapping, Review, Seeds, as_columns
+from tutelage.collect.source import Collected, PolicyMapping, Seeds, as_columns
 from tutelage.collect.streams import Streams, TurnStreams
 from tutelage.core.acting import Weights
 from tutelage.core.keys import for_group
@@ -47,7 +47,7 @@ class WorkerSource:
         self._latest = np.zeros((copies, self._dtype.itemsize), np.uint8)
         self.pool.assign(seeds, self._playing)
 
-    def collect(self, weights: Mapping[str, Weights], keys: Array, review: Review | None = None) -> Collected:
+    def collect(self, weights: Mapping[str, Weights], keys: Array) -> Collected:
         raw = np.empty((len(keys) + 1, *self._latest.shape), np.uint8)
         raw[0] = self._latest
         records = raw.view(self._dtype)[..., 0]
@@ -67,13 +67,15 @@ class WorkerSource:
         for name, streams in self.streams.items():
             rollouts[name], memory[name] = streams.rollout(records, actions, self._memory[name], memory[name])
         calls = int(records["calls"][1:].sum())
-        collected = Collected(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, seconds)
-        if review:
-            review(collected)
-        self._latest, self._memory, self._playing = raw[-1].copy(), memory, self.pool.playing.copy()
+        self._uncommitted = raw, actions, memory
+        return Collected(rollouts, as_columns(episodes), calls, self.pool.restarts - restarts, seconds)
+
+    def commit(self) -> None:
+        raw, actions, self._memory = self._uncommitted
+        self._latest = raw[-1].copy()
+        self._playing = self.pool.playing.copy()
         self._kept = dict(self.pool.kept)
-        self._action_log.add(actions, records[1:])
-        return collected
+        self._action_log.add(actions, raw[1:].view(self._dtype)[..., 0])
 
     def snapshot(self) -> Arrays:
         arrays: Arrays = {"latest": self._latest, "playing": self._playing, "kept": attributes.as_bytes(self._kept)}

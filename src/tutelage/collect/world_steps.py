@@ -14,6 +14,7 @@ from jax import Array
 
 from tutelage.core.distributions import FORBIDDEN, choice_table
 from tutelage.core.errors import ContractError
+from tutelage.core.extras import Extras, InfoNumber
 from tutelage.core.roles import SOLO, PlayerSpecs, Spaces, own_mask
 from tutelage.core.rollout import Step, Tree
 from tutelage.core.trees import select
@@ -43,6 +44,11 @@ def world_specs(world: World) -> PlayerSpecs:
     return PlayerSpecs(players, {role: spaces(its) for role, its in world.roles.items()}, "parallel")
 
 
+def info_numbers(extras: Extras) -> dict[str, InfoNumber]:
+    """The only extras that a compiled world can give."""
+    return {name: extra for name, extra in extras.items() if type(extra) is InfoNumber}
+
+
 class WorldSteps:
     def __init__(
         self,
@@ -68,6 +74,7 @@ class WorldSteps:
         if outlines[0] != outlines[1]:
             raise ContractError(f"The world's reset gives the state {outlines[0]}, but its step gives {outlines[1]}.")
         self._info = sorted(info)
+        self._extras = {role: info_numbers(specs.extras_of(role)) for role in specs.spaces}
         self.tally_names = ["return", "length", "capped"]
         self.tally_names += [f"{kind}/{key}" for kind in ("info", "info_sum") for key in self._info]
         self.tally_names += [f"return/{player}" for player in specs.players if specs.is_game]
@@ -88,13 +95,15 @@ class WorldSteps:
             copy = self._reset(jnp.uint32(0))
             return copy, self._row(copy, jnp.zeros(len(self.specs.players)), *[jnp.bool(False)] * 4)[0]
 
-        return jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), jax.eval_shape(one))
+        copies, step = jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), jax.eval_shape(one))
+        return copies, step._replace(extras=self._read_extras(copies, copies, jnp.zeros(count, bool)))
 
     @jax.default_matmul_precision("highest")  # a GPU would round the world's products to three digits
     def advance(
         self, copies: WorldCopy, actions: ByRole, seeds: Array, running: Array, starting: Array
     ) -> tuple[WorldCopy, Step, Array, Array]:
         """The copies' next row, its count of `step` calls, and each copy's fault: 0 or 1 + its cause's index."""
+        before = copies
         stepped, reward, terminal, last = jax.vmap(self._repeat)(copies, actions)
         calls = jnp.where(running, stepped.tally[:, 1] - copies.tally[:, 1], 0).astype(jnp.int32).sum()
         # The test is outside vmap, so that resets cost nothing at the many steps when no copy needs one.
@@ -105,7 +114,21 @@ class WorldSteps:
         step, fault = jax.vmap(self._row)(
             copies, reward, starting, last & running, terminal & running, running | starting
         )
-        return copies, step, calls, fault
+        return copies, step._replace(extras=self._read_extras(before, copies, running)), calls, fault
+
+    def _read_extras(self, before: WorldCopy, after: WorldCopy, stepped: Array) -> ByRole:
+        """The numbers from info that each role's steps carry. The tallies hold them already."""
+
+        def read(extra: InfoNumber) -> Array:
+            if extra.key not in self._info:
+                return jnp.full(stepped.shape, extra.default, jnp.float32)
+            column = self.tally_names.index(f"{'info_sum' if extra.summed else 'info'}/{extra.key}")
+            values = after.tally[:, column]
+            if extra.summed:
+                values = (values - before.tally[:, column]) - (after.rounding - before.rounding)[:, column]
+            return jnp.where(stepped, values, extra.default)
+
+        return {role: {name: read(extra) for name, extra in extras.items()} for role, extras in self._extras.items()}
 
     def _reset(self, seed: Array) -> WorldCopy:
         zeros = jnp.zeros(len(self.tally_names))

@@ -1,14 +1,17 @@
 """An agent as collectors run it, with frame stacking added around it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from tutelage.core.agent import Agent, Policy
-from tutelage.core.keys import KEY_KIND
+from tutelage.core.errors import UsageError
+from tutelage.core.extras import Extras
 from tutelage.core.rollout import Array, Rollout, Step, Tree
+from tutelage.util.jax_settings import KEY_KIND
 
 
 class ActorMemory(NamedTuple):
@@ -39,6 +42,8 @@ class Actor:
     shapes: Policy
     """A policy whose arrays need only have their shapes."""
     greedy: bool
+    extras: Extras = field(default_factory=dict)
+    """Those of the agent's own that are wanted. They follow each action in its vector, to save an array a step."""
 
     def initial_memory(self, streams: int) -> ActorMemory:
         earlier = self.agent.settings.frame_stack - 1
@@ -53,8 +58,26 @@ class Actor:
         frames, step = stack_frames(memory.frames, step)
         policy = self.policy(weights)
         key = jax.random.wrap_key_data(key, impl=KEY_KIND)
-        remembered, action = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
+        remembered, action, *returned = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
+        for name in self.extras:
+            if not returned or name not in returned[0]:
+                raise UsageError(f"The agent declares the extra {name}, so its `act` must return it in a third value.")
+            action = jnp.concatenate([action, returned[0][name].reshape(len(action), -1)], -1)
         return ActorMemory(frames, remembered), action
+
+
+def unpack_extras(rollout: Rollout, extras: Extras, xp: ModuleType) -> Rollout:
+    """Moves an actor's extras from the end of its action vectors to the steps. The last step has none yet."""
+    if not extras:
+        return rollout
+    start = action_size = rollout.actions.shape[-1] - sum(extra.size for extra in extras.values())
+    padded = xp.concatenate([rollout.actions, xp.zeros_like(rollout.actions[:1])])
+    unpacked = dict(rollout.steps.extras or {})
+    for name, extra in extras.items():
+        values = padded[..., start : start + extra.size]
+        unpacked[name] = values.reshape(*padded.shape[:2], *extra.shape).astype(extra.dtype)
+        start += extra.size
+    return rollout._replace(steps=rollout.steps._replace(extras=unpacked), actions=rollout.actions[..., :action_size])
 
 
 def stack_frames(frames: dict[str, Array], step: Step) -> tuple[dict[str, Array], Step]:

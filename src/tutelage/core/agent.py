@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 from jax import Array
 
 from tutelage.core.distributions import Distribution
+from tutelage.core.extras import Extras
 from tutelage.core.guidance import Guidance
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Step, Tree
@@ -55,6 +56,8 @@ class Agent(Protocol):
     settings: Any
     """An instance of the class that `__init__` takes, which extends `AgentSettings`."""
     spaces: Spaces
+    extras: Extras
+    """Optional. What its steps should carry, from the environment or from `act` (see `core.extras`)."""
 
     def __init__(self, settings: Any, spaces: Spaces, guidance: Guidance) -> None:
         """Raises UsageError if the agent cannot work in these spaces. `guidance` has terms for its loss."""
@@ -66,10 +69,8 @@ class Agent(Protocol):
     def init(self, key: Array) -> Any:
         """A new `State`."""
 
-    def act(
-        self, policy: Any, memory: Tree, step: Step, key: Array, progress: Array, greedy: bool
-    ) -> tuple[Tree, Array]:
-        """The next memory and an action for each stream."""
+    def act(self, policy: Any, memory: Tree, step: Step, key: Array, progress: Array, greedy: bool) -> tuple:
+        """The next memory and an action for each stream, and optionally a dict of the extras that it declares."""
 
     def learn(self, state: Any, experience: Any, key: Array, progress: Array) -> tuple[Any, dict[str, Array]]:
-        """The next state and some numbers to log."""
+        """The next state and some numbers to log. An update is thrown away if one named loss/... is not finite."""

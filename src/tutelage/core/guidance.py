@@ -37,9 +37,9 @@ class Guidance:
         self, on_policy: Mapping[str, PolicyLoss] | None = None, on_features: Mapping[str, FeatureLoss] | None = None
     ) -> None:
         self._on_policy, self._on_features = dict(on_policy or {}), dict(on_features or {})
-        self.ignored = dict.fromkeys(self._on_policy, "with a policy head, such as ppo or sac")
+        self.unused = dict.fromkeys(self._on_policy, "with a policy head, such as ppo or sac")
         """The losses that the agent has not yet asked for, and the kind of agent that each needs."""
-        self.ignored |= dict.fromkeys(self._on_features, "that shares its features, such as dqn or sac")
+        self.unused |= dict.fromkeys(self._on_features, "that shares its features, such as dqn or sac")
 
     def init(self, features: int, key: Array) -> dict[str, Tree]:
         """The guides' weights, for a torso with this many features."""
@@ -60,7 +60,7 @@ class Guidance:
     def _sum(self, terms: dict[str, Term]) -> Term:
         total, metrics = jnp.zeros(()), dict[str, Array]()
         for name, (loss, numbers) in terms.items():
-            self.ignored.pop(name, None)
+            self.unused.pop(name, None)
             total += loss
             metrics |= numbers
         return total, metrics

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-KEY_KIND = "threefry2x32"
-
 
 def for_group(keys: Any, number: int) -> Any:
     """Other raw keys for each of several groups that act on the same row."""

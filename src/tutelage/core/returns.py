@@ -8,8 +8,6 @@ from jax import Array
 
 from tutelage.core.rollout import Transitions
 
-ACTED_LOG_PROB = "acted_log_prob"
-"""The note with the log-probability of a step's action under the weights that chose it, or 0 if that is unknown."""
 LARGEST_IMPORTANCE = 4.0
 
 

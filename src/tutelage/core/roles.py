@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -12,17 +12,10 @@ import numpy as np
 
 from tutelage.core.actions import ActionSpace, describe_actions
 from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.extras import GAME_EXTRAS, Extras, merged_extras
 from tutelage.core.spaces import Part, Space, describe, describe_observations, map_leaves, with_text_read
 from tutelage.util.text_encoder import NO_ENCODER, TASK_CODE, same_encoder
 
-PEERS = "peers"
-"""In a game, the note that holds the mean reward of a player's peers since its previous step."""
-
-TASK_REWARDS = "task_rewards"
-"""Where there are tasks, the note with the reward that each would have paid. NaN marks one that does not fit."""
-
-TEXT = "text of "
-"""Starts the name of the note that holds a text's bytes, in UTF-8 and followed by zeros."""
 SOLO = "agent"
 """The one role of a single-player environment."""
 
@@ -51,10 +44,6 @@ class Spaces:
     """For an agent's defaults: whether others play too, and how."""
     tasks: tuple[str, ...] = ()
     """What an instruction can ask for, if the environment lists that."""
-    judge: str = ""
-    """The digest of a classifier that gives the rewards in the environment's place."""
-    verbatim: bool = False
-    """Whether steps also carry the observation's texts as they were written, in notes, for a teacher to read."""
 
     @classmethod
     def of(cls, observation: gymnasium.Space, action: gymnasium.Space, mask: MaskSource | None = None) -> "Spaces":
@@ -65,8 +54,7 @@ class Spaces:
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
         observation = Space(description["observation"], "observation")
         action, tasks = ActionSpace(description["action"]), tuple(description.get("tasks", ()))
-        optional = {name: description[name] for name in ("judge", "verbatim") if name in description}
-        return cls(observation, action, description["mask"], description["dt"], tasks=tasks, **optional)
+        return cls(observation, action, description["mask"], description["dt"], tasks=tasks)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -76,8 +64,6 @@ class Spaces:
             "mask": self.mask,
             "dt": self.dt,
             **({"tasks": list(self.tasks)} if self.tasks else {}),
-            **({"judge": self.judge} if self.judge else {}),
-            **({"verbatim": True} if self.verbatim else {}),
         }
 
     @property
@@ -99,7 +85,7 @@ class Spaces:
         same_actions = describe_actions(stored.action.description) == self.action.description
         action = stored.action if same_actions else self.action
         observation = self.observation.read_as(stored.observation)
-        return replace(self, observation=observation, action=action, verbatim=stored.verbatim)
+        return replace(self, observation=observation, action=action)
 
     @property
     def mask_parts(self) -> list[Part]:
@@ -144,6 +130,8 @@ class PlayerSpecs:
     spaces: dict[str, Spaces]
     """By role."""
     kind: Kind
+    extras: Mapping[str, Extras] = field(default_factory=dict)
+    """By role, what its steps carry from the environment."""
 
     @classmethod
     def solo(cls, spaces: Spaces) -> "PlayerSpecs":
@@ -174,10 +162,12 @@ class PlayerSpecs:
         changed = {role: replace(self.spaces[role], observation=space) for role, space in moved.items()}
         return replace(self, spaces=self.spaces | changed)
 
-    def verbatim(self) -> "PlayerSpecs":
-        """With any texts also carried as they were written."""
-        spaces = {role: replace(own, verbatim=bool(own.observation.texts)) for role, own in self.spaces.items()}
-        return replace(self, spaces=spaces)
+    def with_extras(self, role: str, extras: Extras) -> "PlayerSpecs":
+        """With a role's steps also carrying these."""
+        return replace(self, extras={**self.extras, role: merged_extras(self.extras.get(role, {}), extras)})
+
+    def extras_of(self, role: str) -> Extras:
+        return {**self.extras.get(role, {}), **(GAME_EXTRAS if self.is_game else {})}
 
     @property
     def is_game(self) -> bool:

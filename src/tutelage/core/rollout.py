@@ -8,9 +8,6 @@ Array = Any
 Tree = Any
 """Arrays nested in tuples, dicts and modules."""
 
-ARRIVED_BY = "arrived_by"
-"""The note that tells a policy which action led to a step, where somebody else chose it."""
-
 
 class Step(NamedTuple):
     """One row of a player's stream. An episode's final observation is a row of its own."""
@@ -26,8 +23,8 @@ class Step(NamedTuple):
     """False for padding."""
     mask: Array
     """Which options of the discrete choices are allowed; None if all always are."""
-    notes: dict[str, Array] | None = None
-    """What guides have added, such as a teacher's labels."""
+    extras: dict[str, Array] | None = None
+    """Whatever else the step carries, such as a teacher's label (see `core.extras`)."""
 
 
 class Rollout(NamedTuple):
@@ -41,6 +38,10 @@ class Rollout(NamedTuple):
     """From prioritised replay: how much each stream should count, to undo the bias of its sampling."""
     carried_over: Array | None = None
     """In a turn-based game: whether a stream's first action was chosen in an earlier rollout, by earlier weights."""
+
+    def with_extras(self, extras: dict[str, Array]) -> "Rollout":
+        """The rollout with these extras added to its steps."""
+        return self._replace(steps=self.steps._replace(extras=(self.steps.extras or {}) | extras or None))
 
 
 class Transitions(NamedTuple):

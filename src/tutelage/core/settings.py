@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.util.code import Code
+from tutelage.util.spelling import option
 
 
 def parse_count(value: Any) -> Any:
@@ -82,6 +83,10 @@ class Settings(pydantic.BaseModel):
     )
     MAY_CHANGE: ClassVar[tuple[str, ...]] = ()
     """Those of a class's own settings with which a run may resume at other values."""
+
+    @classmethod
+    def check_together(cls, learners: Sequence[Self]) -> None:
+        """For a guide's settings: raises UsageError if those of all a run's learners do not make sense together."""
 
     @classmethod
     def code_fields(cls) -> list[str]:
@@ -316,8 +321,8 @@ def validated(model: type[Model], values: dict[str, Any]) -> Model:
         if not error["loc"]:
             raise UsageError(reason) from None
         if error["type"] == "missing":
-            raise UsageError(f"{flag(str(error['loc'][0]))} has no default and must be given.") from None
-        raise UsageError(f"{flag(str(error['loc'][0]))} cannot be {error['input']!r}: {reason}.") from None
+            raise UsageError(f"{option(str(error['loc'][0]))} has no default and must be given.") from None
+        raise UsageError(f"{option(str(error['loc'][0]))} cannot be {error['input']!r}: {reason}.") from None
 
 
 def checked(model: type[Model], values: dict[str, Any]) -> Model:
@@ -343,41 +348,3 @@ def reject_unknown(names: Iterable[str], *models: type[Settings], where: str = "
     for name in names:
         if name not in known:
             raise UsageError(f"There is no setting {name}{where}.{suggestion(name, known)}")
-
-
-GROUPS = ("llm",)
-"""The setting llm_url is the flag --llm.url, and may be given as url in a table called llm."""
-SINGULARS = {"env_args": "env_arg", "eval_env_args": "eval_env_arg", "roles": "role"}
-"""These tables are given one entry at a time, so their flags are singular."""
-
-
-def flag(name: str) -> str:
-    """The command line's option for a setting."""
-    group, _, rest = name.partition("_")
-    spelling = f"{group}.{rest}" if group in GROUPS and rest else SINGULARS.get(name, name)
-    return "--" + spelling.replace("_", "-")
-
-
-def spelt_as_settings(values: Mapping[str, Any], where: object) -> dict[str, Any]:
-    """Keys may be spelt as flags are, and in any case."""
-    spelt: dict[str, Any] = {}
-    for key, value in values.items():
-        name = key.lower().replace("-", "_").replace(".", "_")
-        if name in SINGULARS.values():
-            name += "s"
-        if name in spelt:
-            raise UsageError(f"{where} sets {name} twice.")
-        spelt[name] = value
-    return ungrouped(spelt)
-
-
-def ungrouped(values: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in values.items():
-        is_group = name in GROUPS and isinstance(value, Mapping)
-        for key, entry in value.items() if is_group else [("", value)]:
-            whole = f"{name}_{key.lower().replace('-', '_')}" if is_group else name
-            if whole in flat:
-                raise UsageError(f"{flag(whole)} is set twice.")
-            flat[whole] = entry
-    return flat

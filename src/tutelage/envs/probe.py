@@ -28,6 +28,7 @@ from tutelage.envs.workers.worker_envs import RUNNERS, rendered
 from tutelage.envs.wrappers.atari import ATARI_PRESET
 from tutelage.envs.wrappers.dm_control import is_dm_control
 from tutelage.envs.wrappers.instructions import instructions_of
+from tutelage.envs.wrappers.video_reward import reward_digest_of
 from tutelage.worlds.world import Simulation
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,8 @@ class EnvInfo(NamedTuple):
     preset: Mapping[str, Any]
     instructions: Mapping[str, Sequence[Any]] | None = None
     """For each task in play, the values that its instruction can take."""
+    reward_digest: str = ""
+    """The digest of a classifier that gives the rewards in the environment's place."""
     names_no_task: bool = False
     """Whether the sentence given by --say is like none of those."""
 
@@ -98,6 +101,7 @@ class Prober:
             dt=timing.dt,
             preset=self._preset(),
             instructions=instructions_of(env),
+            reward_digest=reward_digest_of(env),
             names_no_task=bool(attribute(env, "names_no_task")),
         )
 

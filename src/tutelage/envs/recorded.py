@@ -8,7 +8,7 @@ import numpy as np
 
 from tutelage.core.actions import ActionSpace
 from tutelage.core.errors import UsageError
-from tutelage.replay.data.npz import read_arrays
+from tutelage.util.files import read_arrays
 
 SUFFIX = ".npz"
 

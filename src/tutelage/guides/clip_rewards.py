@@ -2,31 +2,27 @@
 
 import numpy as np
 
-from tutelage.core.roles import PEERS, TASK_REWARDS
 from tutelage.core.rollout import Rollout
-from tutelage.core.settings import Settings
 from tutelage.guides.guide import Guide, GuideContext, Turn
+from tutelage.guides.settings import ClippingSettings
 from tutelage.replay.replay_buffer import Sample
 
 
-class ClippingSettings(Settings):
-    clip_rewards: bool = False
-    """Learn from rewards cut to the range -1 to 1. Returns are reported uncut."""
-
-
 class Clipping(Guide):
+    reward_bound = 1.0
+
     def __init__(self, settings: ClippingSettings, context: GuideContext) -> None:
-        self._shaped_later = "svo" in context.switches
+        self._final_bound = context.reward_bound
+        specs = context.factory.specs
+        extras = specs.extras_of(specs.players[context.players[0]])
+        self._reward_extras = [name for name, extra in extras.items() if extra.is_reward]
 
     def annotate(self, state: None, rollout: Rollout, turn: Turn) -> tuple[None, Rollout, dict[str, float]]:
-        notes = rollout.steps.notes or {}
-        notes = {
-            name: values.clip(-1, 1) if name in (PEERS, TASK_REWARDS) else values for name, values in notes.items()
-        }
-        steps = rollout.steps._replace(reward=rollout.steps.reward.clip(-1, 1), notes=notes or None)
-        return None, rollout._replace(steps=steps), {}
+        steps = rollout.steps
+        clipped = {name: (steps.extras or {})[name].clip(-1, 1) for name in self._reward_extras}
+        steps = steps._replace(reward=steps.reward.clip(-1, 1))
+        return None, rollout._replace(steps=steps).with_extras(clipped), {}
 
     def transform(self, sample: Sample, generator: np.random.Generator) -> None:
-        """Preloaded and relabelled rewards were never annotated."""
-        if not self._shaped_later:
-            sample.rows["reward"] = sample.rows["reward"].clip(-1, 1)
+        """Clips preloaded and relabelled rewards, which were never annotated."""
+        sample.rows["reward"] = sample.rows["reward"].clip(-self._final_bound, self._final_bound)

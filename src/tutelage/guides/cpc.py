@@ -1,31 +1,22 @@
 """Contrastive predictive coding (van den Oord et al., 2018): memory must tell what comes next from what does not."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field
 
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Encode, Term
 from tutelage.core.rollout import Step
-from tutelage.core.settings import Count, Positive, Settings, flag
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Guide, GuideContext
+from tutelage.guides.settings import ContrastiveSettings
 from tutelage.nets.layers import Dense
+from tutelage.util.spelling import option
 
 WIDTH = 32
 MOST_NEGATIVES = 64
-
-
-class ContrastiveSettings(Settings):
-    cpc: bool = False
-    """Contrastive predictive coding, for agents with memory."""
-    cpc_steps: Annotated[Count, Field(le=64)] = 4
-    """How many steps ahead memory has to predict."""
-    cpc_weight: Positive = 0.1
-    """Weight of its loss."""
 
 
 class CPCHeads(NamedTuple):
@@ -41,7 +32,9 @@ class Contrastive(Guide):
             raise UsageError("--cpc trains an agent's memory, so it needs --memory gru or --memory lstm.")
         length, setting = context.agent.unbroken_steps
         if settings.cpc_steps >= length:
-            raise UsageError(f"--cpc-steps {settings.cpc_steps} must be less than {flag(setting)}, which is {length}.")
+            raise UsageError(
+                f"--cpc-steps {settings.cpc_steps} must be less than {option(setting)}, which is {length}."
+            )
         self.feature_loss = PredictionLoss(context.agent.memory_size, settings.cpc_steps, settings.cpc_weight)
 
 

@@ -8,11 +8,11 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import Fraction, Settings
 from tutelage.core.spaces import Part, Space
 from tutelage.envs.probe import Prober
 from tutelage.envs.workers.shared_buffer import Phase
 from tutelage.guides.guide import Guide, GuideContext
+from tutelage.guides.settings import HindsightSettings
 from tutelage.replay.replay_buffer import Sample
 from tutelage.util.code import summary
 
@@ -23,13 +23,6 @@ RESHAPING_WRAPPERS = (gymnasium.RewardWrapper, gymnasium.wrappers.NormalizeRewar
 
 Goals = dict[tuple, np.ndarray]
 """A batch of goals: each part's values, by its path within the goal. A goal that is one array has the path ()."""
-
-
-class HindsightSettings(Settings):
-    her: bool = False
-    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
-    her_share: Fraction = 0.8
-    """The share of samples whose goal is swapped for one reached later in their episode."""
 
 
 class Outcomes(NamedTuple):
@@ -55,12 +48,12 @@ class Hindsight(Guide):
             raise UsageError("--her needs achieved_goal and desired_goal to have the same keys and shapes.")
         if any(part.encoder for part in self._desired.values()):
             raise UsageError("--her needs goals that are numbers. For tasks given as text, use --relabel.")
-        if context.spaces.judge:
+        if factory.env_info.reward_digest:
             raise UsageError("--her would bring the environment's own rewards back into a run with --video-reward.")
         if factory.env_config.action_repeat > 1:
             raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
         self._share = settings.her_share
-        self._limit = 1.0 if "clip_rewards" in context.switches else np.inf
+        self._limit = context.reward_bound
         """What the stored rewards were cut to."""
         self._goals = factory.service(GoalProber, "in hindsight relabelling")
         if objection := self._goals.call("objection"):
@@ -80,7 +73,7 @@ class Hindsight(Guide):
             achieved_part = self._achieved[path]
             reached = achieved_part.to_raw(ring.field(achieved_part.name, reached_at))
             rows[part.name][changed] = part.to_stored(reached)
-        sample.forget_notes(changed)
+        sample.forget_extras(changed)
         if not repaid.any():
             return
 

@@ -1,25 +1,17 @@
 """An episode is an attempt at every task that fits its scene, and its rare successes are replayed more often."""
 
-from typing import Annotated
-
 import numpy as np
-from pydantic import Field
 
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import Number, Settings
-from tutelage.envs.workers.shared_buffer import BY_TASK
-from tutelage.envs.wrappers.instructions import INSTRUCTION
+from tutelage.envs.workers.shared_buffer import EXTRA
+from tutelage.envs.wrappers.instructions import INSTRUCTION, TASK_REWARDS
 from tutelage.guides.guide import Guide, GuideContext
+from tutelage.guides.settings import RelabellingSettings
 from tutelage.replay.replay_buffer import Sample
 from tutelage.replay.ring import Ring
 from tutelage.util.text_encoder import sentence_encoder
 
-
-class RelabellingSettings(Settings):
-    relabel: bool = False
-    """Replay each episode as an attempt at any task that fits its scene, for environments with instructions."""
-    relabel_boost: Annotated[Number, Field(ge=1)] = 8.0
-    """A step that paid 1 for a task is replayed for it this many times as often as one that paid nothing."""
+BY_TASK = EXTRA + TASK_REWARDS
 
 
 class Relabelling(Guide):
@@ -63,6 +55,6 @@ class Relabelling(Guide):
         phrased = self._starts[tasks] + generator.integers(np.maximum(self._counts[tasks], 1))
         changed = sample.own_episode() & known[:, None]
         rows[self._name][changed] = self._table[phrased[np.nonzero(changed)[0]]]
-        sample.forget_notes(changed)
+        sample.forget_extras(changed)
         paid = changed & sample.paid()
         rows["reward"][paid] = np.nan_to_num(rows[BY_TASK][windows, :, tasks][paid])

@@ -1,34 +1,22 @@
 """Social value orientation: a player cares how its reward compares with its peers' (McKee et al., 2020)."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import BeforeValidator, Field
 
 from tutelage.core.compiling import repeatable
 from tutelage.core.errors import UsageError
-from tutelage.core.roles import PEERS
+from tutelage.core.extras import PEERS
 from tutelage.core.rollout import Rollout, Step
-from tutelage.core.settings import AnyCase, NonNegative, Number, Settings, listed
 from tutelage.core.trees import select
 from tutelage.guides.guide import Guide, GuideContext, Turn
+from tutelage.guides.settings import SocialSettings
 
 NOTHING = 0.01
 """Smoothed rewards far below this count as none."""
-
-
-class SocialSettings(Settings):
-    svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
-    """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
-    svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"
-    """blend mixes a player's reward with its peers'; angle fines it when their split is not the one it wants."""
-    svo_smoothing: Annotated[Number, Field(ge=1)] = 5.0
-    """Rewards are averaged over about this many steps."""
-    svo_weight: NonNegative = 1.0
-    """With the rule angle, the fine at each step for each radian."""
 
 
 class SVOState(NamedTuple):
@@ -57,6 +45,8 @@ def blend_utility(own: Array, peers: Array, target: Array) -> Array:
 
 
 class Social(Guide):
+    reward_bound = np.inf
+
     def __init__(self, settings: SocialSettings, context: GuideContext) -> None:
         specs, self._settings = context.factory.specs, settings
         if len(specs.players) < 2:
@@ -84,9 +74,9 @@ class Social(Guide):
         settings = self._settings
 
         def feel(before: SVOState, step: Step) -> tuple[SVOState, SVOState]:
-            assert step.notes is not None
+            assert step.extras is not None
             own = before.own + (step.reward - before.own) / settings.svo_smoothing
-            peers = before.peers + (step.notes[PEERS] - before.peers) / settings.svo_smoothing
+            peers = before.peers + (step.extras[PEERS] - before.peers) / settings.svo_smoothing
             if settings.svo_rule == "angle":
                 reward = angle_utility(step.reward, own, peers, self._targets, settings.svo_weight)
             else:

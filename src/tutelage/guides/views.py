@@ -10,28 +10,16 @@ from jax import Array
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Encode, Term
 from tutelage.core.rollout import Step
-from tutelage.core.settings import Positive, Settings
 from tutelage.core.spaces import Part
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Guide, GuideContext
+from tutelage.guides.settings import CurlSettings, ShiftSettings
 from tutelage.nets.layers import Dense
 
 # The papers' reach, as a share of the picture's side.
 SHIFT, CROP = 4 / 84, 8 / 84
 CODE_WIDTH = 50
 OTHER_VIEW = "other view of "
-
-
-class ShiftSettings(Settings):
-    drq: bool = False
-    """DrQ, for pictures: each is shifted at random whenever it is replayed."""
-
-
-class CurlSettings(Settings):
-    curl: bool = False
-    """CURL, for pictures: a contrastive loss on random crops."""
-    curl_weight: Positive = 0.01
-    """Weight of its loss."""
 
 
 class Shifts(Guide):
@@ -45,8 +33,6 @@ class Curl(Guide):
     """CURL (Srinivas et al., 2020): the encoder must match two crops of one observation among the batch's."""
 
     def __init__(self, settings: CurlSettings, context: GuideContext) -> None:
-        if "drq" in context.switches:
-            raise UsageError("--curl already shifts every picture as --drq does. Give one of them.")
         self._crop = Cropper.of(context, "--curl", CROP)
         remembered = context.agent.memory_size * (context.agent.memory != "none")
         self.augment, self.feature_loss = self._two_views, MatchingLoss(remembered, settings.curl_weight)
@@ -54,7 +40,7 @@ class Curl(Guide):
     def _two_views(self, steps: Step, key: Array) -> Step:
         one, other = (self._crop(steps, key) for key in jax.random.split(key))
         views = {OTHER_VIEW + name: values for name, values in other.observation.items()}
-        return one._replace(notes=(steps.notes or {}) | views)
+        return one._replace(extras=(steps.extras or {}) | views)
 
 
 @dataclass(frozen=True)
@@ -111,8 +97,8 @@ class MatchingLoss(NamedTuple):
         return CurlHeads(*[Dense(features - self.remembered, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
 
     def __call__(self, weights: CurlHeads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
-        assert steps.notes is not None and encode_slowly is not None
-        others = encode_slowly({name: steps.notes[OTHER_VIEW + name] for name in steps.observation})
+        assert steps.extras is not None and encode_slowly is not None
+        others = encode_slowly({name: steps.extras[OTHER_VIEW + name] for name in steps.observation})
         seen, valid = features[..., : others.shape[-1]], steps.valid.ravel()
         queries, keys = (
             head(jax.nn.standardize(x)).reshape(-1, CODE_WIDTH) for head, x in zip(weights, (seen, others), strict=True)

@@ -11,6 +11,7 @@ from jax import Array
 from tutelage.core.actions import ActionSpace
 from tutelage.core.agent import Prediction
 from tutelage.core.distributions import Distribution, choice_table
+from tutelage.core.extras import ACTED_LOG_PROB
 from tutelage.core.returns import running_returns
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Step, Transitions
@@ -110,7 +111,8 @@ class ActorCriticPolicy(eqx.Module):
 
 def act_on_distribution(
     policy: ActorCriticPolicy, memory: Array | None, step: Step, key: Array, progress: Array, greedy: bool
-) -> tuple[Array | None, Array]:
-    """An agent's `act`, for one that explores by sampling."""
+) -> tuple[Array | None, Array, dict[str, Array]]:
+    """An agent's `act`, for one that explores by sampling. It offers the extra `ACTED_LOG_PROB`."""
     memory, distribution, _ = policy.predict(memory, step)
-    return memory, distribution.mode() if greedy else distribution.sample(key)
+    action = distribution.mode() if greedy else distribution.sample(key)
+    return memory, action, {ACTED_LOG_PROB: distribution.log_prob(action)}

@@ -10,8 +10,9 @@ from jax import Array
 
 from tutelage.core.agent import Foresight
 from tutelage.core.errors import UsageError
+from tutelage.core.extras import ARRIVED_BY
 from tutelage.core.roles import Spaces
-from tutelage.core.rollout import ARRIVED_BY, Rollout, Step, transitions
+from tutelage.core.rollout import Rollout, Step, transitions
 from tutelage.core.settings import ModelSettings
 from tutelage.core.statistics import masked_mean
 from tutelage.core.two_hot import symexp, symlog, two_hot_loss, two_hot_mean
@@ -100,7 +101,7 @@ class WorldModel(eqx.Module):
 
     def believe(self, belief: Belief, step: Step, key: Array | None = None) -> Latent:
         """The state after one more observation; without a key, the likeliest."""
-        dynamics, action = self.networks.dynamics, (step.notes or {}).get(ARRIVED_BY, belief.action)
+        dynamics, action = self.networks.dynamics, (step.extras or {}).get(ARRIVED_BY, belief.action)
         noise = None if key is None else dynamics.codes.noise(key, step.first.shape)
         embedding = self._embedded(step.observation, None)
         return dynamics.observe(belief.latent, self._coded(action), embedding, step.first, noise)[0]

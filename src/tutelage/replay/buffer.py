@@ -6,11 +6,12 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from tutelage.core.acting import Actor, Weights
+from tutelage.core.acting import Actor
+from tutelage.core.extras import Extras
 from tutelage.core.rollout import Rollout
 from tutelage.core.trees import Arrays
-from tutelage.envs.workers.shared_buffer import NOTES, as_steps
-from tutelage.replay.rows import Notes, row_dtype
+from tutelage.envs.workers.shared_buffer import as_steps
+from tutelage.replay.rows import row_dtype
 
 
 class ChunkStore(Protocol):
@@ -28,13 +29,15 @@ class ChunkStore(Protocol):
 class Buffer:
     """The plain one hands each rollout over as it is."""
 
-    def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
+    stacks = False
+    """Whether `take` yields stacks of batches, with one more leading axis."""
+
+    def __init__(self, actor: Actor, extras: Extras) -> None:
         self.actor = actor
         self.settings = actor.agent.settings
         self.spaces = actor.agent.spaces
-        self._dtype = row_dtype(self.spaces, notes)
-        self.notes = [name.removeprefix(NOTES) for name in self._dtype.names or () if name.startswith(NOTES)]
-        """Those that reach the agent."""
+        self.extras = extras
+        self._dtype = row_dtype(self.spaces, extras)
 
     def example(self) -> Rollout:
         """The shapes of what `take` yields."""
@@ -48,12 +51,8 @@ class Buffer:
         rows = (self.settings.rollout_steps + 1) * self.settings.envs
         return {"rollouts (lower --envs or --rollout-steps)": 3 * rows * self._dtype.itemsize}
 
-    def stamped(self, rollout: Rollout, weights: Weights) -> Rollout:
-        """A rollout for `take`, with whatever the feed must remember of the weights that acted in it."""
-        return rollout
-
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
-        """Yields what is now due to be learnt from. With one more leading axis, it is a stack of batches."""
+        """Yields what is now due to be learnt from."""
         yield rollout
 
     def feedback(self, errors: np.ndarray) -> None:

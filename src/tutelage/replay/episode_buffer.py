@@ -6,33 +6,30 @@ from collections.abc import Iterator, Mapping
 import jax
 import numpy as np
 
-from tutelage.core.acting import Actor, Weights, as_seen
-from tutelage.core.compiling import repeatable
-from tutelage.core.returns import ACTED_LOG_PROB
-from tutelage.core.rollout import Array, Rollout, Step, Tree
+from tutelage.core.acting import Actor
+from tutelage.core.extras import ACTED_LOG_PROB, Extras
+from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.settings import EpisodeSettings
 from tutelage.core.trees import Arrays
 from tutelage.envs.workers.shared_buffer import as_steps
 from tutelage.replay.buffer import Buffer, ChunkStore
-from tutelage.replay.rows import Notes, as_rows, raw, row_dtype
+from tutelage.replay.rows import as_rows, from_bytes, raw, row_dtype
 
 
 class EpisodeBuffer(Buffer):
     """Holds each stream's rows until its episode is over, then hands finished ones over as one long stream.
 
     An episode that reaches `longest_episode` rows is cut there as if by a time limit, so the buffer is bounded.
-    Unfinished episodes outlive an update, so each row notes how likely its action was when it was taken.
     """
 
     settings: EpisodeSettings
 
-    def __init__(self, actor: Actor, notes: Notes | None = None) -> None:
-        super().__init__(actor, notes)
-        self._unstamped_bytes = self._dtype.itemsize
-        self._dtype = row_dtype(self.spaces, {**(notes or {}), ACTED_LOG_PROB: np.float32(0)})
-        self._log_probs = repeatable(self._acted_log_probs)
+    def __init__(self, actor: Actor, extras: Extras) -> None:
+        super().__init__(actor, extras)
         self._pending = [bytearray() for _ in range(self.settings.envs)]
         self._finished = bytearray()
+        self._latest_rewards: np.ndarray | None = None
+        """Those of the rows that come again in the next rollout, as guides shaped them when they first saw them."""
 
     def example(self) -> Rollout:
         return self._shapes(self._padded(self.settings.batch_size) - 1, 1)
@@ -41,17 +38,16 @@ class EpisodeBuffer(Buffer):
         rows = min(self.settings.envs * self.settings.longest_episode, steps) + self.settings.batch_size
         return super().memory_needs(steps) | {"episodes (lower --longest-episode)": 3 * rows * self._dtype.itemsize}
 
-    def stamped(self, rollout: Rollout, weights: Weights) -> Rollout:
-        log_probs = np.pad(self._log_probs(weights, rollout), [(0, 1), (0, 0)])
-        notes = (rollout.steps.notes or {}) | {ACTED_LOG_PROB: log_probs}
-        return rollout._replace(steps=rollout.steps._replace(notes=notes))
-
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         rows = as_rows(rollout, self._dtype)
-        for pending, own in zip(self._pending, rows.T, strict=True):
+        if self._latest_rewards is not None:
+            rows["reward"][0] = self._latest_rewards
+        self._latest_rewards = np.zeros(len(self._pending), np.float32)
+        for stream, (pending, own) in enumerate(zip(self._pending, rows.T, strict=True)):
             # The latest row comes again in the next rollout. While a player waits for its turn, padding follows it.
             latest = max(np.count_nonzero(own["valid"]) - 1, 0) if self.spaces.kind == "turns" else -1
             self._add(pending, own[:latest])
+            self._latest_rewards[stream] = own["reward"][latest]
         if np.count_nonzero(self._rows(self._finished)["usable"]) < self.settings.batch_size:
             return
         count = len(self._finished) // self._dtype.itemsize
@@ -62,29 +58,20 @@ class EpisodeBuffer(Buffer):
 
     def snapshot(self, chunks: ChunkStore) -> Arrays:
         buffers = [*self._pending, self._finished]
-        return {
+        rewards = {} if self._latest_rewards is None else {"latest_rewards": self._latest_rewards}
+        return rewards | {
             "rows": np.frombuffer(b"".join(buffers), np.uint8),
             "ends": np.cumsum([len(x) for x in buffers]),
             "row_bytes": np.array(self._dtype.itemsize),
         }
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
-        size = int(snapshot.get("row_bytes", self._unstamped_bytes))  # format 1 had no log-probabilities
-        rows = self._rows(bytearray(len(snapshot["rows"]) // size * self._dtype.itemsize))
-        raw(rows)[:, :size] = snapshot["rows"].reshape(-1, size)
+        first_format = row_dtype(self.spaces, {name: x for name, x in self.extras.items() if name != ACTED_LOG_PROB})
+        size = int(snapshot.get("row_bytes", first_format.itemsize))
+        rows = from_bytes(snapshot["rows"].reshape(-1, size), self._dtype)
+        self._latest_rewards = snapshot.get("latest_rewards")
         buffers = np.split(raw(rows), snapshot["ends"][:-1] // size)
         *self._pending, self._finished = (bytearray(x.tobytes()) for x in buffers)
-
-    def _acted_log_probs(self, weights: Weights, rollout: Rollout) -> Array:
-        policy, seen = self.actor.policy(weights), as_seen(rollout)
-
-        def advance(memory: Tree, row: tuple[Step, Array]) -> tuple[Tree, Array]:
-            step, action = row
-            memory, distribution, _ = policy.predict(memory, step)
-            return memory, distribution.log_prob(action)
-
-        steps = jax.tree.map(lambda x: x[:-1], seen.steps)
-        return jax.lax.scan(advance, seen.memory, (steps, seen.actions))[1]
 
     @functools.cached_property
     def _blank_memory(self) -> Tree:

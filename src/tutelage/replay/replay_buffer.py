@@ -9,14 +9,15 @@ import numpy as np
 
 from tutelage.core.acting import Actor, ActorMemory
 from tutelage.core.errors import UsageError
+from tutelage.core.extras import EnvExtra, Extras
 from tutelage.core.rollout import Rollout
 from tutelage.core.settings import ReplaySettings
 from tutelage.core.trees import Arrays
-from tutelage.envs.workers.shared_buffer import as_steps
+from tutelage.envs.workers.shared_buffer import EXTRA, as_steps
 from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.priorities import SumTree
 from tutelage.replay.ring import Ring
-from tutelage.replay.rows import Notes, as_rows, is_from_a_guide, mark_usable, raw, recast
+from tutelage.replay.rows import as_rows, mark_usable
 
 # Prioritised replay, with the exponents of Schaul et al. (2016).
 PRIORITY_EXPONENT = 0.6
@@ -40,6 +41,7 @@ class Sample(NamedTuple):
     ring: Ring
     weights: np.ndarray
     """How much each window counts. Guides with an `sample_weight` may scale these."""
+    extras: Extras
 
     def own_episode(self) -> np.ndarray:
         """Which rows belong to the episode of their window's anchor. A window may reach into others."""
@@ -51,10 +53,11 @@ class Sample(NamedTuple):
         """Which rows have a reward that counts."""
         return (np.arange(self.rows.shape[1]) >= self.frames) & ~self.rows["first"]
 
-    def forget_notes(self, where: np.ndarray) -> None:
-        """For rows whose observation has been rewritten, since guides made their notes for the old one."""
-        for name in filter(is_from_a_guide, self.rows.dtype.names or ()):
-            self.rows[name][where] = 0
+    def forget_extras(self, where: np.ndarray) -> None:
+        """Blanks what guides and the agent made of some rows, whose observation has since been rewritten."""
+        for name, extra in self.extras.items():
+            if not isinstance(extra, EnvExtra):
+                self.rows[EXTRA + name][where] = 0
 
 
 SampleWeight = Callable[[Ring, np.ndarray], np.ndarray]
@@ -69,9 +72,10 @@ class Transform(Protocol):
 
 class ReplayBuffer(Buffer):
     settings: ReplaySettings
+    stacks = True
 
-    def __init__(self, actor: Actor, seed: int, guides: Sequence[Transform] = (), notes: Notes | None = None) -> None:
-        super().__init__(actor, notes)
+    def __init__(self, actor: Actor, extras: Extras, seed: int, guides: Sequence[Transform] = ()) -> None:
+        super().__init__(actor, extras)
         settings = self.settings
         self._seed = seed
         self._guides = guides
@@ -141,7 +145,11 @@ class ReplayBuffer(Buffer):
         count = int(np.count_nonzero(rows["valid"]))
         if count > self.settings.replay_size:
             raise UsageError(f"--preload has {count:,} rows, which is more than --replay-size holds.")
-        rows = recast(raw(rows[rows["valid"]]), self._dtype)
+        given = rows[rows["valid"]]
+        rows = np.zeros(len(given), self._dtype)
+        for name, extra in self.extras.items():
+            rows[EXTRA + name] = extra.missing
+        rows[list(given.dtype.names)] = given
         share = -(-len(rows) // streams)
         pieces = np.zeros((self._frames + share + 2, streams), self._dtype)
         for stream in range(streams):
@@ -193,7 +201,9 @@ class ReplayBuffer(Buffer):
             wanted[:, : self._frames] = start - back * self.ring.streams
         rows = self.ring.take(wanted)
         for guide in self._guides:
-            guide.transform(Sample(rows, self._frames, self._anchor, places, self.ring, weights), generator)
+            guide.transform(
+                Sample(rows, self._frames, self._anchor, places, self.ring, weights, self.extras), generator
+            )
 
         rows = rows.reshape(*shape, -1)
         parts = self.spaces.observation.parts if self._frames else []

@@ -9,7 +9,7 @@ import numpy as np
 from tutelage.core.errors import UsageError
 from tutelage.core.trees import Arrays
 from tutelage.replay.buffer import ChunkStore
-from tutelage.replay.rows import count_ages, raw, recast
+from tutelage.replay.rows import count_ages, from_bytes, raw
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,9 @@ class Ring:
 
     def append(self, rows: np.ndarray) -> np.ndarray:
         """Writes rows shaped (time, stream), the first over the newest. Returns the times that changed, wrapped."""
-        count_ages(rows, self.rows["age"][self.head % self.length])
+        newest = self.rows[self.head % self.length]
+        count_ages(rows, newest["age"])
+        rows["reward"][0] = newest["reward"]  # guides shape a step's reward once, when they first see it
         times = np.arange(self.head, self.head + len(rows) + self.margin) % self.length
         raw(self.rows)[times[: len(rows)]] = raw(rows)
         self.head += len(rows) - 1
@@ -120,7 +122,7 @@ def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: ChunkStore, dtype: n
         if arrays is None:
             raise UsageError("part of its replay is missing or damaged")
         blocks.append(arrays["rows"])
-    rows = recast(np.concatenate([*blocks, snapshot["newest"][None]]), dtype)
+    rows = from_bytes(np.concatenate([*blocks, snapshot["newest"][None]]), dtype)
     rows = rows[-(size // rows.shape[1]) :]
     rows["first"][0] = True
     rows["first"][1:] |= ~rows["valid"][:-1]

@@ -1,41 +1,29 @@
 """Stored experience: a step together with the action taken there, as one NumPy record."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
+from tutelage.core.extras import Extras
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
-from tutelage.envs.workers.shared_buffer import BY_TASK, NOTES, record_dtype
+from tutelage.envs.workers.shared_buffer import EXTRA, record_dtype
 
 FLAGS = ("first", "last", "terminal", "valid")
 
 
-Notes = Mapping[str, Any]
-"""The shape and type of each note that guides add to a step."""
-
-
-def row_dtype(spaces: Spaces, notes: Notes | None = None) -> np.dtype:
+def row_dtype(spaces: Spaces, extras: Extras) -> np.dtype:
     """`usable` marks the rows at which a transition starts, and `age` counts rows since the episode's first.
 
-    Notes come last, so that the rest is laid out alike in every run.
+    Extras come last, with the environment's own first, so that the rest is laid out alike in every run.
     """
-    record = record_dtype(replace(spaces, verbatim=False))
+    record = record_dtype(spaces, extras)
     fields = [(name, record[name]) for name in record.names or () if name not in ("checksum", "calls")]
-    added = [(NOTES + name, note.dtype, note.shape) for name, note in (notes or {}).items()]
-    return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields, *added], True)
+    return np.dtype([("age", "i4"), ("action", "f4", (spaces.action.size,)), ("usable", "?"), *fields], align=True)
 
 
-def is_from_a_guide(field: str) -> bool:
-    return field.startswith(NOTES) and field != BY_TASK
-
-
-def recast(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Rows given as bytes, with blank notes in place of any that guides gave them."""
-    fields = [field for name, field in (dtype.fields or {}).items() if not is_from_a_guide(name)]
-    shared = max(offset + kind.itemsize for kind, offset, *_ in fields)
+def from_bytes(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Rows of `dtype` from the bytes of rows that are laid out alike, but may end in more or fewer extras."""
+    fields_end = max(offset + kind.itemsize for kind, offset, *_ in (dtype.fields or {}).values())
+    shared = min(fields_end, rows.shape[-1])
     result = np.zeros(rows.shape[:-1], dtype)
     raw(result)[..., :shared] = rows[..., :shared]
     return result
@@ -47,8 +35,8 @@ def as_rows(rollout: Rollout, dtype: np.dtype) -> np.ndarray:
     rows = np.zeros(steps.valid.shape, dtype)
     for name, values in steps.observation.items():
         rows[name] = np.asarray(values)
-    for name, values in (steps.notes or {}).items():
-        rows[NOTES + name] = np.asarray(values)
+    for name, values in (steps.extras or {}).items():
+        rows[EXTRA + name] = np.asarray(values)
     for name in ("reward", *FLAGS, *(() if steps.mask is None else ("mask",))):
         rows[name] = np.asarray(getattr(steps, name))
     rows["action"][:-1] = np.asarray(rollout.actions)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tutelage.core.errors import UsageError
-from tutelage.core.roles import SOLO
 from tutelage.runs.config import data_files
 from tutelage.runs.config.command_settings import (
     ChartSettings,
@@ -21,7 +20,6 @@ from tutelage.runs.config.command_settings import (
 )
 from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.roles import policy_code
-from tutelage.runs.config.run_settings import RunSettings
 from tutelage.runs.evaluate.evaluation import Evaluation, episode_cap, evaluation_of, logged_counts, play
 from tutelage.runs.evaluate.recording import Recording
 from tutelage.runs.evaluate.setup import EvalSetup, environment_of
@@ -164,8 +162,7 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
     if recording and setup.recorded:
         result = replace(result, rewards_differ=setup.recorded.differing(recording.arrays(), settings.seed))
     if recording and settings.record:
-        dt = factory.spaces_of(SOLO).dt
-        recording.save(settings.record.expanduser(), settings.seed, factory.env_config.action_repeat, dt)
+        recording.save(settings.record.expanduser(), settings.seed, factory)
     return result
 
 
@@ -173,7 +170,7 @@ def evaluate_as_in(run: Run | RunFolder, policy: Any, trust: bool, **options: An
     """Plays a policy in the environment of a run's own evaluations, with that run's fixed players."""
     stored = RunFolder(run.path).stored()
     live = run._live if isinstance(run, Run) else None
-    values = {"env": live.env, **dict(live.run)} if live else recalled(stored, trust, RunSettings)
+    values = {"env": live.env, **dict(live.run)} if live else recalled(stored, trust)
     arguments = values.get("env_args", {}) if values.get("eval_env") in (None, "", values["env"]) else {}
     arguments = arguments | values.get("eval_env_args", {})
     fixed: dict[str, Any] = {name: run.path for name, table in stored.get("roles", {}).items() if "policy" in table}

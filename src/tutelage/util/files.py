@@ -1,10 +1,13 @@
 """Stored files: their format version, their names, and writing one so that a crash never leaves half of it."""
 
 import os
+import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tutelage.core.errors import UsageError
 from tutelage.util.directories import make_parent
@@ -29,6 +32,17 @@ def require_known_format(version: Any, path: Path) -> None:
 def require_output(path: Path, option: str, suffixes: Collection[str]) -> None:
     if path.suffix.lower() not in suffixes or path.expanduser().is_dir():
         raise UsageError(f"{option} must name a file that ends in {' or '.join(suffixes)}, which {path} does not.")
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return {name: file[name] for name in file.files}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{path} is not a sound .npz file of plain arrays, as numpy.savez writes.") from None
 
 
 @contextmanager

@@ -6,8 +6,7 @@ from typing import Any
 
 import jax
 
-from tutelage.core.keys import KEY_KIND
-
+KEY_KIND = "threefry2x32"
 DEFAULTS: list[tuple[Any, Any]] = [
     (jax.enable_x64, False),
     (jax.default_prng_impl, KEY_KIND),

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import PEERS, Kind, PlayerSpecs, Spaces, own_mask
+from tutelage.core.extras import PEERS
+from tutelage.core.roles import Kind, PlayerSpecs, Spaces, own_mask
 from tutelage.envs.runners.player_slot import (
     PlayerSlot,
     bounded_reward,
@@ -17,7 +18,7 @@ from tutelage.envs.runners.player_slot import (
     observation_and_info,
 )
 from tutelage.envs.runners.runner import NOT_RESET, EnvRunner, Episode
-from tutelage.envs.workers.shared_buffer import HEADER, NOTES
+from tutelage.envs.workers.shared_buffer import EXTRA, HEADER
 
 MOST_PLAYERS = 1024
 COMMON = "common"
@@ -118,6 +119,7 @@ class GameRunner(EnvRunner):
         last = bool(terminated or truncated or cut)
         try:
             slot.show(observation, bool(terminated))
+            slot.read_extras(self.env, observation, info)
             mask = (slot.observation if slot.spaces.mask == "observation" else info).get("action_mask")
             if mask is not None and slot.mask is not None:
                 slot.allow(lambda: mask, acts=not last)
@@ -127,7 +129,7 @@ class GameRunner(EnvRunner):
             raise ContractError(f"for {slot.player}, {error}") from None
         reward = bounded_reward(self._owed[place])
         HEADER.pack_into(slot.raw, 0, 0, 0, reward, agent not in self._alive, last, bool(terminated), True)
-        slot.record[NOTES + PEERS] = self._peers_owed[place]
+        slot.record[EXTRA + PEERS] = self._peers_owed[place]
         self._owed[place] = self._peers_owed[place] = 0
         self._capped |= cut
         if last:

@@ -9,12 +9,11 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import MaskSource, PlayerSpecs, Spaces
+from tutelage.core.roles import SOLO, MaskSource, PlayerSpecs, Spaces
+from tutelage.envs.extras import task_extras
 from tutelage.envs.runners.player_slot import checked_reward, five_values, observation_and_info, success_in
 from tutelage.envs.runners.runner import NOT_RESET, EnvRunner, Episode
-from tutelage.envs.workers.shared_buffer import BY_TASK
-from tutelage.envs.wrappers.instructions import TASK, instructions_of, task_rewards
-from tutelage.envs.wrappers.video_reward import judge_of
+from tutelage.envs.wrappers.instructions import TASK, instructions_of
 
 
 class GymRunner(EnvRunner):
@@ -24,7 +23,8 @@ class GymRunner(EnvRunner):
     def specs_of(cls, env: gymnasium.Env, started: Any = NOT_RESET) -> PlayerSpecs:
         mask = None if started is NOT_RESET else mask_source(env, *observation_and_info(started))
         spaces = Spaces.of(env.observation_space, env.action_space, mask)
-        return PlayerSpecs.solo(replace(spaces, tasks=tuple(instructions_of(env) or ()), judge=judge_of(env)))
+        tasks = tuple(instructions_of(env) or ())
+        return PlayerSpecs.solo(replace(spaces, tasks=tasks)).with_extras(SOLO, task_extras(tasks))
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         return self.slots[0].spaces.action.decode(actions)
@@ -37,8 +37,8 @@ class GymRunner(EnvRunner):
             rewards += reward
             if info:
                 self._count(info, "")
-            if slot.spaces.tasks:
-                self._pay_tasks(info, afresh=self.length == start + 1)
+            if slot.extras:
+                slot.read_extras(self.env, observation, info, is_repeat=self.length > start + 1)
             self.running = not (terminated or truncated or self.length >= self.cap)
             if slot.mask is not None:
                 self._allow(observation, info)
@@ -55,14 +55,8 @@ class GymRunner(EnvRunner):
         observation, self.info = observation_and_info(started)
         if self.slots[0].mask is not None:
             self._allow(observation, self.info)
-        if self.slots[0].spaces.tasks:
-            self._pay_tasks(self.info, afresh=True)
         self.slots[0].show(observation)
-
-    def _pay_tasks(self, info: Mapping, afresh: bool) -> None:
-        slot, paid = self.slots[0], task_rewards(info)
-        rewards = [checked_reward(paid[task]) if task in paid else np.nan for task in slot.spaces.tasks]
-        slot.record[BY_TASK][0] = rewards if afresh else slot.record[BY_TASK][0] + rewards
+        self.slots[0].read_extras(self.env, observation, self.info)
 
     def _episode(self, capped: bool) -> Episode:
         episode = super()._episode(capped)

@@ -1,8 +1,6 @@
 """One player's place in one copy of an environment: checking what it is shown, and writing that down."""
 
-import functools
 import numbers
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,8 +8,9 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import TEXT, Spaces
-from tutelage.envs.workers.shared_buffer import NOTES
+from tutelage.core.extras import from_the_env
+from tutelage.core.roles import PlayerSpecs
+from tutelage.envs.workers.shared_buffer import EXTRA
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 SUCCESS_KEYS = ("is_success", "success")
@@ -21,8 +20,11 @@ NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 class PlayerSlot:
     """`record` is a one-row slice of a table. Everything is copied into it on receipt."""
 
-    def __init__(self, player: str, spaces: Spaces, columns: slice, record: np.ndarray) -> None:
-        self.player, self.spaces, self.columns, self.record = player, spaces, columns, record
+    def __init__(self, player: str, specs: PlayerSpecs, record: np.ndarray) -> None:
+        self.player = player
+        self.spaces = spaces = specs.spaces_of(player)
+        self.columns = specs.columns[player]
+        self.record = record
         self.raw = record.view(np.uint8).data
         self.observation: Any = None
         self.mask = record["mask"][0] if spaces.mask else None
@@ -32,8 +34,8 @@ class PlayerSlot:
             for part, slot in self._slots
             if slot.dtype.kind == "f"
         ]
-        texts = spaces.observation.texts if spaces.verbatim else {}
-        self._texts = [(name, path, record[NOTES + TEXT + name][0]) for name, path in texts.items()]
+        extras = from_the_env(specs.extras_of(specs.players[player]))
+        self.extras = [(extra, record[EXTRA + name][0, ...]) for name, extra in extras.items()]
 
     def show(self, observation: Any, terminal: bool = False) -> None:
         """Nobody needs the observation of a true ending, so there the one before stands in for None."""
@@ -47,12 +49,13 @@ class PlayerSlot:
             if values.dot(zeros) != 0:  # the quickest test for NaN and infinity
                 index = int(np.argmin(np.isfinite(values)))
                 raise ContractError(f"{part.entry_name(index)} is {values[index]}, which is not a finite number")
-        for name, path, slot in self._texts:
-            text = str(functools.reduce(operator.getitem, path, observation)).encode()
-            if len(text) > len(slot):
-                raise ContractError(f"{name} has {len(text):,} bytes, but a teacher reads at most {len(slot):,}")
-            slot.data[:] = text.ljust(len(slot), b"\0")
         self.observation = observation
+
+    def read_extras(self, env: Any, observation: Any, info: Mapping, is_repeat: bool = False) -> None:
+        """Writes this row's extras. `is_repeat` says that the row already holds those of an earlier call to `step`."""
+        for extra, out in self.extras:
+            value = extra.read(env, self.observation if observation is None else observation, info)
+            out[...] = out + value if is_repeat and extra.summed else value
 
     def allow(self, read: Callable[[], Any], acts: bool) -> None:
         """Nobody acts after the end, though a time limit bootstraps from the mask if it is there."""

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from tutelage.core.errors import ContractError
-from tutelage.core.roles import TASK_REWARDS, PlayerSpecs
+from tutelage.core.roles import PlayerSpecs
 from tutelage.envs.config import EnvConfig
 from tutelage.envs.runners.player_slot import NUMBERS, PlayerSlot, bounded_reward, checked_reset, is_one_number
 from tutelage.envs.study.attributes import Attributes, Kept, holders_in
 from tutelage.envs.study.habits import Habits
 from tutelage.envs.study.randomness import OwnGenerators, reseed
 from tutelage.envs.workers.shared_buffer import HEADER, Heartbeat, Phase, slot_records
+from tutelage.envs.wrappers.instructions import TASK_REWARDS
 
 Episode = dict[str, float]
 NOT_RESET = object()
@@ -40,10 +41,7 @@ class EnvRunner(ABC):
         habits: Habits = NO_HABITS,
     ) -> None:
         self.number, self.env_config, self.specs, self.heartbeat, self.cap = number, env_config, specs, heartbeat, cap
-        self.slots = [
-            PlayerSlot(player, specs.spaces_of(player), specs.columns[player], own)
-            for player, own in slot_records(record, specs).items()
-        ]
+        self.slots = [PlayerSlot(player, specs, own) for player, own in slot_records(record, specs).items()]
         self.habits = habits
         self.head_start = 0
         """Episodes that a new instance passes over, so that copies which walk through data are not in lockstep."""

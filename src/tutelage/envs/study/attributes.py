@@ -17,8 +17,8 @@ import numpy as np
 import pettingzoo
 
 from tutelage.core.errors import ContractError
+from tutelage.envs.study import plain
 from tutelage.envs.study.habits import Habits
-from tutelage.util import plain
 from tutelage.util.redaction import redacted
 
 ENVS = (gymnasium.Env, pettingzoo.AECEnv, pettingzoo.ParallelEnv)

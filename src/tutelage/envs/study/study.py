@@ -24,7 +24,7 @@ from tutelage.envs.faults import Fault
 from tutelage.envs.probe import Prober
 from tutelage.envs.runners.games import RewardsDisagreeError
 from tutelage.envs.runners.runner import EnvRunner
-from tutelage.envs.study import attributes
+from tutelage.envs.study import attributes, plain
 from tutelage.envs.study.bytecode import is_users, references_of
 from tutelage.envs.study.habits import Habits
 from tutelage.envs.study.randomness import global_states
@@ -32,7 +32,6 @@ from tutelage.envs.study.scales import Samples
 from tutelage.envs.workers.service import Service
 from tutelage.envs.workers.shared_buffer import copy_dtype
 from tutelage.envs.workers.worker_envs import RUNNERS
-from tutelage.util import plain
 from tutelage.worlds.world import Simulation
 
 logger = logging.getLogger(__name__)

@@ -6,16 +6,15 @@ import struct
 
 import numpy as np
 
-from tutelage.core.roles import PEERS, SOLO, TASK_REWARDS, TEXT, PlayerSpecs, Spaces
+from tutelage.core.extras import Extras
+from tutelage.core.roles import SOLO, PlayerSpecs, Spaces
 from tutelage.core.rollout import Step
 
 IDLE = -1
 """In place of a seed: start no more episodes."""
 
-NOTES = "notes/"
-BY_TASK = NOTES + TASK_REWARDS
-LONGEST_TEXT = 4096
-"""The most bytes of a text that a teacher is to read."""
+EXTRA = "extras/"
+"""Starts the name of a record's field for an extra."""
 HEADER = struct.Struct("=IIf????")
 _HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4")] + [
     (flag, "?") for flag in ("first", "last", "terminal", "valid")
@@ -52,16 +51,13 @@ class Heartbeat:
         return value >> 4 & 0xFFFFF, Phase(value & 0xF), value >> 24
 
 
-def record_dtype(spaces: Spaces, *notes: tuple) -> np.dtype:
+def record_dtype(spaces: Spaces, extras: Extras) -> np.dtype:
     """One `Step` of one player, with the count of `step` calls behind it and a checksum of the rest."""
     fields: list[tuple] = [(part.name, part.stored_dtype, part.shape) for part in spaces.observation.parts]
     if spaces.mask:
         fields.append(("mask", "?", (sum(spaces.action.choices),)))
-    if spaces.tasks:
-        fields.append((BY_TASK, "f4", (len(spaces.tasks),)))
-    if spaces.verbatim:
-        fields += [(NOTES + TEXT + name, "u1", (LONGEST_TEXT,)) for name in spaces.observation.texts]
-    return np.dtype([*_HEADER_FIELDS, *fields, *notes], align=True)
+    fields += [(EXTRA + name, extra.dtype, extra.shape) for name, extra in extras.items()]
+    return np.dtype([*_HEADER_FIELDS, *fields], align=True)
 
 
 def role_field(role: str) -> str:
@@ -71,9 +67,9 @@ def role_field(role: str) -> str:
 def copy_dtype(specs: PlayerSpecs) -> np.dtype:
     """A game's record has a header for the whole copy, and a record for each player."""
     if not specs.is_game:
-        return record_dtype(specs.spaces[SOLO])
+        return record_dtype(specs.spaces[SOLO], specs.extras_of(SOLO))
     roles = [
-        (role_field(role), record_dtype(spaces, (NOTES + PEERS, "f4")), (len(specs.members(role)),))
+        (role_field(role), record_dtype(spaces, specs.extras_of(role)), (len(specs.members(role)),))
         for role, spaces in specs.spaces.items()
     ]
     return np.dtype([*_HEADER_FIELDS, *roles], align=True)
@@ -92,8 +88,8 @@ def slot_records(records: np.ndarray, specs: PlayerSpecs) -> dict[str, np.ndarra
 def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
     observation = {part.name: records[part.name] for part in spaces.observation.parts}
     flags = (records[name] for name in ("reward", "first", "last", "terminal", "valid"))
-    notes = {name.removeprefix(NOTES): records[name] for name in records.dtype.names or () if name.startswith(NOTES)}
-    return Step._make((observation, *flags, records["mask"] if spaces.mask else None, notes or None))
+    extras = {name.removeprefix(EXTRA): records[name] for name in records.dtype.names or () if name.startswith(EXTRA)}
+    return Step._make((observation, *flags, records["mask"] if spaces.mask else None, extras or None))
 
 
 class SharedBuffer:

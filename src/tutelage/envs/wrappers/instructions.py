@@ -12,12 +12,11 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import ContractError, UsageError, suggestion
-from tutelage.core.roles import TASK_REWARDS
 from tutelage.core.spaces import is_text
 from tutelage.envs.runners.player_slot import SUCCESS_KEYS, attribute, five_values, observation_and_info
 from tutelage.util.text_encoder import DEFAULT_ENCODER, NO_ENCODER, TASK_CODE, likeness, sentence_encoder
 
-INSTRUCTION, TASK = "instruction", "task"
+INSTRUCTION, TASK, TASK_REWARDS = "instruction", "task", "task_rewards"
 LEAST_LIKENESS = 0.52
 """A sentence names a task if it is this like one of its phrasings, where 1 is the sentence's likeness to itself."""
 

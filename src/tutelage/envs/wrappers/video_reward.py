@@ -11,10 +11,9 @@ import gymnasium
 import numpy as np
 
 from tutelage.core.errors import UsageError, needing, suggestion
-from tutelage.core.roles import TASK_REWARDS
 from tutelage.envs.film import Film, require_rendering
 from tutelage.envs.runners.player_slot import checked_reward, five_values
-from tutelage.envs.wrappers.instructions import TASK, instructions_of, plain_name, task_rewards
+from tutelage.envs.wrappers.instructions import TASK, TASK_REWARDS, instructions_of, plain_name, task_rewards
 from tutelage.media.frames import resized
 
 NONE = "none"
@@ -136,7 +135,7 @@ class VideoReward(gymnasium.Wrapper):
         return observation, paid[self._only or info[TASK]], film is not None, False, info
 
 
-def judge_of(env: Any) -> str:
+def reward_digest_of(env: Any) -> str:
     """The digest of the classifier that gives an environment's rewards, if one does."""
     while isinstance(env, gymnasium.Wrapper) and not isinstance(env, VideoReward):
         env = env.env

@@ -1,11 +1,14 @@
 """Which teacher, for training and for `eval teacher` alike."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tutelage.core.errors import UsageError
 from tutelage.core.settings import (
+    AnyCase,
     Count,
     NonNegative,
     OptionalName,
@@ -17,6 +20,7 @@ from tutelage.core.settings import (
     path_as_text,
 )
 from tutelage.util.code import Code
+from tutelage.util.spelling import option
 
 KEY_VARIABLE = "TUTELAGE_LLM_KEY"
 
@@ -67,3 +71,22 @@ class TeacherChoice(Settings):
         if parts and ("@" in parts.netloc or parts.query):
             raise ValueError(f"--llm.url is stored, so it cannot hold a password or a query. Set {KEY_VARIABLE}.")
         return self
+
+
+class KickstartSettings(TeacherChoice):
+    teacher_weight: Positive = 1.0
+    """Weight of the teacher's loss at the start."""
+    teacher_steps: OrAuto[Count] = None
+    """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
+    teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
+    """Learn the teacher's probabilities, or one action drawn from them."""
+
+    @classmethod
+    def check_together(cls, learners: Sequence[Self]) -> None:
+        teachers = {str(settings.teacher) for settings in learners}
+        for settings in learners:
+            if "llm" not in teachers and (settings.llm_url or settings.llm_model or settings.llm_offline):
+                raise UsageError(f"The LLM's settings have no effect without {option('teacher', 'llm')}.")
+            if not teachers & {"llm", "planner"} and settings.briefing:
+                planners = f"{option('teacher', 'llm')} or {option('teacher', 'planner')}"
+                raise UsageError(f"{option('briefing')} has no effect without {planners}.")

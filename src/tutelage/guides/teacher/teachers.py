@@ -11,10 +11,11 @@ import numpy as np
 from tutelage.core.acting import ActorMemory, Weights, stack_frames
 from tutelage.core.compiling import repeatable
 from tutelage.core.errors import ContractError, UsageError
-from tutelage.core.roles import TEXT, Spaces
+from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Array, Step, Tree
 from tutelage.core.spaces import Space
 from tutelage.core.trees import select
+from tutelage.envs.extras import TEXT
 from tutelage.guides.guide import StoredPolicy
 from tutelage.guides.teacher import labels
 from tutelage.util.code import Code, summary
@@ -95,8 +96,8 @@ class PolicyTeacher(Teacher):
 
 
 def shown(steps: Step) -> dict[str, np.ndarray]:
-    """The arrays of an observation, with the notes that hold its texts."""
-    return steps.observation | {name: values for name, values in (steps.notes or {}).items() if name.startswith(TEXT)}
+    """The arrays of an observation, with the extras that hold its texts."""
+    return steps.observation | {name: values for name, values in (steps.extras or {}).items() if name.startswith(TEXT)}
 
 
 def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:

@@ -1,32 +1,21 @@
 """Experience from elsewhere, as one long stream of rows: recorded episodes, or a user's own arrays."""
 
-import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from tutelage.core.errors import UsageError
-from tutelage.core.roles import TASK_REWARDS, Spaces
+from tutelage.core.extras import Extras
+from tutelage.core.roles import Spaces
 from tutelage.core.spaces import Part
-from tutelage.envs.workers.shared_buffer import BY_TASK
+from tutelage.envs.workers.shared_buffer import EXTRA
 from tutelage.replay.rows import row_dtype
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            return {name: file[name] for name in file.files}
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-        raise UsageError(f"{path} is not a sound .npz file of plain arrays, as numpy.savez writes.") from None
-
-
-def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
+def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces, extras: Extras) -> np.ndarray:
     """Raises UsageError with what is wrong, for the caller to say where."""
     count = len(np.atleast_1d(_column(arrays, "reward")))
-    rows = np.zeros(count, row_dtype(spaces))
+    rows = np.zeros(count, row_dtype(spaces, extras))
     rows["valid"] = True
     for name in ("last", "terminal"):
         rows[name] = _checked(arrays, name, (count,))
@@ -47,11 +36,12 @@ def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> np.ndarray:
     rows["action"] = spaces.action.encode_parts(actions) * ~rows["last"][:, None]
     if (outside := (abs(rows["action"][:, len(spaces.action.choices) :]) > 1.001).any(1)).any():
         raise UsageError(f"the action in row {outside.argmax()} is outside {spaces.action}")
-    if spaces.tasks:
-        by_task = arrays.get(TASK_REWARDS, np.full(rows[BY_TASK].shape, np.nan))
-        if by_task.shape != rows[BY_TASK].shape or by_task.dtype.kind != "f" or np.isinf(by_task).any():
-            raise UsageError(f"{TASK_REWARDS} must be finite floats or NaN, of shape {rows[BY_TASK].shape}")
-        rows[BY_TASK] = by_task
+    for name, extra in extras.items():
+        shape = (count, *extra.shape)
+        values = arrays.get(name, np.full(shape, extra.missing))
+        if values.shape != shape or values.dtype.kind != "f" or np.isinf(values).any():
+            raise UsageError(f"{name} must be finite floats or NaN, of shape {shape}")
+        rows[EXTRA + name] = values
     if spaces.mask:
         name = "observation/action_mask" if spaces.mask == "observation" and "mask" not in arrays else "mask"
         rows["mask"] = _checked(arrays, name, rows["mask"].shape)

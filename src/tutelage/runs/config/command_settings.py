@@ -22,7 +22,6 @@ from tutelage.core.settings import (
     Texts,
     Whole,
     listed,
-    spelt_as_settings,
 )
 from tutelage.envs.config import EnvConfig
 from tutelage.envs.workers.placement import WorkerPlacement
@@ -32,6 +31,7 @@ from tutelage.envs.wrappers.pictures import ImageConfig
 from tutelage.envs.wrappers.video_reward import VideoRewardConfig
 from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.util.code import Code
+from tutelage.util.spelling import spelt_as_settings
 from tutelage.util.text_encoder import DEFAULT_ENCODER
 
 

@@ -1,47 +1,59 @@
 """A run's whole configuration."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from tutelage.agents import load_agent, settings_class
-from tutelage.core.settings import AgentSettings, Settings, flag
+from tutelage.core.settings import Settings
 from tutelage.runs.config import data_files, trust
 from tutelage.runs.config.arguments import identifying, restored, stands_for, storable
 from tutelage.runs.config.command_settings import role_tables
 from tutelage.runs.config.data_files import DataFile
 from tutelage.runs.config.harmless import Screen
-from tutelage.runs.config.roles import Assignment, LearnerConfig
-from tutelage.runs.config.run_settings import CHANGEABLE, RunSettings
+from tutelage.runs.config.layers import ARGUMENT_TABLES
+from tutelage.runs.config.roles import Assignment
+from tutelage.runs.config.run_settings import CHANGEABLE, RUN_MODELS, RunSettings
+from tutelage.runs.config.schema import LearnerConfig, Schema
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT
+from tutelage.util.spelling import option
 from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
 
-ARGUMENT_TABLES = ("env_args", "eval_env_args")
+_NOT_SETTINGS = ("format", "project", "given")
 
 
 @dataclass(frozen=True)
 class RunConfig:
-    agent: Code
     env: Code
-    run: RunSettings
-    learning: AgentSettings
+    main: LearnerConfig
+    """The agent and the settings that hold wherever a role has none of its own."""
     roles: Mapping[str, Assignment]
-    files: Sequence[DataFile] = ()
+    files: Sequence[DataFile]
     """Those that the environment is given."""
+    given: Sequence[str] | None
+    """The names of the settings that the user gave, if that is known."""
+
+    @property
+    def agent(self) -> Code:
+        return self.main.agent
+
+    @property
+    def run(self) -> RunSettings:
+        return self.main.run
+
+    @property
+    def copies(self) -> int:
+        """Of the environment, in training."""
+        return self.main.settings.envs
 
     @property
     def codes(self) -> list[Code]:
-        values = [self.agent, self.env, *dict(self.learning).values(), *dict(self.run).values()]
+        values = [self.env, *self.main.values()]
         for assignment in self.roles.values():
-            values += (
-                assignment.plays.values().values()
-                if isinstance(assignment.plays, LearnerConfig)
-                else [assignment.plays]
-            )
+            values += assignment.plays.values() if isinstance(assignment.plays, LearnerConfig) else [assignment.plays]
         return trust.codes_in(values)
 
     @property
@@ -71,7 +83,8 @@ class RunConfig:
         }
         roles = {name: assignment.stored for name, assignment in self.roles.items()}
         tables["roles"] = {name: table for name, table in roles.items() if table is not None}
-        return names | self.learning.model_dump(mode="json") | run | tables
+        given = {} if self.given is None else {"given": sorted(self.given)}
+        return names | given | self.main.stored() | run | tables
 
     def as_toml(self) -> bytes:
         return tomli_w.dumps(self.stored()).encode()
@@ -82,7 +95,7 @@ class RunConfig:
         codes = {code.name: code for code in self.codes}
         differences = []
         for name in (name for name in ours if name in theirs):
-            label = name if name in ("agent", "env") else flag(name)
+            label = name if name in ("agent", "env") else option(name)
             if name in ARGUMENT_TABLES:
                 differences += self._argument_differences(name, ours[name], theirs[name], stored.get("project", ""))
             elif _is_redefined(theirs[name], ours[name], codes):
@@ -107,29 +120,33 @@ class RunConfig:
         as_given = data_files.renamed(values, {str(file.path): file.name for file in self.files})
         spellings = [values, as_given, data_files.renamed(values, aliases)]
         return [
-            f"{flag(table)} {key} is {_shown(theirs, key)} there and {_shown(ours, key)} here"
+            f"{option(table)} {key} is {_shown(theirs, key)} there and {_shown(ours, key)} here"
             for key in theirs | ours
             if not (key in ours and key in theirs and any(stands_for(theirs[key], x[key], key) for x in spellings))
         ]
 
 
-def recalled(stored: dict[str, Any], trusted: bool, *models: type[Settings]) -> dict[str, Any]:
-    """A stored config's values, with each name turned into code that loads only if it is trusted."""
-    values = {name: value for name, value in stored.items() if name not in ("format", "project", "address")}
+def recalled(stored: dict[str, Any], trusted: bool, agent: Code | None = None) -> dict[str, Any]:
+    """A stored config's values, with each name turned into code that loads only if it is trusted.
+
+    Given the run's `agent`, this covers the settings of agents, guides and roles too, and so imports their classes.
+    """
+    values = {name: value for name, value in stored.items() if name not in (*_NOT_SETTINGS, "address")}
     project = str(stored.get("project", ""))
     require_at_hand(str(stored.get("text_encoder", NO_ENCODER)), trusted)
 
-    def with_code(table: dict[str, Any], *models: type[Settings]) -> dict[str, Any]:
+    def with_code(table: dict[str, Any], models: Iterable[type[Settings]]) -> dict[str, Any]:
         names = {"agent", "env", "policy", *(name for model in models for name in model.code_fields())}
         return trust.recall_all(project, table, trusted, names)
 
     tables = role_tables(values.pop("roles", {}))
-    if isinstance(tables, dict) and any(issubclass(model, AgentSettings) for model in models):
-        agents = [
-            settings_class(load_agent(with_code(table)["agent"])) for table in tables.values() if "agent" in table
-        ]
-        values["roles"] = {name: with_code(table, *models, *agents) for name, table in tables.items()}
-    return with_code(values, *models)
+    if agent is None or not isinstance(tables, dict):
+        return with_code(values, RUN_MODELS)
+    models = [*RUN_MODELS, *Schema.of(agent, with_code(values, RUN_MODELS).get("guide")).models]
+    for table in tables.values():
+        named = with_code(table, RUN_MODELS)
+        models += Schema.of(named.get("agent", agent), named.get("guide")).models
+    return with_code(values, models) | {"roles": {name: with_code(table, models) for name, table in tables.items()}}
 
 
 def recalled_arguments(table: dict[str, Any], project: str, beside: Path) -> tuple[dict[str, Any], list[DataFile]]:
@@ -143,7 +160,7 @@ def recalled_arguments(table: dict[str, Any], project: str, beside: Path) -> tup
 
 
 def fixed_part(stored: dict[str, Any]) -> dict[str, Any]:
-    fixed = {name: value for name, value in stored.items() if name not in {*CHANGEABLE, "format", "project"}}
+    fixed = {name: value for name, value in stored.items() if name not in {*CHANGEABLE, *_NOT_SETTINGS}}
     fixed |= {name: identifying(fixed[name]) for name in ARGUMENT_TABLES if name in fixed}
     return (
         fixed | {"roles": {name: fixed_part(table) for name, table in fixed["roles"].items()}}

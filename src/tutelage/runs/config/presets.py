@@ -7,7 +7,7 @@ from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.settings import Settings
 from tutelage.runs.config.command_settings import EnvSettings
-from tutelage.runs.config.run_settings import RunSettings
+from tutelage.runs.config.run_settings import RUN_FIELDS
 from tutelage.util.code import Code
 from tutelage.worlds.world import WITHOUT_MEMORY
 
@@ -38,7 +38,7 @@ def environment_settings(preset: Mapping[str, Any], given: Mapping[str, Any]) ->
 
 def _require_known(preset: Mapping[str, Any], model: type[Settings], tables: set[str], world: str) -> None:
     """A preset serves all agents, so a key need only be some agent's. A table may be for an agent of the user's."""
-    known = {*RunSettings.model_fields, *model.model_fields}
+    known = {*RUN_FIELDS, *model.model_fields}
     keys: list[str] = []
     for name, value in preset.items():
         if name in known or not isinstance(value, Mapping):

@@ -4,34 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tutelage.agents import load_agent, settings_class
 from tutelage.collect.factory import EnvFactory
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import Spaces
-from tutelage.core.settings import flag, parse_count, reject_unknown, validated
+from tutelage.core.settings import parse_count, validated
 from tutelage.envs.config import EnvConfig
-from tutelage.guides import GUIDES, guide_settings, load_guide
+from tutelage.guides import GUIDES
+from tutelage.runs.config import arguments
+from tutelage.runs.config.command_settings import EnvSettings
 from tutelage.runs.config.config import RunConfig
+from tutelage.runs.config.harmless import Screen
 from tutelage.runs.config.presets import environment_settings, preset_for
-from tutelage.runs.config.roles import LearnerConfig, assignments, learning_groups
+from tutelage.runs.config.request import Request
+from tutelage.runs.config.roles import assignments, learner_config, learning_groups
 from tutelage.runs.config.run_settings import RunSettings
-from tutelage.util.code import Code
-
-
-def check_settings(agent: Code, given: dict[str, Any], where: str = "") -> RunSettings:
-    """The checks that need no environment, and so can come first."""
-    model = settings_class(load_agent(agent))
-    if clash := model.model_fields.keys() & RunSettings.model_fields.keys():
-        raise UsageError(f"{agent} defines {min(clash)}, which is a setting of every run. Give it another name.")
-    if "seeds" in given:
-        raise UsageError(f"seeds is not a setting of one run{where}. Call train_seeds.")
-    reject_unknown(given, RunSettings, model, where=where)
-    validated(model, model.implied(given) | given)
-    settings = validated(RunSettings, given)
-    for code in (*settings.callback, *settings.wrapper):
-        if not callable(code.load()):
-            raise UsageError(f"{code} is not a function or a class.")
-    return settings
+from tutelage.util.spelling import option
 
 
 @dataclass(frozen=True)
@@ -41,25 +28,30 @@ class Setup:
     eval_factory: EnvFactory
 
     @classmethod
-    def resolve(cls, agent: Code, env: Code, given: dict[str, Any]) -> "Setup":
-        asked = check_settings(agent, given)
-        factory = _opened(asked.env_config(env), asked, given)
+    def resolve(cls, request: Request) -> "Setup":
+        """Opens the environment, and resolves each learner's settings for it."""
+        agent, given, asked = request.agent, request.values, request.asked.run
+        # Private values are hidden before the environment can quote them.
+        arguments.hide([asked.env_args, asked.eval_env_args], [*request.envs, *asked.wrapper], Screen(*request.envs))
+        files = request.files()
+        factory = _opened(asked.env_config(request.env), asked, given)
         first = next(iter(factory.specs.players))
         if from_preset := environment_settings(preset_for(agent, first, factory), given):
             given = given | from_preset
-            asked = check_settings(agent, given)
-            factory = _opened(asked.env_config(env), asked, given)
-        factory = factory.repeating(LearnerConfig.resolve(agent, first, factory, given).run.action_repeat)
-        if encoders := {its.text_encoder for its in factory.specs.spaces.values()} - {None}:
+            env_settings = validated(EnvSettings, given)
+            factory = _opened(env_settings.env_config(request.env), env_settings, given)
+        if encoders := {spaces.text_encoder for spaces in factory.specs.spaces.values()} - {None}:
             given = given | {"text_encoder": encoders.pop()}  # with its revision
-        top = LearnerConfig.resolve(agent, first, factory, given)
-        config = RunConfig(agent, env, top.run, top.settings, assignments(top, factory, given))
-        _require_switches(config, given)
-        if any(load_guide(switch).reads_text for switch in _switches(config)):
-            factory = factory.with_specs(factory.specs.verbatim())
-        if factory.habits.shared and factory.placement.workers == 0 and top.run.eval_every:
+
+        main = learner_config(agent, first, factory, given)
+        if main.run.action_repeat != factory.env_config.action_repeat:  # a default, on which others may depend
+            factory = factory.repeating(main.run.action_repeat)
+            main = learner_config(agent, first, factory, given)
+        config = RunConfig(request.env, main, assignments(main, factory, given), files, request.given_names)
+        _require_effect(config, request.given)
+        if factory.habits.shared and factory.placement.workers == 0 and main.run.eval_every:
             raise UsageError(factory.sharing_refusal)
-        return cls(config, factory, _eval_factory(top.run, factory, given))
+        return cls(config, factory, _eval_factory(main.run, factory, given))
 
     def as_trained(self, stored: Mapping[str, Spaces]) -> "Setup":
         """For a run that resumes, with the spaces that its policies have."""
@@ -75,30 +67,29 @@ class Setup:
     def device(self) -> str:
         """Small networks that act one step at a time are faster on the CPU."""
         gains = self.factory.world is not None or any(its.has_images for its in self.factory.specs.spaces.values())
-        gains |= self.config.learning.is_large
+        gains |= self.config.main.settings.is_large
         return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
 
 
-def _opened(env_config: EnvConfig, settings: RunSettings, given: dict[str, Any]) -> EnvFactory:
+def _opened(env_config: EnvConfig, settings: EnvSettings, given: dict[str, Any]) -> EnvFactory:
     """Someone who asks for one copy may have a simulator that allows no more."""
     return EnvFactory.open(
         env_config, settings.placement(), settings.timeouts(), alone=parse_count(given.get("envs")) == 1
     )
 
 
-def _switches(config: RunConfig) -> set[str]:
-    """Those of the guides that any learner has."""
-    learners = [learning.run for _, learning in learning_groups(config.roles).values()]
-    return {switch for switch in GUIDES if any(getattr(run, switch) for run in learners)}
-
-
-def _require_switches(config: RunConfig, given: dict[str, Any]) -> None:
-    """A stored run names every switch, so its settings pass."""
-    for switch in GUIDES:
-        unused = given.keys() & guide_settings(switch).model_fields.keys()
-        unused -= {"llm_max_tokens"} if given.get("llm_max_tokens") == 0 else set()
-        if unused and switch not in given and switch not in _switches(config):
-            raise UsageError(f"{flag(min(unused))} has no effect without {flag(switch)}.")
+def _require_effect(config: RunConfig, given: dict[str, Any]) -> None:
+    """Refuses a guide's settings that would do nothing. A stored run's config names every switch, and so passes."""
+    learners = [learner for _, learner in learning_groups(config.roles).values()]
+    for name, settings in config.main.guide_settings.items():
+        settings.check_together([each.guide_settings[name] for each in learners if name in each.guide_settings])
+    for switch, guide in GUIDES.items():
+        users = [learner for learner in learners if switch in learner.switches]
+        unused = given.keys() & guide.settings.model_fields.keys()
+        if unused and not users and switch not in given:
+            raise UsageError(f"{option(min(unused))} has no effect without {option(switch)}.")
+        if any(guide.includes in learner.switches for learner in users):
+            raise UsageError(f"{option(switch)} already does what {option(guide.includes)} does. Give one of them.")
 
 
 def _eval_factory(settings: RunSettings, training: EnvFactory, given: dict[str, Any]) -> EnvFactory:

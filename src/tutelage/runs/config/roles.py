@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from tutelage.agents import load_agent, settings_class
+from tutelage.agents import load_agent
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import AgentSettings, EpisodeSettings, ReplaySettings, flag, reject_unknown, validated
+from tutelage.core.settings import AgentSettings, EpisodeSettings, ReplaySettings, reject_unknown
+from tutelage.runs.config.layers import Layer
 from tutelage.runs.config.presets import preset_for
 from tutelage.runs.config.run_settings import RoleSettings, RunSettings
+from tutelage.runs.config.schema import LearnerConfig, Schema
 from tutelage.util.code import Code
+from tutelage.util.spelling import option
 
 if TYPE_CHECKING:
     from tutelage.collect.factory import EnvFactory
@@ -19,32 +22,12 @@ IN_STEP = ("envs", "rollout_steps")
 """All roles play in the same rollouts."""
 
 
-@dataclass(frozen=True)
-class LearnerConfig:
-    agent: Code
-    settings: AgentSettings
-    run: RunSettings
-    """The run's settings, with any of this role's own."""
-
-    @classmethod
-    def resolve(cls, agent: Code, player: str, factory: "EnvFactory", given: dict[str, Any]) -> "LearnerConfig":
-        """Stacks the agent's defaults, those for these spaces, the world's preset and what was given."""
-        agent_class = load_agent(agent)
-        model, defaults = settings_class(agent_class), agent_class.defaults(factory.spaces_of(player))
-        values = {**defaults, **preset_for(agent, player, factory), **model.implied(given), **given}
-        settings, run = validated(model, values), validated(RunSettings, values).with_lengths()
-        return cls(agent, _learning_in_time(settings, run, factory, given), run)
-
-    def values(self) -> dict[str, Any]:
-        return {
-            "agent": self.agent,
-            **dict(self.settings),
-            **{name: getattr(self.run, name) for name in RoleSettings.model_fields},
-        }
-
-    def stored(self) -> dict[str, Any]:
-        own = self.run.model_dump(mode="json", include=set(RoleSettings.model_fields))
-        return {"agent": self.agent.name} | self.settings.model_dump(mode="json") | own
+def learner_config(agent: Code, player: str, factory: "EnvFactory", given: Layer) -> LearnerConfig:
+    """A player's settings: what was given, over the world's preset, over the agent's defaults for its spaces."""
+    defaults = load_agent(agent).defaults(factory.spaces_of(player))
+    config = LearnerConfig.resolve(agent, given, defaults, preset_for(agent, player, factory))
+    run = config.run.with_lengths()
+    return replace(config, run=run, settings=_learning_in_time(config.settings, run, factory, given))
 
 
 @dataclass(frozen=True)
@@ -75,12 +58,13 @@ def assignments(top: LearnerConfig, factory: "EnvFactory", given: dict[str, Any]
             return Assignment(players, policy, {"policy": policy.name})
         agent = Code.given(values.get("agent", top.agent))
         if fixed := table.keys() & {*IN_STEP, *RunSettings.model_fields.keys() - RoleSettings.model_fields.keys()}:
-            raise UsageError(f"{flag(min(fixed))} is the same for all roles, so {name} cannot have its own.")
-        known = (RoleSettings, settings_class(load_agent(agent)))
-        reject_unknown(table.keys() - {"agent", "policy"}, *known, where=f" for {name}, which {agent} plays")
-        learning = LearnerConfig.resolve(
-            agent, specs.named(name)[0] if specs.is_game else name, factory, shared | values
-        )
+            raise UsageError(f"{option(min(fixed))} is the same for all roles, so {name} cannot have its own.")
+        if not (values or specs.is_game):
+            return Assignment(players, top, None)
+        known = Schema.of(agent, (shared | values).get("guide", top.run.guide)).models
+        where = f" for {name}, which {agent} plays"
+        reject_unknown(table.keys() - {"agent", "policy"}, RoleSettings, *known, where=where)
+        learning = learner_config(agent, specs.named(name)[0], factory, shared | values)
         inherited = above.stored()
         own = {key: value for key, value in learning.stored().items() if inherited.get(key) != value}
         own |= {"agent": agent.name} if "agent" in table else {}
@@ -118,7 +102,7 @@ def _learning_in_time(
         return settings.model_copy(update={name: min(wait, fitting)})
     if wait > run.steps * len(specs.players) // run.action_repeat:
         raise UsageError(
-            f"The run would end after {run.steps:,} steps without having learnt, as {flag(name)} is {wait:,}. "
+            f"The run would end after {run.steps:,} steps without having learnt, as {option(name)} is {wait:,}. "
             "Lower that, or raise --steps."
         )
     return settings

@@ -1,26 +1,23 @@
-"""The settings of a run that belong to no agent. They include every guide's, so this loads JAX."""
+"""The settings of a run that belong to no agent and no guide."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, create_model, model_validator
+from pydantic import Field, model_validator
 
 from tutelage.core.settings import AnyCase, Count, Names, NonNegative, OptionalName, OrAuto, PathText, Settings, Whole
-from tutelage.guides import GUIDES, guide_settings
+from tutelage.guides import GUIDES
 from tutelage.runs.config.command_settings import EnvSettings, RoleTables
 
-if TYPE_CHECKING:
-    GuideSettings = Settings
-else:
-    GuideSettings = create_model("GuideSettings", __base__=tuple(map(guide_settings, reversed(GUIDES))))
 
-
-class RoleSettings(GuideSettings):
-    """What a role may have of its own, besides its agent and that agent's settings."""
+class RoleSettings(Settings):
+    """What a role may have of its own, besides its agent, and the settings of that agent and of guides."""
 
     weights: Annotated[Literal["shared", "separate"], AnyCase] = "shared"
     """Whether the players of a role learn one policy together, or one each."""
     init_from: PathText = ""
     """Start from the weights of this run or policy file."""
+    guide: Names = ()
+    """A guide of your own, as file.py:Class; may be repeated. Its settings become flags."""
 
 
 class RunSettings(RoleSettings, EnvSettings):
@@ -88,4 +85,10 @@ def automatic_lengths(schedule_steps: int) -> dict[str, Any]:
     }
 
 
-CHANGEABLE = frozenset(name for base in RunSettings.__mro__ for name in getattr(base, "MAY_CHANGE", ()))
+RUN_MODELS: tuple[type[Settings], ...] = (RunSettings, *(guide.settings for guide in GUIDES.values()))
+"""The settings that every run has."""
+RUN_FIELDS = frozenset(name for model in RUN_MODELS for name in model.model_fields)
+CHANGEABLE = frozenset(
+    name for model in RUN_MODELS for base in model.__mro__ for name in vars(base).get("MAY_CHANGE", ())
+)
+"""Those with which a run may resume at other values."""

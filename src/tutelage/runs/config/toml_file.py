@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import spelt_as_settings
 from tutelage.runs.store import config_migrations
 from tutelage.util.files import require_known_format
+from tutelage.util.spelling import spelt_as_settings
 
 LARGEST_FILE = 10_000_000
 

@@ -136,6 +136,7 @@ def play(
     for start in itertools.count(0, rows):
         with interrupts.allowed():
             collected = source.collect(weights, keys.take(start, rows))
+        source.commit()
         yield collected
         episodes -= len(collected.episodes.get("index", ()))
         if episodes == 0:

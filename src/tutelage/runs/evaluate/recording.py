@@ -6,8 +6,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from tutelage.collect.factory import EnvFactory
 from tutelage.collect.source import Collected
-from tutelage.core.roles import SOLO, TEXT, Spaces
+from tutelage.core.roles import SOLO, Spaces
+from tutelage.envs.extras import TEXT
 from tutelage.util.files import FORMAT, replacing
 
 
@@ -23,8 +25,10 @@ class Recording:
         for collected in collections:
             steps, actions, *_ = jax.device_get(collected.rollouts[SOLO])
             fields = steps._asdict()
-            notes = {name: values for name, values in (fields.pop("notes") or {}).items() if not name.startswith(TEXT)}
-            columns = fields.pop("observation") | notes | fields
+            extras = {
+                name: values for name, values in (fields.pop("extras") or {}).items() if not name.startswith(TEXT)
+            }
+            columns = fields.pop("observation") | extras | fields
             self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
             self._actions.append(actions)
             yield collected
@@ -46,10 +50,11 @@ class Recording:
         arrays |= {part.name: part.to_raw(arrays[part.name]) for part in self._spaces.observation.parts}
         return self._spaces.observation.by_leaf(arrays) | self._spaces.action.decode_parts(in_order(actions))
 
-    def save(self, path: Path, seed: int, action_repeat: int, dt: float | None) -> None:
-        """`dt` is the seconds between two decisions."""
+    def save(self, path: Path, seed: int, factory: EnvFactory) -> None:
+        dt = factory.spaces_of(SOLO).dt
         with replacing(path) as partial, partial.open("wb") as file:
-            facts = {"format": FORMAT, "seed": seed, "judge": self._spaces.judge, "action_repeat": action_repeat}
+            facts = {"format": FORMAT, "seed": seed, "judge": factory.env_info.reward_digest}
+            facts["action_repeat"] = factory.env_config.action_repeat
             facts |= {"dt": dt} if dt else {}
             np.savez_compressed(
                 file, allow_pickle=False, **{name: np.array(x) for name, x in facts.items()}, **self.arrays()

@@ -12,7 +12,8 @@ from tutelage.collect.source import PlayerGroup, PolicyMapping
 from tutelage.core.acting import Weights
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.roles import SOLO
-from tutelage.core.settings import PlanningSettings, Settings, flag, reject_unknown, ungrouped, validated
+from tutelage.core.settings import PlanningSettings, Settings, reject_unknown, validated
+from tutelage.envs.extras import text_extras
 from tutelage.envs.recorded import SUFFIX, Recorded
 from tutelage.envs.scripts import RANDOM, SCRIPTED
 from tutelage.guides.teacher.actor import TeacherActor
@@ -25,11 +26,11 @@ from tutelage.runs.config.command_settings import EnvSettings, EvalSettings, Pla
 from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.harmless import Screen
 from tutelage.runs.config.roles import policy_code
-from tutelage.runs.config.run_settings import RunSettings
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
 from tutelage.runs.store.folder import RunFolder
 from tutelage.util.code import Code
+from tutelage.util.spelling import option, ungrouped
 from tutelage.worlds.searching import Searching
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class EvalSetup:
         special = policy.name if policy.name in own and not is_stored else ""
         for name, its in own.items():
             if name != special and (unused := asked.model_fields_set & its.model_fields.keys()):
-                raise UsageError(f"{flag(min(unused))} is for the policy called {name}, as in: tutelage eval {name}.")
+                raise UsageError(f"{option(min(unused))} is for the policy called {name}, as in: tutelage eval {name}.")
         if policy.target is None and policy.name.lower().endswith(SUFFIX):
             return cls._for_recording(Path(policy.name).expanduser().absolute(), asked)
         names = (RANDOM, SCRIPTED, *OWN_SETTINGS)
@@ -121,8 +122,8 @@ class EvalSetup:
     @classmethod
     def _for_teacher(cls, settings: Any) -> "EvalSetup":
         factory = _open(settings, "The teacher")
-        factory = factory.with_specs(factory.specs.verbatim())
         spaces = factory.specs.only("The teacher alone")
+        factory = factory.with_extras(SOLO, text_extras(spaces.observation))
         _opponents(settings, factory)
         usual = Code("llm" if settings.llm_url or settings.llm_model or settings.llm_offline else "planner")
         settings = settings.model_copy(update={"teacher": settings.teacher or usual})
@@ -191,7 +192,7 @@ def environment_of(run: Mapping[str, Any]) -> dict[str, Any]:
 
 def _inherited(folder: RunFolder, asked: PlaySettings, live: RunConfig | None) -> dict[str, Any]:
     """The run's environment and how it is run, with the arguments that were asked for on top."""
-    values = {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust, RunSettings)
+    values = {"env": live.env, **dict(live.run)} if live else recalled(folder.stored(), asked.trust)
     env = values["env"]
     same_env = asked.env is None or asked.env.answers_to(env.name) or asked.env.first_format_name == env.untagged
     kept = {

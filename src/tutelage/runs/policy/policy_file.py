@@ -32,6 +32,7 @@ def write(path: Path, policies: PolicySet, **extra: Any) -> None:
         arrays |= prefixed(name, to_arrays(policy))
     scripts = {player: script.name for player, script in sorted(policies.scripts.items())}
     header = {"groups": groups, "scripts": scripts, "step": policies.step, "action_repeat": policies.action_repeat}
+    header |= {"reward_digest": policies.reward_digest, "env_extras": policies.env_extras}
     tensor_file.write(path, "policy", header | {"project": trust.project_of(policies.codes), **extra}, arrays)
 
 
@@ -40,9 +41,8 @@ def contents(path: Path) -> tuple[dict[str, Any], Arrays]:
     return migrations.policy_file(*tensor_file.read(path, "policy"))
 
 
-def spaces_by_role(path: Path) -> dict[str, Spaces]:
-    groups = contents(path)[0]["groups"].values()
-    return {group["role"]: Spaces.from_description(group["spaces"]) for group in groups}
+def spaces_by_role(header: Mapping[str, Any]) -> dict[str, Spaces]:
+    return {group["role"]: Spaces.from_description(group["spaces"]) for group in header["groups"].values()}
 
 
 def read(

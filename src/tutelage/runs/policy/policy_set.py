@@ -53,6 +53,10 @@ class PolicySet:
     """By player."""
     step: int = 0
     action_repeat: int = 1
+    reward_digest: str = ""
+    """That of a classifier which gave the rewards that they learnt from."""
+    env_extras: tuple[str, ...] = ()
+    """The names of the extras that training asked of the environment."""
 
     @property
     def codes(self) -> list[Code]:

@@ -21,7 +21,8 @@ def policy_file(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
         settings = added_settings(header["format"], group["agent"]) | group["settings"]
         groups[name] = group | {"spaces": spaces, "settings": settings}
         migrated |= prefixed(name, _with_scalings(under(name, arrays), Space(spaces["observation"], "observation")))
-    return header | {"groups": groups}, migrated
+    reward_digest = max((group["spaces"].get("judge", "") for group in groups.values()), default="")
+    return header | {"groups": groups, "reward_digest": reward_digest, "env_extras": []}, migrated
 
 
 def learner(arrays: Mapping[str, np.ndarray], spaces: Spaces, fresh_state: Arrays) -> Arrays:
@@ -30,6 +31,16 @@ def learner(arrays: Mapping[str, np.ndarray], spaces: Spaces, fresh_state: Array
         return dict(arrays)
     added = {name: values for name, values in fresh_state.items() if name == "waiting_log_probs"}
     return prefixed("state", added) | _with_scalings(dict(arrays), spaces.observation)
+
+
+def source(arrays: Mapping[str, np.ndarray], fresh: Arrays) -> Arrays:
+    """The source's part of a checkpoint. `fresh` is that of a source which has not yet played."""
+    migrated = {name: values for name, values in fresh.items() if name == "copies/rounding"} | dict(arrays)
+    for name, values in arrays.items():
+        if name.startswith("memory/") and name.endswith("/action") and name in fresh:  # it may lack its extras
+            missing = fresh[name].shape[-1] - values.shape[-1]
+            migrated[name] = np.pad(values, [(0, 0), (0, missing)])
+    return migrated
 
 
 def _with_layout(leaf: Description) -> Description:

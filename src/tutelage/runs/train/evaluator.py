@@ -76,7 +76,7 @@ class PeriodicEvaluator:
         episodes = self._config.run.eval_episodes
         if group not in self._sources:
             name = f"{self._factory.env_config.env} in evaluation"
-            copies = min(episodes, self._config.learning.envs)
+            copies = min(episodes, self._config.copies)
             self._sources[group] = self._factory.source(self._groups[group], copies, name, self._cap)
         collections = _shown(play(self._sources[group], policies.weights(), SEED, episodes), episodes, show)
         for predictor in self._predictors if group == "eval" else ():

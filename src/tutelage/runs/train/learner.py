@@ -1,7 +1,7 @@
 """One group's agent with its state, its guides and its feed, and the guard against divergence."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -10,21 +10,23 @@ import numpy as np
 from tutelage.core.acting import Actor, Weights
 from tutelage.core.agent import Agent, Policy
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.extras import EnvExtra, Extras, merged_extras, replayed
 from tutelage.core.guidance import Guidance
 from tutelage.core.keys import Keys
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.scaling import Scaling
-from tutelage.core.settings import EpisodeSettings, ReplaySettings, flag
+from tutelage.core.settings import EpisodeSettings, ReplaySettings
 from tutelage.core.spaces import Space
 from tutelage.core.statistics import LOSSES, Moments
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
+from tutelage.guides import guide_title
 from tutelage.guides.guide import Guide, Turn
 from tutelage.nets.normalizer import Normalizer, map_normalizers
 from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.episode_buffer import EpisodeBuffer
 from tutelage.replay.replay_buffer import ReplayBuffer
 from tutelage.runs.store import migrations
-from tutelage.runs.train.update import CompiledUpdate
+from tutelage.runs.train.update import compiled_update, guidance_from
 from tutelage.util.backend import require_memory
 from tutelage.util.files import FORMAT
 
@@ -47,13 +49,20 @@ class AnnotatedRollout(NamedTuple):
 
 class Learner:
     def __init__(
-        self, make: Callable[[Guidance], Agent], seed: int, group: str, steps: int, guides: Mapping[str, Guide]
+        self,
+        make: Callable[[Guidance], Agent],
+        seed: int,
+        group: str,
+        steps: int,
+        guides: Mapping[str, Guide],
+        env_extras: Extras,
     ) -> None:
-        self._guidance = Guidance(
-            {switch: guide.policy_loss for switch, guide in guides.items() if guide.policy_loss},
-            {switch: guide.feature_loss for switch, guide in guides.items() if guide.feature_loss},
-        )
-        agent = self.agent = make(self._guidance)
+        """`env_extras` are those that the environment's steps always carry."""
+        self.agent = make(guidance_from(guides))
+        own_extras = getattr(self.agent, "extras", {})
+        self.extras = merged_extras(*(guide.extras for guide in guides.values()), own_extras)
+        """All that the agent and its guides declare."""
+        self._acted_extras = {name: extra for name, extra in own_extras.items() if not isinstance(extra, EnvExtra)}
         self.guides = guides
         self.diverged = 0
         """Updates thrown away since the last sound one."""
@@ -61,24 +70,23 @@ class Learner:
         self._guide_keys = {name: Keys(seed, f"{name} {group}") for name in guides}
         self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
         self._calls = 0
-        self._guided = bool(self._guidance.ignored)
-        self._update = CompiledUpdate.of(
-            agent, self._guided, [guide.augment for guide in guides.values() if guide.augment]
-        )
+        buffer_class = _buffer_class(self.agent)
+        self._update = compiled_update(make, guides, buffer_class.stacks)
         self._shapes, self._structure = self._update.shapes, self._update.structure
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._shapes))))
         self._policy_places = jax.tree.leaves(numbered.policy)
-        self.buffer = _make_buffer(self.actor(greedy=False), seed, list(guides.values()))
+        self.actor = Actor(self.agent, self._shapes.policy, greedy=False, extras=self._acted_extras)
+        stored_extras = replayed(merged_extras(env_extras, self.extras))
+        if buffer_class is ReplayBuffer:
+            self.buffer: Buffer = ReplayBuffer(self.actor, stored_extras, seed, list(guides.values()))
+        else:
+            self.buffer = buffer_class(self.actor, stored_extras)
         self.buffer_needs = self.buffer.memory_needs(steps)
         self.network_needs = {"the networks (lower --hidden)": 3 * byte_size(self._shapes)}
         require_memory(self.buffer_needs, self.network_needs)
         with jax.disable_jit(False):
-            self._leaves = jax.tree.leaves(
-                from_arrays(self._shapes, to_arrays(self._update.init(Keys(seed, f"init {group}")[0])))
-            )
-
-    def actor(self, greedy: bool) -> Actor:
-        return Actor(self.agent, self._shapes.policy, greedy)
+            state = self._update.init(Keys(seed, f"init {group}")[0]).state
+        self._leaves = jax.tree.leaves(from_arrays(self._shapes, to_arrays(state)))
 
     def weights(self, progress: float) -> Weights:
         return Weights([self._leaves[place] for place in self._policy_places], np.float32(progress))
@@ -107,26 +115,29 @@ class Learner:
             now = Turn(steps, self._guide_keys[name][turn])
             states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
             metrics |= numbers
-        notes = {name: (rollout.steps.notes or {})[name] for name in self.buffer.notes}
-        return AnnotatedRollout(rollout._replace(steps=rollout.steps._replace(notes=notes or None)), states, metrics)
+        carried = rollout.steps.extras or {}
+        if missing := self.buffer.extras.keys() - carried.keys():
+            raise UsageError(
+                f"A guide declares the extra {min(missing)}, so its `annotate` must add that to the steps."
+            )
+        steps_to_learn = rollout.steps._replace(extras={name: carried[name] for name in self.buffer.extras} or None)
+        return AnnotatedRollout(rollout._replace(steps=steps_to_learn), states, metrics)
 
     def learn(self, annotated: AnnotatedRollout, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
         self._guide_states = annotated.states
-        due = self.buffer.take(self.buffer.stamped(annotated.rollout, self.weights(progress)), steps, progress)
+        due = self.buffer.take(annotated.rollout, steps, progress)
         return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
 
     def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
-        leaves, numbers, errors = self._update.update(
-            self._leaves, experience, self._keys[self._calls], np.float32(progress)
-        )
+        result = self._update.learn(self._leaves, experience, self._keys[self._calls], np.float32(progress))
         self._calls += 1
-        *values, sound = np.asarray(numbers).tolist()
-        metrics = dict(zip(self._update.metric_names, values, strict=True))
-        if sound:
-            self._leaves, self.diverged = leaves, 0
-            if errors is not None:
-                self.buffer.feedback(errors)
+        *values, is_finite = np.asarray(result.numbers).tolist()
+        metrics = dict(zip(result.metric_names, values, strict=True))
+        if is_finite:
+            self._leaves, self.diverged = result.leaves, 0
+            if result.errors is not None:
+                self.buffer.feedback(result.errors)
             return metrics
 
         self.diverged += 1
@@ -158,11 +169,12 @@ class Learner:
         """Compiles the learning call, and returns the bytes of its scratch memory."""
         arguments = (jax.tree.leaves(self._shapes), self.buffer.example(), self._keys[0], np.float32(0))
         compiles = not jax.config.values["jax_disable_jit"]
-        if compiles or self._guided:  # tracing shows whether the agent takes its guides' losses
-            with jax.disable_jit(False):
-                traced = self._update.update.trace(*arguments)
-        for switch, need in self._guidance.ignored.items():
-            raise UsageError(f"{flag(switch)} needs an agent {need}, which this one is not.")
+        if not (compiles or any(guide.is_in_the_update for guide in self.guides.values())):
+            return 0
+        with jax.disable_jit(False):
+            traced = self._update.learn.trace(*arguments)
+        for name, need in traced.out_info.unused_losses:
+            raise UsageError(f"{guide_title(name)} needs an agent {need}, which this one is not.")
         return getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0) if compiles else 0
 
 
@@ -172,13 +184,12 @@ def _forgetful(node: Tree) -> Tree:
     return node.forgetful(ADOPTED_SAMPLES) if isinstance(node, Scaling) else node
 
 
-def _make_buffer(actor: Actor, seed: int, guides: Sequence[Guide]) -> Buffer:
+def _buffer_class(agent: Agent) -> type[Buffer]:
     """The kind of an agent's settings says what it learns from."""
-    notes = {name: note for guide in guides for name, note in guide.notes.items()}
-    if isinstance(actor.agent.settings, ReplaySettings):
-        if actor.agent.spaces.kind == "turns" and actor.agent.settings.looks_back:
+    if isinstance(agent.settings, ReplaySettings):
+        if agent.spaces.kind == "turns" and agent.settings.looks_back:
             raise UsageError(
                 "In a turn-based game, an agent with replay cannot have --memory or --frame-stack. Use ppo."
             )
-        return ReplayBuffer(actor, seed, guides, notes)
-    return (EpisodeBuffer if isinstance(actor.agent.settings, EpisodeSettings) else Buffer)(actor, notes)
+        return ReplayBuffer
+    return EpisodeBuffer if isinstance(agent.settings, EpisodeSettings) else Buffer

@@ -1,4 +1,7 @@
-"""The one training loop: collect, annotate, learn, report, save."""
+"""The one training loop.
+
+source.collect() -> guides annotate -> source.commit() -> buffer -> the agent learns -> evaluate, log, save
+"""
 
 import dataclasses
 import logging
@@ -12,13 +15,14 @@ from tutelage.core.trees import prefixed, under
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
-from tutelage.runs.store import checkpoints
+from tutelage.runs.store import checkpoints, migrations
 from tutelage.runs.store.checkpoints import Checkpoint, Chunks
 from tutelage.runs.store.folder import Result, RunFolder, WriteError, numbered, numbered_path
 from tutelage.runs.store.metrics import MetricsLog
 from tutelage.runs.train.callbacks import Report
 from tutelage.runs.train.counters import Counters, counts_among
 from tutelage.runs.train.evaluator import PeriodicEvaluator
+from tutelage.runs.train.learner import AnnotatedRollout
 from tutelage.runs.train.players import RunPlayers
 from tutelage.runs.train.progress import Display
 from tutelage.util import interrupts
@@ -78,7 +82,7 @@ class Loop:
     def restore(self, checkpoint: Checkpoint) -> None:
         for name, learner in self.run_players.learners.items():
             learner.restore(under(f"learners/{name}", checkpoint.arrays), Chunks(self.folder).of(name))
-        self.source.restore(under("collector", checkpoint.arrays))
+        self.source.restore(migrations.source(under("collector", checkpoint.arrays), self.source.snapshot()))
         self._lapped_at = self._saved_at = time.perf_counter()
 
     def _write_checkpoint(self) -> None:
@@ -104,27 +108,39 @@ class Loop:
         return self.folder.write(in_the_present_folder)
 
     def _turn(self) -> None:
-        rows = self.config.learning.rollout_steps
-        progress = self.counters.steps / self.config.run.schedule_length
-        weights = self.run_players.weights(progress)
-        annotated = {}
-
-        def annotate(collected: Collected) -> None:
-            self._lap("collect")
-            for name, learner in self.run_players.learners.items():
-                work = partial(learner.annotate, collected.rollouts[name], self.counters.steps, self.counters.turns)
-                annotated[name] = self._write(interrupts.allowed()(work))
-            self._lap("guide")
-
-        collected = self.source.collect(weights, self._keys.take(self.counters.turns * rows, rows), annotate)
-        self._between_turns = False
-        self.counters.spend("act", collected.acting_seconds)
-        self.counters.spend("collect", -collected.acting_seconds)
-        for name, learner in self.run_players.learners.items():
-            for metrics in learner.learn(annotated[name], collected.steps, progress):
-                self.counters.average_in(self.run_players.labelled(metrics, name))
+        collected = self._collect()
+        annotated = self._annotate(collected)
+        self._between_turns = False  # until here, an interruption leaves the state of the turn before
+        self.source.commit()
+        self._learn(annotated, collected.steps)
         self.counters.count(collected)
         self._between_turns = True
+
+    @property
+    def _progress(self) -> float:
+        return self.counters.steps / self.config.run.schedule_length
+
+    def _collect(self) -> Collected:
+        rows = self.config.main.settings.rollout_steps
+        keys = self._keys.take(self.counters.turns * rows, rows)
+        collected = self.source.collect(self.run_players.weights(self._progress), keys)
+        self._lap("collect")
+        self.counters.spend("collect", -collected.acting_seconds)
+        self.counters.spend("act", collected.acting_seconds)
+        return collected
+
+    def _annotate(self, collected: Collected) -> dict[str, AnnotatedRollout]:
+        annotated = {}
+        for name, learner in self.run_players.learners.items():
+            annotate = partial(learner.annotate, collected.rollouts[name], self.counters.steps, self.counters.turns)
+            annotated[name] = self._write(interrupts.allowed()(annotate))  # a guide may keep files in the run
+        self._lap("guide")
+        return annotated
+
+    def _learn(self, annotated: dict[str, AnnotatedRollout], steps: int) -> None:
+        for name, learner in self.run_players.learners.items():
+            for metrics in learner.learn(annotated[name], steps, self._progress):
+                self.counters.average_in(self.run_players.labelled(metrics, name))
         self._lap("learn")
 
     def _report(self) -> None:

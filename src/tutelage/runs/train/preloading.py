@@ -1,84 +1,86 @@
-"""Reading what `--preload` names."""
+"""Reading the experience that a run preloads: recorded episodes, or another run's replay buffer."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tutelage.collect.factory import EnvFactory
 from tutelage.core.errors import UsageError
+from tutelage.core.extras import Extras, replayed
 from tutelage.core.roles import Spaces
 from tutelage.core.trees import under
-from tutelage.replay.data.npz import read_arrays, rows_from
+from tutelage.replay.data.npz import rows_from
 from tutelage.replay.ring import stored_rows
 from tutelage.replay.rows import row_dtype
 from tutelage.runs.policy import policy_file
 from tutelage.runs.store import checkpoints
 from tutelage.runs.store.folder import RunFolder
-from tutelage.util.files import require_known_format
+from tutelage.util.files import read_arrays, require_known_format
 
 
-def preloaded_rows(sources: tuple[str, ...], player: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
-    """One stream of rows, the sources one after another."""
+def preloaded_rows(sources: tuple[str, ...], player: str, factory: EnvFactory) -> np.ndarray:
+    """One stream of rows, the sources one after another, with the extras that the environment always has."""
+    extras = replayed(factory.specs.extras_of(factory.specs.players[player]))
     pieces = []
     for source in sources:
-        path = Path(source).expanduser()
+        read = _from_run if Path(source).expanduser().is_dir() else _from_file
         try:
-            rows = (
-                _from_run(RunFolder(source), player, spaces, action_repeat)
-                if path.is_dir()
-                else _from_file(path, spaces, action_repeat)
-            )
+            pieces.append(read(source, player, factory, extras))
         except UsageError as error:
             raise UsageError(f"Cannot preload {source}: {str(error).rstrip('.')}.") from None
-        pieces.append(rows)
-    return np.concatenate(pieces, dtype=row_dtype(spaces))
+    return np.concatenate(pieces, dtype=pieces[0].dtype)
 
 
 def stored_group(header: dict[str, Any], player: str) -> str:
-    """Which of a policy file's groups has a player."""
-    groups = [name for name, stored in header["groups"].items() if player in stored["players"]] or list(
-        header["groups"]
-    )
+    """The one of a policy file's groups that has a player, or else its only group."""
+    groups = [name for name, stored in header["groups"].items() if player in stored["players"]]
+    groups = groups or list(header["groups"])
     if len(groups) > 1:
         raise UsageError(f"It has no policy for {player}.")
     return groups[0]
 
 
-def _from_file(path: Path, spaces: Spaces, action_repeat: int) -> np.ndarray:
+def _from_file(source: str, player: str, factory: EnvFactory, extras: Extras) -> np.ndarray:
+    path = Path(source).expanduser()
     arrays = read_arrays(path)
     if "format" in arrays:
         require_known_format(arrays["format"].item(), path)
-    _require_same_judge(str(arrays.get("judge", spaces.judge)), spaces)
-    if (repeat := arrays.get("action_repeat", action_repeat)) != action_repeat:
-        raise UsageError(f"it was recorded with --action-repeat {repeat}, not {action_repeat}")
-    if spaces.dt and not np.allclose(dt := arrays.get("dt", spaces.dt), spaces.dt):
-        raise UsageError(f"its decisions are {dt:g} s apart, and this run's {spaces.dt:g} s (see --dt)")
-    return rows_from(arrays, spaces)
+    spaces = factory.spaces_of(player)
+    _require_same_conditions(factory, spaces, arrays.get("judge"), arrays.get("action_repeat"), arrays.get("dt"))
+    return rows_from(arrays, spaces, extras)
 
 
-def _require_same_judge(judge: str, spaces: Spaces) -> None:
-    if judge != spaces.judge:
-        raise UsageError(
-            "its rewards were not given as this run's are; record it with the same --video-reward, or none"
-        )
-
-
-def _from_run(folder: RunFolder, player: str, spaces: Spaces, action_repeat: int) -> np.ndarray:
+def _from_run(source: str, player: str, factory: EnvFactory, extras: Extras) -> np.ndarray:
+    folder = RunFolder(source)
     header = policy_file.contents(policy_file.locate(folder.path))[0]
     group = stored_group(header, player)
+    spaces = factory.spaces_of(player)
     theirs = Spaces.from_description(header["groups"][group]["spaces"])
     if difference := spaces.mismatch(theirs):
         raise UsageError(difference)
-    ours = (bool(spaces.mask), spaces.tasks, spaces.dt, action_repeat)
-    if (bool(theirs.mask), theirs.tasks, theirs.dt, header["action_repeat"]) != ours:
-        raise UsageError("it differs from this run in its action mask, its tasks, its time step or its --action-repeat")
-    _require_same_judge(theirs.judge, spaces)
+    if (bool(theirs.mask), theirs.tasks, bool(theirs.dt)) != (bool(spaces.mask), spaces.tasks, bool(spaces.dt)):
+        raise UsageError("it differs from this run in its action mask, its tasks or its time step")
+    _require_same_conditions(factory, spaces, header["reward_digest"], header["action_repeat"], theirs.dt)
+
     checkpoint = checkpoints.latest(folder)
     snapshot = under(f"learners/{group}/feed", checkpoint.arrays) if checkpoint else {}
     if "chunks" not in snapshot:
         raise UsageError("its agent keeps no replay. Record episodes with: tutelage eval RUN --record FILE.npz")
     size = header["groups"][group]["settings"]["replay_size"]
-    rows = stored_rows(snapshot, checkpoints.Chunks(folder).of(group), row_dtype(spaces), size)
+    rows = stored_rows(snapshot, checkpoints.Chunks(folder).of(group), row_dtype(spaces, extras), size)
     for own, other in zip(spaces.observation.parts, theirs.observation.parts, strict=True):
         rows[own.name] = own.to_stored(other.to_raw(rows[other.name]))
     return rows
+
+
+def _require_same_conditions(factory: EnvFactory, spaces: Spaces, reward_digest: Any, repeat: Any, dt: Any) -> None:
+    """Refuses experience that was rewarded or paced otherwise than this run's. None is what a source does not say."""
+    if reward_digest is not None and reward_digest != factory.env_info.reward_digest:
+        raise UsageError(
+            "its rewards were not given as this run's are; record it with the same --video-reward, or none"
+        )
+    if repeat is not None and repeat != factory.env_config.action_repeat:
+        raise UsageError(f"it was recorded with --action-repeat {repeat}, not {factory.env_config.action_repeat}")
+    if dt is not None and spaces.dt and not np.allclose(dt, spaces.dt):
+        raise UsageError(f"its decisions are {dt:g} s apart, and this run's {spaces.dt:g} s (see --dt)")

@@ -1,9 +1,14 @@
-"""An agent's `init` and `learn`, compiled. The state is a flat list, because taking modules apart is slow."""
+"""An agent's `init` and `learn`, compiled.
+
+Tracing them has no side effects. Whatever only a trace can tell, such as the names of the metrics, is a static part of
+the result. The state is a flat list of arrays, because taking modules apart at every call is slow.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,70 +16,104 @@ import numpy as np
 from tutelage.core.acting import as_seen
 from tutelage.core.agent import Agent
 from tutelage.core.compiling import repeatable
-from tutelage.core.guidance import Augment
-from tutelage.core.keys import KEY_KIND
+from tutelage.core.guidance import Guidance
 from tutelage.core.replayed import ERRORS
 from tutelage.core.rollout import Array, Rollout
 from tutelage.core.statistics import LOSSES, counted
+from tutelage.guides.guide import Guide
+from tutelage.util.jax_settings import KEY_KIND
 
-MOST_KEPT = 32
+MOST_REUSED = 32
 
-_kept: dict[tuple, "CompiledUpdate"] = {}
+_reusable: dict[tuple, "CompiledUpdate"] = {}
+
+
+class InitResult(eqx.Module):
+    state: Any
+    aliases: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    """For each array of the state, those that start as the very same one, as a target network's do."""
+
+
+class UpdateResult(eqx.Module):
+    leaves: list[Array]
+    """The next state."""
+    numbers: Array
+    """The mean of each metric, followed by whether the losses and the policy are all finite."""
+    errors: Array | None
+    """For prioritised replay."""
+    metric_names: tuple[str, ...] = eqx.field(static=True)
+    unused_losses: tuple[tuple[str, str], ...] = eqx.field(static=True)
+    """Each guide whose loss the agent never asked for, with the kind of agent that it needs."""
+
+
+def guidance_from(guides: Mapping[str, Guide]) -> Guidance:
+    on_policy = {name: guide.policy_loss for name, guide in guides.items() if guide.policy_loss}
+    on_features = {name: guide.feature_loss for name, guide in guides.items() if guide.feature_loss}
+    return Guidance(on_policy, on_features)
 
 
 class CompiledUpdate:
-    def __init__(self, agent: Agent, augments: Sequence[Augment] = ()) -> None:
-        self._agent, self._augments = agent, augments
-        self.metric_names: list[str] = []
-        self.aliases: list[list[int]] = []
-        """For each array of the state, those that start as the very same one, as a target network's do."""
+    """`stacked` says whether each call takes a stack of batches, and learns from one after another."""
+
+    def __init__(self, make_agent: Callable[[Guidance], Agent], guides: Mapping[str, Guide], stacked: bool) -> None:
+        self._make_agent = make_agent
+        self._guides = guides
+        self._stacked = stacked
         # It runs once, so optimising it would take longer than it saves.
         self.init = repeatable(self._init, xla_backend_optimization_level=0)
-        self.update = repeatable(self._learn)
+        self.learn = repeatable(self._learn)
         with jax.disable_jit(False):
-            self.shapes = self.init.eval_shape(np.zeros(2, np.uint32))
+            initial = self.init.eval_shape(np.zeros(2, np.uint32))
+        self.shapes = initial.state
+        self.aliases = initial.aliases
         self.structure = jax.tree.structure(self.shapes)
 
-    @classmethod
-    def of(cls, agent: Agent, guided: bool, augments: Sequence[Augment]) -> "CompiledUpdate":
-        """Players with separate weights, and later runs in this process, reuse one that cannot have changed."""
-        network = agent.settings.network
-        if guided or augments or not type(agent).__module__.startswith("tutelage.") or (network and network.imports):
-            return cls(agent, augments)
-        key = (type(agent), agent.settings.model_dump_json(), json.dumps(agent.spaces.description))
-        _kept[key] = _kept.pop(key) if key in _kept else cls(agent)
-        if len(_kept) > MOST_KEPT:
-            del _kept[next(iter(_kept))]
-        return _kept[key]
-
-    def _init(self, key: Array) -> Any:
-        state = self._agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND))
+    def _init(self, key: Array) -> InitResult:
+        agent = self._make_agent(guidance_from(self._guides))
+        state = agent.init(jax.random.wrap_key_data(key, impl=KEY_KIND))
         leaves = jax.tree.leaves(state)
-        self.aliases = [[place for place, other in enumerate(leaves) if other is leaf] for leaf in leaves]
-        return state
+        aliases = tuple(tuple(index for index, other in enumerate(leaves) if other is leaf) for leaf in leaves)
+        return InitResult(state, aliases)
 
-    def _learn(
-        self, leaves: list[Array], experience: Rollout, key: Array, progress: Array
-    ) -> tuple[list, Array, Array]:
-        """The next state; the metrics, followed by whether all is sound; and any errors for priorities."""
-
-        def one_batch(state: Any, inputs: tuple[Rollout, Array]) -> tuple[Any, tuple[Array, Array]]:
-            batch, key = as_seen(inputs[0]), inputs[1]
-            for augment in self._augments:
-                key, own = jax.random.split(key)
-                batch = batch._replace(steps=augment(batch.steps, own))
-            state, metrics = self._agent.learn(state, batch, key, progress)
+    def _learn(self, leaves: list[Array], experience: Rollout, key: Array, progress: Array) -> UpdateResult:
+        def learn_from_batch(state: Any, inputs: tuple[Rollout, Array]) -> tuple[Any, UpdateResult]:
+            batch, key = inputs
+            batch = as_seen(batch)
+            for guide in self._guides.values():
+                if guide.augment:
+                    key, augment_key = jax.random.split(key)
+                    batch = batch._replace(steps=guide.augment(batch.steps, augment_key))
+            guidance = guidance_from(self._guides)  # a new one, since it notes which losses are asked for
+            state, metrics = self._make_agent(guidance).learn(state, batch, key, progress)
             errors = metrics.pop(ERRORS, None)
-            self.metric_names = list(metrics)
-            return state, (jnp.array(list(metrics.values()), jnp.float32), errors)
+            values = jnp.array(list(metrics.values()), jnp.float32)
+            return state, UpdateResult([], values, errors, tuple(metrics), tuple(guidance.unused.items()))
 
-        if experience.actions.ndim == 3:
-            experience = jax.tree.map(lambda array: array[None], experience)
-        keys = jax.random.split(jax.random.wrap_key_data(key, impl=KEY_KIND), len(experience.actions))
+        batches = experience if self._stacked else jax.tree.map(lambda array: array[None], experience)
+        keys = jax.random.split(jax.random.wrap_key_data(key, impl=KEY_KIND), len(batches.actions))
         state = jax.tree.unflatten(self.structure, leaves)
-        state, (values, errors) = jax.lax.scan(one_batch, state, (experience, keys))
+        state, each = jax.lax.scan(learn_from_batch, state, (batches, keys))
+
         # Whatever goes wrong in an optimiser or a target network shows in these within the same call or the next.
-        losses = values[:, np.flatnonzero([name.startswith(LOSSES) for name in self.metric_names])]
-        sound = jnp.stack([jnp.isfinite(array).all() for array in (losses, *jax.tree.leaves(state.policy))]).all()
-        sums, counts = counted(self.metric_names, values).sum(1)
-        return jax.tree.leaves(state), jnp.append(sums / counts, sound), None if experience.weights is None else errors
+        losses = each.numbers[:, np.flatnonzero([name.startswith(LOSSES) for name in each.metric_names])]
+        is_finite = jnp.stack([jnp.isfinite(array).all() for array in (losses, *jax.tree.leaves(state.policy))]).all()
+        sums, counts = counted(each.metric_names, each.numbers).sum(1)
+        numbers = jnp.append(sums / counts, is_finite)
+        errors = None if batches.weights is None else each.errors
+        return UpdateResult(jax.tree.leaves(state), numbers, errors, each.metric_names, each.unused_losses)
+
+
+def compiled_update(
+    make_agent: Callable[[Guidance], Agent], guides: Mapping[str, Guide], stacked: bool
+) -> CompiledUpdate:
+    """Players with separate weights, and later runs in this process, reuse an update that cannot have changed."""
+    guides = {name: guide for name, guide in guides.items() if guide.is_in_the_update}
+    agent = make_agent(Guidance())
+    network = agent.settings.network
+    if guides or not type(agent).__module__.startswith("tutelage.") or (network and network.imports):
+        return CompiledUpdate(make_agent, guides, stacked)
+    key = (type(agent), agent.settings.model_dump_json(), json.dumps(agent.spaces.description), agent.spaces.kind)
+    _reusable[key] = _reusable.pop(key) if key in _reusable else CompiledUpdate(make_agent, guides, stacked)
+    if len(_reusable) > MOST_REUSED:
+        del _reusable[next(iter(_reusable))]
+    return _reusable[key]

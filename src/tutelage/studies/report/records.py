@@ -13,7 +13,7 @@ import numpy as np
 
 from tutelage.core.errors import UsageError
 from tutelage.runs.config.config import fixed_part
-from tutelage.runs.config.run_settings import RunSettings, automatic_lengths
+from tutelage.runs.config.run_settings import RUN_FIELDS, automatic_lengths
 from tutelage.runs.run import Run
 from tutelage.runs.store import provenance
 from tutelage.runs.store.folder import RunFolder
@@ -108,7 +108,7 @@ def grouped(records: Sequence[Record]) -> dict[str, list[Record]]:
         words = [settings["agent"]]
         for name, value in settings.items():
             # Agents differ in most of their own settings, which would say nothing more than their names do.
-            others = everyone if name.partition(".")[0] in RunSettings.model_fields else kin
+            others = everyone if name.partition(".")[0] in RUN_FIELDS else kin
             words += [f"{name}={_shown(value)}"] * any(other.get(name) != value for other in others)
         label = " ".join(words)
         while label in labelled:

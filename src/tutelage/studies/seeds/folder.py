@@ -7,33 +7,29 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tutelage.agents import load_agent, settings_class
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import validated
 from tutelage.runs.config.arguments import SECRET, identifying, storable, written
-from tutelage.runs.config.config import ARGUMENT_TABLES
 from tutelage.runs.config.harmless import Screen, without_credentials
-from tutelage.runs.config.resolve import check_settings
+from tutelage.runs.config.layers import ARGUMENT_TABLES
+from tutelage.runs.config.request import Request
 from tutelage.runs.config.run_settings import CHANGEABLE
 from tutelage.runs.config.trust import codes_in
 from tutelage.runs.store import provenance
 from tutelage.runs.store.folder import DEFAULT_PARENT
-from tutelage.runs.train.training import files_given
 from tutelage.util import private
-from tutelage.util.code import NOT_STORED, Code
+from tutelage.util.code import NOT_STORED
 from tutelage.util.definition import array_bytes
 
 
-def default_folder(agent: Code, env: Code, given: dict[str, Any]) -> Path:
+def default_folder(request: Request) -> Path:
     """Its name ends in a digest, which takes private values only as a run stores them."""
-    asked, model = check_settings(agent, given), settings_class(load_agent(agent))
-    learning = validated(model, model.implied(given) | given)
-    codes = codes_in([agent, env, *dict(asked).values(), *dict(learning).values()])
+    agent, env, given = request.agent, request.env, request.given
+    codes = codes_in([env, *request.asked.values()])
     for code in codes:
         if code.target is None:
             with suppress(UsageError):  # a teacher may be a run, and the seeds themselves report any other mistake
                 code.module()  # only loaded files are hashed
-    files = files_given(env, asked)
+    files = request.files()
     stamp = provenance.stamp(codes, files)
     fixed = {name: given[name] for name in sorted(given) if name not in {*CHANGEABLE - {"steps"}, "seed"}}
 
@@ -44,7 +40,7 @@ def default_folder(agent: Code, env: Code, given: dict[str, Any]) -> Path:
     settings = [(name, str(_in_first_format(value, name))) for name, value in fixed.items()]
     if (earlier := named(agent.first_format_name, env.first_format_name, settings, stamp["sources"])).exists():
         return earlier
-    screen = Screen(*filter(None, [env, asked.eval_env]))
+    screen = Screen(*request.envs)
     settings = [
         (name, str(identifying(storable(value, "", screen, files)) if name in ARGUMENT_TABLES else written(value)))
         for name, value in fixed.items()

@@ -17,16 +17,14 @@ from rich.progress import Progress
 
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.settings import checked
-from tutelage.runs.config.resolve import check_settings
+from tutelage.runs.config.request import Request
 from tutelage.runs.run import Run
 from tutelage.runs.store.folder import DeletedError, RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.runs.train.counters import REWARD_PER_STEP
-from tutelage.runs.train.training import given_settings
 from tutelage.studies.seeds.folder import default_folder
 from tutelage.studies.settings import SeedSettings
 from tutelage.util import interrupts
-from tutelage.util.code import Code
 from tutelage.util.output import tolerant_output
 from tutelage.util.resources import usable_cores
 
@@ -53,10 +51,10 @@ def train_seeds(
     **settings: Any,
 ) -> list[Run]:
     """As `train`, into the folders seed-0, seed-1... of `out`. Repeating the call resumes them all."""
-    agent, env, count = Code.given(agent), Code.given(env), checked(SeedSettings, {"seeds": seeds}).seeds
-    given = given_settings(agent, config, trust, settings)
-    first = check_settings(agent, given).seed
-    parent = RunFolder(out or default_folder(agent, env, given))
+    count = checked(SeedSettings, {"seeds": seeds}).seeds
+    request = Request.to_train(agent, env, settings, config, trust)
+    agent, env, given, first = request.agent, request.env, request.given, request.asked.run.seed
+    parent = RunFolder(out or default_folder(request))
     if parent.config.exists() or parent.path.is_file():
         raise UsageError(f"{parent} is a single run or a file, but --seeds needs a folder for several runs.")
     waiting = list(range(first, first + count))

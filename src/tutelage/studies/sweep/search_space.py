@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import checked, spelt_as_settings
-from tutelage.runs.config.resolve import check_settings
+from tutelage.core.settings import checked
+from tutelage.runs.config.layers import stacked
+from tutelage.runs.config.request import require_known
+from tutelage.runs.config.schema import LearnerConfig
 from tutelage.runs.config.toml_file import read_settings
-from tutelage.runs.train.training import stacked
 from tutelage.studies.settings import SweepFile
 from tutelage.util.code import Code
+from tutelage.util.spelling import spelt_as_settings
 
 RANGES = ("uniform", "log", "integer")
 MOST_IN_A_GRID = 100_000
@@ -68,7 +70,9 @@ class SweepPlan:
             raise UsageError(f"{min(own)} cannot be in [settings]: put stages or best_by at the top of {path}.")
         first = {name: values[0] for name, values in ends.items()}
         for name, value in itertools.chain(*(itertools.product([name], values) for name, values in ends.items())):
-            check_settings(Code.given(self.file.agent), self.settings_at(first | {name: value}), f" (in {path})")
+            agent, settings = Code.given(self.file.agent), self.settings_at(first | {name: value})
+            require_known(agent, settings, settings.get("guide"), f" (in {path})")
+            LearnerConfig.resolve(agent, settings)
 
 
 def _entries(space: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -21,8 +21,9 @@ from tutelage.runs.config.arguments import stands_for, storable, written
 from tutelage.runs.config.config import ARGUMENT_TABLES
 from tutelage.runs.config.data_files import leaves, named_in
 from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.request import Request
+from tutelage.runs.config.resolve import Setup
 from tutelage.runs.store.folder import DEFAULT_PARENT, RunFolder
-from tutelage.runs.train.training import set_up
 from tutelage.studies.settings import SweepFile
 from tutelage.studies.statistics import Estimate, estimate
 from tutelage.studies.sweep.search_space import SweepPlan
@@ -62,7 +63,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
             raise UsageError(f"{path} asks for {plan.file.cores} cores a trial, but no node has that many.")
         start = {name: 0 if isinstance(its, list) else next(iter(its.values()))[0] for name, its in plan.space.items()}
         with running_on("cpu"):
-            run = set_up(Code.given(plan.file.agent), Code.given(plan.file.env), plan.settings_at(start)).config.run
+            run = Setup.resolve(Request.to_train(plan.file.agent, plan.file.env, plan.settings_at(start))).config.run
         stack.enter_context(folder.lock())
         _claim(folder, plan)
         brief = TrialConfig(plan, max(run.steps // plan.file.stages, 1), run.steps, Path.cwd(), home)
