@@ -131,11 +131,13 @@ def test_policy_gradients_with_their_baselines_and_entropy(module):
     values = np.zeros(len(states)) if module is reinforce else table(network.critic)[states, 0]
 
     batch, importance = rollout([flags], [states], [rewards], [actions]), np.ones(len(acted))
+    growth = np.ones(len(acted))
     if module in (ac, reinforce):  # the first two actions have since become 3 and 0.5 times as likely
+        growth[:2], importance[:2] = (3, 0.5), (1.5, 0.5)
+    if module is not a2c:
         then = np.zeros((len(states), 1), np.float32)
-        then[acted, 0] = np.log(chances[np.arange(len(acted)), actions[acted]] / [3, 0.5, *[1] * 7])
-        batch = batch._replace(steps=batch.steps._replace(extras={ACTED_LOG_PROB: then}))
-        importance[:2] = 1.5, 0.5
+        then[acted, 0] = np.log(chances[np.arange(len(acted)), actions[acted]] / growth)
+        batch = batch.with_extras({ACTED_LOG_PROB: then})
     learnt = learn(agent, state, batch)[0].policy.network
 
     paid = rewards[acted + 1].reshape(3, 3)

@@ -5,15 +5,16 @@ from pathlib import Path
 import games
 import jax
 import jax.numpy as jnp
-import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
 from helpers import train
 
 import tutelage
-from tutelage.agents import ppo
-from tutelage.core.rollout import Rollout, Step
+from tutelage.core.acting import as_seen
+from tutelage.core.extras import ACTED_LOG_PROB
+from tutelage.core.rollout import transitions
+from tutelage.runs.train.learner import Learner
 
 
 class Drip(tutelage.World):
@@ -96,24 +97,18 @@ def test_a_recording_at_another_pace_is_not_preloaded(recorded, message):
         train("dqn", probes.Counter, steps=100, dt=0.1, preload="some.npz")
 
 
-def test_a_carried_over_action_keeps_the_probability_that_it_was_chosen_with():
-    valid = np.array([[1, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 1]], bool)
-    rollout = Rollout(Step(*[None] * 5, valid, None), None, None, carried_over=np.array([True, True, False]))
-    recomputed = -jnp.arange(1.0, 10).reshape(3, 3)
-    used, waiting = ppo.as_chosen(recomputed, jnp.array([-10.0, -20, -30]), rollout)
-    assert used.tolist() == [[-10, -20, -3], [-4, -5, -6], [-7, -8, -9]]
-    assert waiting[:2].tolist() == [-4, -20]
+def test_a_carried_over_action_keeps_the_probability_that_it_was_chosen_with(monkeypatch):
+    """In a turn-based game, a rollout can start with an action that the weights before the last update chose."""
+    gaps, learn_from = [], Learner._learn_from
 
+    def watched(learner, rollout, progress):
+        seen = as_seen(rollout)
+        distribution = learner.policy.unroll(seen.memory, jax.tree.map(lambda x: x[:-1], seen.steps)).distribution
+        gap = abs(distribution.log_prob(rollout.actions) - rollout.steps.extras[ACTED_LOG_PROB][:-1])
+        gaps.append(gap * transitions(rollout.steps).valid)
+        return learn_from(learner, rollout, progress)
 
-def test_turn_based_rollouts_say_which_actions_were_carried_over(monkeypatch):
-    ratios, as_chosen = [], ppo.as_chosen
-
-    def noting(log_probs, waiting, rollout):
-        used, kept = as_chosen(log_probs, waiting, rollout)
-        jax.debug.callback(lambda gap: ratios.append(float(gap)), abs(used - log_probs).max())
-        return used, kept
-
-    monkeypatch.setattr(ppo, "as_chosen", noting)
-    monkeypatch.setattr("tutelage.runs.train.update._reusable", {})
-    train("ppo", games.Turns, steps=400, rollout_steps=5)
-    assert ratios[0] == 0 and max(ratios) > 1e-3
+    monkeypatch.setattr(Learner, "_learn_from", watched)
+    train("ppo", games.Turns, steps=200, rollout_steps=5)
+    assert gaps[0].max() < 1e-5 and max(gap[1:].max() for gap in gaps) < 1e-5
+    assert max(gap[0].max() for gap in gaps) > 1e-3

@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from tutelage.core.batches import for_each_batch, sequences
+from tutelage.core.extras import ACTED_LOG_PROB, Extra
 from tutelage.core.guidance import Guidance, Term
 from tutelage.core.optimizer import Optimizer
 from tutelage.core.returns import generalized_advantages
@@ -46,8 +47,6 @@ class State(NamedTuple):
     """The weights that guides bring."""
     optimizer: optax.OptState
     running_return: Array
-    waiting_log_probs: Array | None
-    """In a turn-based game, that of each stream's latest action, whose outcome may come in a later rollout."""
 
 
 class Batch(NamedTuple):
@@ -71,6 +70,7 @@ class Agent:
         self.spaces = spaces
         self.guidance = guidance
         self.optimizer = Optimizer(settings)
+        self.extras = {ACTED_LOG_PROB: Extra()}
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
@@ -85,9 +85,8 @@ class Agent:
     def init(self, key: Array) -> State:
         policy = ActorCriticPolicy.create(self.spaces, self.settings, key)
         guides = self.guidance.init(policy.network.torso.size, key)
-        optimizer, streams = self.optimizer.init((policy.network, guides)), self.settings.envs
-        waiting = jnp.full(streams, jnp.nan, jnp.float32) if self.spaces.kind == "turns" else None
-        return State(policy, guides, optimizer, jnp.zeros(streams), waiting)
+        optimizer = self.optimizer.init((policy.network, guides))
+        return State(policy, guides, optimizer, jnp.zeros(self.settings.envs))
 
     def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings = self.settings
@@ -95,12 +94,12 @@ class Agent:
         policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
         moves = moves._replace(reward=moves.reward / policy.reward_scale)
 
-        # One pass here is cheaper than computing values and probabilities at every acting step.
+        # One pass here is cheaper than computing values at every acting step.
         before = policy.unroll(rollout.memory, rollout.steps)
         advantages = generalized_advantages(moves, before.values, settings.gamma, settings.gae_lambda)
-        steps, (memories, distribution, values, _) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
+        steps, (memories, _, values, _) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
         targets = values + advantages
-        log_probs, waiting = as_chosen(distribution.log_prob(rollout.actions), state.waiting_log_probs, rollout)
+        log_probs = steps.extras[ACTED_LOG_PROB]
         advantages = standardized(advantages, moves.valid)
 
         length = 1 if memories is None else settings.unbroken_steps[0]
@@ -125,7 +124,7 @@ class Agent:
 
         # The normaliser moves last, so that the updates saw observations just as the actor did.
         policy = policy.with_network(network).with_observations(rollout.steps)
-        return State(policy, guides, optimizer, running_return, waiting), metrics
+        return State(policy, guides, optimizer, running_return), metrics
 
     def loss(self, weights: tuple[ActorCritic, Tree], policy: ActorCriticPolicy, batch: Batch, progress: Array) -> Term:
         settings, (network, guides) = self.settings, weights
@@ -155,12 +154,3 @@ class Agent:
             "train/kl": masked_mean(ratio - 1 - log_ratio, batch.valid),
             "train/clip_fraction": masked_mean(ratio != clipped, batch.valid),
         }
-
-
-def as_chosen(log_probs: Array, waiting: Array | None, rollout: Rollout) -> tuple[Array, Array | None]:
-    """Each action's log-probability under the weights that chose it, and those to keep for the next rollout."""
-    if waiting is None or rollout.carried_over is None:
-        return log_probs, waiting
-    log_probs = log_probs.at[0].set(jnp.where(rollout.carried_over & ~jnp.isnan(waiting), waiting, log_probs[0]))
-    latest = jnp.clip(rollout.steps.valid.sum(0) - 1, 0, len(log_probs) - 1)
-    return log_probs, log_probs[latest, jnp.arange(len(latest))]

@@ -100,7 +100,7 @@ class TurnStreams(Streams):
         order = np.argsort(~own["valid"], 0, stable=True)
         rows, taken = rows[order, streams], taken[order, streams]
         steps = as_steps(rows.view(own.dtype)[..., 0], self._spaces)
-        rollout = Rollout(steps, taken[:-1], select(waiting, before.before, before.memory), carried_over=waiting)
+        rollout = Rollout(steps, taken[:-1], select(waiting, before.before, before.memory))
         after = after._replace(record=rows[latest, streams], action=taken[latest, streams])
         return unpack_extras(rollout, self._extras, np), after
 

@@ -36,8 +36,6 @@ class Rollout(NamedTuple):
     """What the actor remembered just before the first step."""
     weights: Array | None = None
     """From prioritised replay: how much each stream should count, to undo the bias of its sampling."""
-    carried_over: Array | None = None
-    """In a turn-based game: whether a stream's first action was chosen in an earlier rollout, by earlier weights."""
 
     def with_extras(self, extras: dict[str, Array]) -> "Rollout":
         """The rollout with these extras added to its steps."""

@@ -41,10 +41,7 @@ class Buffer:
 
     def example(self) -> Rollout:
         """The shapes of what `take` yields."""
-        shapes = self._shapes(self.settings.rollout_steps, self.settings.envs)
-        if self.spaces.kind == "turns":
-            return shapes._replace(carried_over=jax.ShapeDtypeStruct((self.settings.envs,), bool))
-        return shapes
+        return self._shapes(self.settings.rollout_steps, self.settings.envs)
 
     def memory_needs(self, steps: int) -> dict[str, int]:
         """Bytes in a run of this length, by what they are for and how to shrink it."""

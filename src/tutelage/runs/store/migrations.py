@@ -25,12 +25,9 @@ def policy_file(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
     return header | {"groups": groups, "reward_digest": reward_digest, "env_extras": []}, migrated
 
 
-def learner(arrays: Mapping[str, np.ndarray], spaces: Spaces, fresh_state: Arrays) -> Arrays:
-    """One learner's part of a checkpoint. `fresh_state` is the state that its agent starts from."""
-    if "format" in arrays:
-        return dict(arrays)
-    added = {name: values for name, values in fresh_state.items() if name == "waiting_log_probs"}
-    return prefixed("state", added) | _with_scalings(dict(arrays), spaces.observation)
+def learner(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> Arrays:
+    """One learner's part of a checkpoint."""
+    return dict(arrays) if "format" in arrays else _with_scalings(dict(arrays), spaces.observation)
 
 
 def source(arrays: Mapping[str, np.ndarray], fresh: Arrays) -> Arrays:

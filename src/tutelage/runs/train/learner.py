@@ -158,8 +158,7 @@ class Learner:
         return arrays | {"calls": np.array(self._calls), "format": np.array(FORMAT)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
-        fresh_state = to_arrays(jax.tree.unflatten(self._structure, self._leaves))
-        snapshot = migrations.learner(snapshot, self.agent.spaces, fresh_state)
+        snapshot = migrations.learner(snapshot, self.agent.spaces)
         self._leaves = jax.tree.leaves(from_arrays(self._shapes, under("state", snapshot)))
         self._guide_states = from_arrays(self._guide_states, under("guides", snapshot))
         self._calls = int(snapshot["calls"])
