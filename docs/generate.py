@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import default_of, description_of
+from tutelage.envs.settings import EnvSettings
 from tutelage.guides import GUIDES
-from tutelage.runs.config.command_settings import EnvSettings
 from tutelage.runs.config.run_settings import RunSettings
 from tutelage.util.code import Code
 from tutelage.util.spelling import flag

@@ -1,7 +1,7 @@
 """A guide that shapes rewards from a number in `info`, and a corridor that is too long to explore without it.
 
 tutelage train ppo examples/shaping.py:Corridor --guide examples/shaping.py:Shaping --potential distance \
-    --potential-scale -0.1 --steps 20k
+    --potential-scale -0.1 --steps 30k
 """
 
 import gymnasium

@@ -33,7 +33,7 @@ def collect_from(env, rows, copies=1, compiled=False, rollouts=1, env_config=Non
     )
     with jax.disable_jit():
         learner = Learner(lambda guidance: agent, 0, SOLO, steps=1, guides={}, env_extras={})
-    make = factory.collector if compiled else factory.hosted
+    make = factory.source if compiled else factory.worker_source
     with contextlib.closing(
         make({SOLO: PlayerGroup((SOLO,), replace(learner.actor, extras={}))}, copies, "it", math.inf)
     ) as collector:

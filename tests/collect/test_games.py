@@ -40,7 +40,7 @@ def played(env, rows, rollouts, cap=math.inf):
     """Each player's transitions as (observation, reward, its peers' reward, next observation, ending)."""
     factory = EnvFactory.open(EnvConfig(Code.given(env)), WorkerPlacement(0), Timeouts())
     cast = {player: PlayerGroup((player,), Always()) for player in factory.specs.players}
-    with contextlib.closing(factory.hosted(cast, 1, "it", cap)) as collector:
+    with contextlib.closing(factory.worker_source(cast, 1, "it", cap)) as collector:
         collector.start(Seeds(0, episodes=1))
         collections = [committed(collector, {}, Keys(0, "").take(0, rows)) for _ in range(rollouts)]
     moves = {player: [] for player in cast}

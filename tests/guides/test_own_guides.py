@@ -47,7 +47,8 @@ def reading(**extras):
 
 
 def test_shaping_finds_a_reward_that_the_agent_alone_does_not():
-    shaped, alone = train("ppo", CORRIDOR, "shaped", steps=3000, **SHAPED), train("ppo", CORRIDOR, "alone", steps=3000)
+    settings = {"steps": 3000, "gae_lambda": 0.3}
+    shaped, alone = train("ppo", CORRIDOR, "shaped", **settings | SHAPED), train("ppo", CORRIDOR, "alone", **settings)
     assert shaped.evaluate(episodes=1).return_mean == 1
     assert max(row.get("episode/return", 0) for row in alone.metrics) == 0
 

@@ -18,14 +18,9 @@ from tutelage.cli.outcome import CommandResult, table
 from tutelage.cli.words import Words, is_number
 from tutelage.core.errors import UsageError
 from tutelage.core.roles import SOLO
+from tutelage.envs.settings import EnvSettings
 from tutelage.guides import GUIDES
-from tutelage.runs.config.command_settings import (
-    ChartSettings,
-    EnvSettings,
-    EvalSettings,
-    ImagineSettings,
-    WatchSettings,
-)
+from tutelage.runs.config.command_settings import ChartSettings, EvalSettings, ImagineSettings, WatchSettings
 from tutelage.runs.config.run_settings import CHANGEABLE, RUN_MODELS, RunSettings
 from tutelage.runs.config.schema import Schema
 from tutelage.runs.store.folder import RunFolder

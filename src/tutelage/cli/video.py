@@ -10,8 +10,8 @@ import numpy as np
 import tutelage
 from tutelage.cli.flags import ENV_HELP, Parser
 from tutelage.cli.outcome import CommandResult, table
-from tutelage.runs.config.command_settings import DemoSettings, EnvSettings
-from tutelage.video_reward.settings import ClassifierSettings, TransferSettings
+from tutelage.envs.settings import EnvSettings
+from tutelage.video_reward.settings import ClassifierSettings, DemoSettings, TransferSettings
 
 
 def demos_flags(_: Sequence[str]) -> Parser:

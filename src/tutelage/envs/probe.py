@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import math
 import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ TRIES_FOR_BAD_INPUT = 3
 TIMED_STEPS = 32
 """Taken to see whether wrappers always repeat an action equally often."""
 DEFAULT_FPS = 30
+DEFAULT_EPISODE_CAP = 10_000
 
 
 class EnvInfo(NamedTuple):
@@ -53,6 +55,10 @@ class EnvInfo(NamedTuple):
     """The digest of a classifier that gives the rewards in the environment's place."""
     names_no_task: bool = False
     """Whether the sentence given by --say is like none of those."""
+
+    def episode_cap(self, eval_max_steps: int | None) -> float:
+        """The length at which an evaluation cuts an episode."""
+        return eval_max_steps or (math.inf if self.time_limit else DEFAULT_EPISODE_CAP)
 
 
 class Prober:

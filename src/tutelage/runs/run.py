@@ -20,7 +20,7 @@ from tutelage.runs.config.command_settings import (
 )
 from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.roles import policy_code
-from tutelage.runs.evaluate.evaluation import Evaluation, episode_cap, evaluation_of, logged_counts, play
+from tutelage.runs.evaluate.evaluation import Evaluation, evaluation_of, logged_counts, play
 from tutelage.runs.evaluate.recording import Recording
 from tutelage.runs.evaluate.setup import EvalSetup, environment_of
 from tutelage.runs.policy import policy_file
@@ -141,7 +141,7 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         if settings.record:
             require_output(settings.record, "--record", (".npz",))
         recording = Recording(factory.specs.only("--record")) if settings.record or setup.recorded else None
-        cap = episode_cap(factory.env_info, settings.eval_max_steps)
+        cap = factory.env_info.episode_cap(settings.eval_max_steps)
         copies, name = min(setup.copies, settings.episodes), factory.env_config.env.name
         source = factory.source(setup.policy_mapping, copies, name, cap)
         with closing(source):

@@ -16,14 +16,12 @@ from tutelage.core.errors import UsageError, needing
 from tutelage.core.settings import checked
 from tutelage.envs.scripts import SCRIPTED
 from tutelage.envs.wrappers.video_reward import NONE
-from tutelage.runs.config.command_settings import DemoSettings
-from tutelage.runs.evaluate.evaluation import episode_cap
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 from tutelage.util.text_encoder import NO_ENCODER
 from tutelage.video_reward.clips import write_clip
 from tutelage.video_reward.recorder import SUCCESS, DemoRecorder
-from tutelage.video_reward.settings import ClassifierSettings, TransferSettings
+from tutelage.video_reward.settings import ClassifierSettings, DemoSettings, TransferSettings
 
 if TYPE_CHECKING:
     from tutelage.video_reward.classifier import TrainedReward
@@ -60,7 +58,7 @@ def demos(env: Any, *, progress: bool = True, **options: Any) -> dict[str, int]:
     wanted[NONE] = sum(wanted.values())
 
     counts, failures, generator = Counter[str](), Counter[str](), np.random.default_rng(settings.seed)
-    film = (settings.frames, settings.size, episode_cap(env_info, settings.eval_max_steps))
+    film = (settings.frames, settings.size, env_info.episode_cap(settings.eval_max_steps))
     display = Progress(console=Console(stderr=True), disable=not progress)
     with closing(factory.service(DemoRecorder, "in demos")) as service, display:
         bar = display.add_task("Filming", total=sum(wanted.values()))

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tutelage.core.settings import Count, NonNegative, Number, Positive, Settings, Whole
+from tutelage.core.settings import Count, NonNegative, Number, OptionalName, Positive, Settings, Whole
+from tutelage.envs.settings import EnvSettings
 
 
 class VideoSettings(Settings):
@@ -43,3 +44,18 @@ class TransferSettings(VideoSettings):
     """Weight of the loss that asks for a frame to survive the way there and back."""
     likeness_weight: NonNegative = 100.0
     """Weight of the pull towards the other look's likest patches at each place. Lower it if the views differ."""
+
+
+class DemoSettings(EnvSettings):
+    out: Path = Path("clips")
+    """The folder to fill; by default clips."""
+    policy: OptionalName = None
+    """A function of an observation, as module:name, in place of the environment's own script."""
+    clips: Annotated[Count, Field(le=100_000)] = 200
+    """For each task. As many as all of those together show none done."""
+    frames: Annotated[Count, Field(ge=2, le=1000)] = 7
+    """Of each clip, evenly spread over its episode."""
+    size: Annotated[Count, Field(ge=16, le=1024)] = 64
+    """Each frame is scaled to a square of this side."""
+    seed: Annotated[Whole, Field(lt=10**7)] = 0
+    """Decides the episodes and the slips."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.settings import Settings
-from tutelage.runs.config.command_settings import EnvSettings
+from tutelage.envs.settings import EnvSettings
 from tutelage.runs.config.run_settings import RUN_FIELDS
 from tutelage.util.code import Code
 from tutelage.worlds.world import WITHOUT_MEMORY

@@ -9,9 +9,9 @@ from tutelage.core.errors import UsageError
 from tutelage.core.roles import Spaces
 from tutelage.core.settings import parse_count, validated
 from tutelage.envs.config import EnvConfig
+from tutelage.envs.settings import EnvSettings
 from tutelage.guides import GUIDES
 from tutelage.runs.config import arguments
-from tutelage.runs.config.command_settings import EnvSettings
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.harmless import Screen
 from tutelage.runs.config.presets import environment_settings, preset_for

@@ -5,8 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from tutelage.core.settings import AnyCase, Count, Names, NonNegative, OptionalName, OrAuto, PathText, Settings, Whole
+from tutelage.envs.settings import EnvSettings
 from tutelage.guides import GUIDES
-from tutelage.runs.config.command_settings import EnvSettings, RoleTables
+from tutelage.runs.config.command_settings import RoleTables
 
 
 class RoleSettings(Settings):

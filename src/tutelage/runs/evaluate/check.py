@@ -13,7 +13,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.settings import checked, validated
 from tutelage.envs.probe import probe
 from tutelage.envs.random_play import RandomPlay, RandomPlayProber
-from tutelage.runs.config.command_settings import EnvSettings
+from tutelage.envs.settings import EnvSettings
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 

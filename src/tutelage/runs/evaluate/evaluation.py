@@ -1,7 +1,6 @@
 """Playing a fixed set of episodes, and what came of them."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,13 +11,11 @@ from tutelage.collect.source import Collected, Seeds, Source, joined
 from tutelage.core.acting import Weights
 from tutelage.core.errors import UsageError, suggestion
 from tutelage.core.keys import Keys
-from tutelage.envs.probe import EnvInfo
 from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.runs.train.counters import counts_among, episode_metrics
 from tutelage.util import interrupts
 
-DEFAULT_CAP = 10_000
 ROWS_AT_A_TIME = 64
 
 
@@ -121,10 +118,6 @@ def logged_counts(run: RunFolder, env: str) -> list[str]:
     if env == (stored.get("eval_env") or stored["env"]):
         names += [name.removeprefix("eval/") for name in logged if name.startswith("eval/")]
     return counts_among(names)
-
-
-def episode_cap(env_info: EnvInfo, eval_max_steps: int | None) -> float:
-    return eval_max_steps or (math.inf if env_info.time_limit else DEFAULT_CAP)
 
 
 def play(

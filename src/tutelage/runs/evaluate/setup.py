@@ -16,13 +16,14 @@ from tutelage.core.settings import PlanningSettings, Settings, reject_unknown, v
 from tutelage.envs.extras import text_extras
 from tutelage.envs.recorded import SUFFIX, Recorded
 from tutelage.envs.scripts import RANDOM, SCRIPTED
+from tutelage.envs.settings import EnvSettings
 from tutelage.guides.teacher.actor import TeacherActor
 from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.factory import make_teacher
 from tutelage.guides.teacher.teachers import Teacher
 from tutelage.runs.config import data_files
 from tutelage.runs.config.arguments import hide
-from tutelage.runs.config.command_settings import EnvSettings, EvalSettings, PlaySettings
+from tutelage.runs.config.command_settings import EvalSettings, PlaySettings
 from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
 from tutelage.runs.config.harmless import Screen
 from tutelage.runs.config.roles import policy_code

@@ -10,7 +10,7 @@ from tutelage.collect.source import Collected, Source
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.roles import learning_groups
-from tutelage.runs.evaluate.evaluation import Evaluation, episode_cap, evaluation_of, play, score
+from tutelage.runs.evaluate.evaluation import Evaluation, evaluation_of, play, score
 from tutelage.runs.evaluate.imagining import OpenLoopPredictor
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
@@ -33,7 +33,7 @@ class PeriodicEvaluator:
         self._config = config
         self._factory = factory
         self._policy_mapping = policies.policy_mapping(greedy=True)
-        self._cap = episode_cap(factory.env_info, config.run.eval_max_steps)
+        self._cap = factory.env_info.episode_cap(config.run.eval_max_steps)
         self._groups = {"eval": self._policy_mapping}
         if config.run.eval_sample:
             self._groups["eval_sampled"] = policies.policy_mapping(greedy=False)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tutelage.core.errors import TutelageError
-from tutelage.runs.config.command_settings import EnvSettings
+from tutelage.envs.settings import EnvSettings
 from tutelage.runs.config.roles import policy_code
 from tutelage.runs.config.run_settings import CHANGEABLE
 from tutelage.runs.run import evaluate_as_in
