@@ -1,7 +1,9 @@
-"""Writes settings.md from the settings' definitions: python docs/generate.py"""
+"""Writes settings.md from the settings' definitions, and toolkit.md from docstrings: python docs/generate.py"""
 
+import ast
 from pathlib import Path
 
+import tutelage
 from tutelage.agents import AGENTS, load_agent, settings_class
 from tutelage.cli.flags import default_of, description_of
 from tutelage.envs.settings import EnvSettings
@@ -47,7 +49,7 @@ def agents_section():
     return "\n## Agents\n\n| Flag | Default, and who has it | Means |\n|---|---|---|\n" + "".join(rows)
 
 
-def page():
+def settings_page():
     sections = [
         section("The run", RunSettings, leaving=EnvSettings.model_fields),
         section("The environment", EnvSettings),
@@ -57,5 +59,55 @@ def page():
     return INTRODUCTION + "".join(sections)
 
 
+TOOLKIT = """# Toolkit
+
+This is the reference for what [your own agent or guide](extending.md) can build on. `docs/generate.py` writes it from the
+docstrings. Import a name from the module that it is listed under, as in `from tutelage.core.returns import lambda_returns`.
+"""
+PACKAGE = Path(tutelage.__file__).parent
+
+
+def summary(node):
+    """The first paragraph of a docstring, on one line."""
+    return " ".join((ast.get_docstring(node) or "").partition("\n\n")[0].split())
+
+
+def signature(function):
+    arguments = [argument.arg for argument in function.args.args if argument.arg not in ("self", "cls")]
+    return f"({', '.join(arguments)})"
+
+
+def entries(parent, prefix=""):
+    """The name and the summary of each public class, function and method."""
+    for node in parent.body:
+        if not isinstance(node, ast.ClassDef | ast.FunctionDef) or (node.name[0] == "_" and node.name != "__call__"):
+            continue
+        if isinstance(node, ast.FunctionDef):
+            is_property = any("property" in ast.unparse(decorator) for decorator in node.decorator_list)
+            yield prefix + node.name + ("" if is_property else signature(node)), summary(node)
+        else:
+            constructors = [each for each in node.body if getattr(each, "name", "") == "__init__"]
+            yield node.name + "".join(map(signature, constructors)), summary(node)
+            yield from entries(node, f"{node.name}.")
+
+
+def module_section(path):
+    module = ast.parse(path.read_text(encoding="utf-8"))
+    name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+    rows = "".join(row(f"`{entry}`", text) for entry, text in entries(module))
+    return f"\n### `{name}`\n\n{summary(module)}\n\n| Name | Is |\n|---|---|\n{rows}"
+
+
+def toolkit_page():
+    parts = {"Guides": "guides/guide.py", "Core": "core/[a-z]*.py", "Networks": "nets/[a-z]*.py"}
+    page = TOOLKIT
+    for title, pattern in parts.items():
+        page += f"\n## {title}\n" + "".join(map(module_section, sorted(PACKAGE.glob(pattern))))
+    return page
+
+
+PAGES = {"settings.md": settings_page, "toolkit.md": toolkit_page}
+
 if __name__ == "__main__":
-    Path(__file__).with_name("settings.md").write_text(page(), encoding="utf-8")
+    for file, write in PAGES.items():
+        Path(__file__).with_name(file).write_text(write(), encoding="utf-8")

@@ -1,46 +1,34 @@
 """A guide that shapes rewards from a number in `info`, and a corridor that is too long to explore without it.
 
-tutelage train ppo examples/shaping.py:Corridor --guide examples/shaping.py:Shaping --potential distance \
-    --potential-scale -0.1 --steps 30k
+tutelage train ppo examples/shaping.py:Corridor --guide examples/shaping.py:Shaping --bonus progress --steps 20k
 """
 
 import gymnasium
 import numpy as np
 
 import tutelage
-from tutelage.core.rollout import transitions
 from tutelage.core.settings import Number, Settings
 
 
 class ShapingSettings(Settings):
-    potential: str
-    """The key of info whose number says how promising a state is."""
-    potential_scale: Number = 1.0
-    """Multiplies that number; make it negative for a distance."""
+    bonus: str
+    """The key of info whose number is added to the reward."""
+    bonus_weight: Number = 0.1
+    """Multiplies that number; make it negative for a cost."""
 
 
 class Shaping(tutelage.Guide):
-    """Potential-based shaping (Ng, Harada and Russell, 1999), which leaves the best policy as it is."""
+    """Adds a number from info to the rewards that the agent learns from. Returns are still reported without it."""
 
     def __init__(self, settings: ShapingSettings, context: tutelage.GuideContext):
-        self.settings = settings
-        self.gamma = context.agent.gamma
-        self.extras = {"potential": tutelage.InfoNumber(settings.potential, replayed=False)}
+        self.weight = settings.bonus_weight
+        self.extras = {"bonus": tutelage.InfoNumber(settings.bonus, summed=True, replayed=False)}
 
     def annotate(self, state, rollout, turn):
         steps = rollout.steps
-        potentials = self.settings.potential_scale * np.asarray(steps.extras["potential"])
-        if np.isnan(potentials[steps.valid & ~steps.first]).any():
-            raise tutelage.UsageError(f"Shaping needs {self.settings.potential} in the info of every step.")
-
-        # A row holds the reward that led to it, so the bonus for going from row t to t + 1 belongs to row t + 1.
-        next_potentials = np.where(steps.terminal[1:], 0.0, potentials[1:])
-        counted = transitions(steps).valid & ~np.isnan(potentials[:-1])  # reset may have no info
-        bonuses = np.where(counted, self.gamma * next_potentials - potentials[:-1], 0.0)
-        rewards = np.array(steps.reward)
-        rewards[1:] += bonuses
-        shaped = rollout._replace(steps=steps._replace(reward=rewards))
-        return state, shaped, {"shaping/bonus": float(bonuses.mean())}
+        bonuses = self.weight * steps.extras["bonus"]
+        shaped = rollout._replace(steps=steps._replace(reward=steps.reward + bonuses))
+        return state, shaped, {"shaping/bonus": float(bonuses[1:].mean())}  # the first row is the last rollout's too
 
 
 class Corridor(gymnasium.Env):
@@ -52,13 +40,15 @@ class Corridor(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.distance, self.time = 40, 0
-        return self.observe(), {"distance": self.distance}
+        return self.observe(), {}
 
     def step(self, action):
-        self.distance = min(self.distance + int(action) - 1, 40)
+        progress = max(1 - int(action), self.distance - 40)
+        self.distance -= progress
         self.time += 1
         arrived = self.distance == 0
-        return self.observe(), float(arrived), arrived, self.time == 60, {"distance": self.distance}
+        info = {"progress": progress, "distance": self.distance}
+        return self.observe(), float(arrived), arrived, self.time == 60, info
 
     def observe(self):
         return np.array([self.distance], np.float32)

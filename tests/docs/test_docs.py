@@ -13,7 +13,7 @@ from helpers import cli
 from tutelage.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -27,7 +27,8 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse_and_links_lead_somewhere(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     for name, *words in commands(page):
         name = name if name in COMMANDS else f"{name} {words.pop(0)}"
         if not re.match(r"\w+\.py:", "".join(words[:1])) or name != "train":
@@ -39,8 +40,9 @@ def test_commands_parse_and_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-def test_the_settings_page_is_up_to_date():
-    assert runpy.run_path(str(ROOT / "docs/generate.py"))["page"]() == (ROOT / "docs/settings.md").read_text("utf-8")
+def test_the_generated_pages_are_up_to_date():
+    for file, write in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert write() == (ROOT / "docs" / file).read_text("utf-8"), file
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from tutelage.worlds.classic.line import Pusher
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CORRIDOR, SHAPING = (f"{EXAMPLES}/shaping.py:{name}" for name in ("Corridor", "Shaping"))
 AUXILIARY = f"{EXAMPLES}/auxiliary.py:Auxiliary"
-SHAPED = {"guide": SHAPING, "potential": "distance", "potential_scale": -0.1}
+SHAPED = {"guide": SHAPING, "bonus": "progress"}
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def reading(**extras):
 
 
 def test_shaping_finds_a_reward_that_the_agent_alone_does_not():
-    settings = {"steps": 3000, "gae_lambda": 0.3}
+    settings = {"steps": 4000, "gamma": 0.5}
     shaped, alone = train("ppo", CORRIDOR, "shaped", **settings | SHAPED), train("ppo", CORRIDOR, "alone", **settings)
     assert shaped.evaluate(episodes=1).return_mean == 1
     assert max(row.get("episode/return", 0) for row in alone.metrics) == 0
@@ -55,9 +55,9 @@ def test_shaping_finds_a_reward_that_the_agent_alone_does_not():
 
 @pytest.mark.parametrize("agent", ["ppo", "reinforce", "dqn"])
 def test_every_buffer_hands_over_each_shaped_reward_once(handed, agent):
-    for batch in handed(agent, CORRIDOR, gamma=0.5, rollout_steps=7, **SHAPED):
-        moves, potentials = transitions(batch.steps), -0.1 * batch.steps.observation["observation"][..., 0]
-        np.testing.assert_allclose(moves.reward, moves.valid * (0.5 * potentials[1:] - potentials[:-1]), atol=1e-5)
+    for batch in handed(agent, CORRIDOR, rollout_steps=7, **SHAPED):
+        moves, distances = transitions(batch.steps), batch.steps.observation["observation"][..., 0]
+        np.testing.assert_allclose(moves.reward, moves.valid * -0.1 * np.diff(distances, axis=0), atol=1e-5)
 
 
 @pytest.mark.parametrize("agent", mark_slow(["ppo", "dqn"], "dqn"))
@@ -69,11 +69,11 @@ def test_an_auxiliary_loss_is_learnt_and_its_state_resumes(agent):
 
 def test_a_guide_has_flags_and_is_imported_only_when_trusted(capfd, monkeypatch):
     shutil.copy(EXAMPLES / "shaping.py", "mine.py")
-    words = ["train", "ppo", "mine.py:Corridor", "--potential", "distance", *flags(steps=200, out="run")]
-    assert "no option --potential" in cli(capfd, *words).err
+    words = ["train", "ppo", "mine.py:Corridor", "--bonus", "progress", *flags(steps=200, out="run")]
+    assert "no option --bonus" in cli(capfd, *words).err
     assert cli(capfd, *words, "--guide", "mine.py:Shaping").status == 0
-    assert {"guide", "potential", "steps"} <= set(tutelage.Run("run").config["given"])
-    assert "--potential-scale is 1.0 there" in cli(capfd, *words, "--guide=mine.py:Shaping", "--potential-scale=2").err
+    assert {"guide", "bonus", "steps"} <= set(tutelage.Run("run").config["given"])
+    assert "--bonus-weight is 0.1 there" in cli(capfd, *words, "--guide=mine.py:Shaping", "--bonus-weight=2").err
     again = cli(capfd, *words[:5], "--config", "run/config.toml", "--out", "again", "--json")
     assert again.json["steps"] == tutelage.Run("run").steps
 
@@ -88,9 +88,8 @@ def test_a_guide_has_flags_and_is_imported_only_when_trusted(capfd, monkeypatch)
     [
         ({"guide": probes.Wage}, "not a guide"),
         ({"guide": "her"}, "built-in guide"),
-        ({"guide": [SHAPING, SHAPING], "potential": "x"}, "Two guides are called Shaping"),
-        ({"guide": SHAPING}, "`potential` has no default"),
-        (SHAPED | {"potential": "distanse"}, "needs distanse in the info"),
+        ({"guide": [SHAPING, SHAPING], "bonus": "x"}, "Two guides are called Shaping"),
+        ({"guide": SHAPING}, "`bonus` has no default"),
         ({"guide": reading(label=tutelage.Extra())}, "must add that to the steps"),
     ],
 )
@@ -118,6 +117,11 @@ def test_numbers_from_info_follow_their_steps_through_replay(handed, wrapper):
         np.testing.assert_allclose(steps.extras["paid"][stepped], steps.reward[stepped], atol=1e-5)
         np.testing.assert_array_equal(steps.extras["seen"][stepped], steps.observation["observation"][stepped][:, 0])
         assert np.isnan(steps.extras["absent"][stepped]).all()
+
+
+def test_a_key_that_info_never_has_is_named(caplog):
+    train("ppo", CORRIDOR, steps=600, **SHAPED | {"bonus": "progres"})
+    assert caplog.text.count("No episode so far has had progres in its info. Did you mean progress?") == 1
 
 
 def test_a_games_state_reaches_each_player(handed):
