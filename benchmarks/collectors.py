@@ -47,16 +47,18 @@ def pool_speed(env):
     from tutelage.collect.pool import Pool
     from tutelage.collect.source import Seeds
     from tutelage.envs.probe import probe
+    from tutelage.envs.settings import EnvSettings
     from tutelage.envs.workers.shared_buffer import copy_dtype
     from tutelage.envs.workers.worker_envs import WorkerConfig
-    from tutelage.runs.config.command_settings import EnvSettings
     from tutelage.util.code import Code
 
     settings = EnvSettings()
     env_config = settings.env_config(Code(env)).located()
-    specs = probe(env_config, settings.timeouts(), settings.site()).specs
+    specs = probe(env_config, settings.timeouts(), settings.placement()).specs
     rows = np.empty((COPIES, copy_dtype(specs).itemsize), np.uint8)
-    with closing(Pool(WorkerConfig(env_config, specs, {}), COPIES, settings.site(), settings.timeouts(), env)) as pool:
+    with closing(
+        Pool(WorkerConfig(env_config, specs, {}), COPIES, settings.placement(), settings.timeouts(), env)
+    ) as pool:
         pool.assign(Seeds(0), np.arange(COPIES))
         return rate(lambda actions: pool.step(actions.reshape(COPIES, -1), rows), random_actions(env))
 

@@ -61,8 +61,9 @@ def settings_page():
 
 TOOLKIT = """# Toolkit
 
-This is the reference for what [your own agent or guide](extending.md) can build on. `docs/generate.py` writes it from the
-docstrings. Import a name from the module that it is listed under, as in `from tutelage.core.returns import lambda_returns`.
+This is the reference for what [your own agent or guide](extending.md) can build on.
+`docs/generate.py` writes it from the docstrings. Import a name from the module that it is listed under, as in
+`from tutelage.core.returns import lambda_returns`.
 """
 PACKAGE = Path(tutelage.__file__).parent
 
