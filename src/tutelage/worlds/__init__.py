@@ -12,6 +12,8 @@ from tutelage.worlds.world import World
 
 
 class Listing(NamedTuple):
+    """A built-in environment's entry in the registry."""
+
     entry_point: str
     summary: str
     is_game: bool = False
@@ -54,6 +56,7 @@ def world_class(env_id: str) -> type[World]:
 
 
 def as_env(world: World, render_mode: str | None = None) -> Any:
+    """Returns the world as a Gymnasium environment, or as a PettingZoo one if it is a game."""
     from tutelage.worlds.game_env import GameEnv
     from tutelage.worlds.gym_env import WorldEnv
 

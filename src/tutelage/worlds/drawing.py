@@ -31,7 +31,7 @@ class Canvas(NamedTuple):
 
     @classmethod
     def blank(cls, height: int, width: int, span: float, centre: tuple[float, float] = (0, 0)) -> "Canvas":
-        """`span` is the width in the world's units."""
+        """Returns an empty canvas. `span` is its width in the world's units."""
         pixel = span / width
         x = centre[0] + (jnp.arange(width) - (width - 1) / 2) * pixel
         y = centre[1] - (jnp.arange(height) - (height - 1) / 2) * pixel
@@ -64,16 +64,15 @@ class Canvas(NamedTuple):
         blur: float = 0.0,
         shading: float = 0.0,
     ) -> "Canvas":
-        """Many, one over another, each touching only the pixels near it. `centres` is shaped (2, disc).
+        """Paints many discs, one over another, each touching only the pixels near it. `centres` is shaped (2, disc).
 
         No radius is over `largest`. `blur` is the share of the radius that fades, and `shading` darkens the edge.
         """
         height, width = self.colours.shape[:2]
         rows, columns = (min(2 * math.ceil(largest / self.pixel) + 3, side) for side in (height, width))
         places = jnp.stack([self.y[0, 0] - centres[1], centres[0] - self.x[0, 0]], 1) / self.pixel
-        corners = jnp.clip(
-            jnp.round(places) - np.array([rows, columns]) // 2, 0, np.array([height - rows, width - columns])
-        )
+        patch = np.array([rows, columns])
+        corners = jnp.clip(jnp.round(places) - patch // 2, 0, np.array([height, width]) - patch)
 
         def paint(colours: Array, disc: tuple[Array, ...]) -> tuple[Array, None]:
             corner, (down, across), radius, colour = disc
@@ -99,15 +98,13 @@ def blobs(x: Array, y: Array, centres: Array, radii: Array, strengths: Array) ->
     if not len(strengths):
         return jnp.zeros((len(y), len(x)))
     scales = (1 - 0.5**0.25) ** 0.5 / jnp.broadcast_to(radii, strengths.shape)
-    beyond = [
-        jnp.maximum(pixels[0] - places, places - pixels[-1]) for pixels, places in zip((x, y), centres, strict=True)
-    ]
-    in_sight = (jnp.maximum(*beyond) * scales < 1) & (strengths != 0)
+    beyond_x = jnp.maximum(x[0] - centres[0], centres[0] - x[-1])
+    beyond_y = jnp.maximum(y[0] - centres[1], centres[1] - y[-1])
+    in_sight = (jnp.maximum(beyond_x, beyond_y) * scales < 1) & (strengths != 0)
     size = min(len(strengths), BLOBS_AT_A_TIME)
-    chosen = jnp.full(-(-len(strengths) // size) * size, len(strengths))
-    chosen = chosen.at[jnp.where(in_sight, jnp.cumsum(in_sight) - 1, len(chosen))].set(
-        np.arange(len(strengths)), mode="drop"
-    )
+    chosen = jnp.full(math.ceil(len(strengths) / size) * size, len(strengths))
+    slots = jnp.where(in_sight, jnp.cumsum(in_sight) - 1, len(chosen))
+    chosen = chosen.at[slots].set(np.arange(len(strengths)), mode="drop")
     discs = jnp.stack([*centres, scales, strengths])
 
     def bell(offsets: Array) -> Array:
@@ -121,6 +118,6 @@ def blobs(x: Array, y: Array, centres: Array, radii: Array, strengths: Array) ->
 
 
 def sprites(tiles: Array) -> Array:
-    """Pictures shaped (..., row, column, height, width, 3), such as `atlas[codes]`, side by side as one."""
+    """Joins images shaped (..., row, column, height, width, 3), such as `atlas[codes]`, into one."""
     *batch, rows, columns, height, width, _ = tiles.shape
     return tiles.swapaxes(-4, -3).reshape(*batch, rows * height, columns * width, 3)

@@ -1,4 +1,4 @@
-"""What a compiled world with several players is."""
+"""The base class of compiled multi-agent environments."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,13 +9,15 @@ from tutelage.worlds.world import World
 
 
 class Players(NamedTuple):
+    """The players that share a role."""
+
     number: int
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
 
 
 class Game(World):
-    """All players act at once, from the episode's start to its end.
+    """A world in which several players all act at once, from the episode's start to its end.
 
     Observations, actions, rewards and what scripts return are dicts by role, whose arrays have a first axis for the
     role's players. A key of the info that starts with a player's name and a slash is that player's own.
@@ -25,9 +27,9 @@ class Game(World):
 
     @property
     def players(self) -> dict[str, tuple[str, int]]:
-        """Each player's role and place in it."""
+        """Each player's role, and its slot among that role's players."""
         return {
-            f"{role}_{seat}" if players.number > 1 else role: (role, seat)
+            f"{role}_{slot}" if players.number > 1 else role: (role, slot)
             for role, players in self.roles.items()
-            for seat in range(players.number)
+            for slot in range(players.number)
         }

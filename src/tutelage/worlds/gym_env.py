@@ -15,12 +15,12 @@ from tutelage.worlds.world import Outcome, Simulation, World
 
 
 def step_key(seed: Array, step: Array | int) -> Array:
-    """The randomness of one step of an episode; the reset is step 0. The compiled collector uses it too."""
+    """The random key of one step of an episode, here and in training. The reset is step 0."""
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
 def compiled(function: Callable) -> Callable:
-    """As `jax.jit`, with the settings that the compiled collector has, whichever program calls it."""
+    """Applies `jax.jit` under the JAX settings that training has, whichever program calls it."""
     return default_settings()(jax.jit(function))
 
 
@@ -38,11 +38,13 @@ class WorldEpisode:
 
         self._reset, self._step, self._draw = compiled(reset), compiled(step), compiled(world.draw)
         self._scripts = {name: compiled(script) for name, script in world.scripts().items()}
+        self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
         self.state: Tree = None
         self.steps, self._seed = 0, np.uint32(0)
 
     def reset(self, seed: int) -> Tree:
-        self.steps, self._seed = 0, jax.device_put(np.uint32(seed % 2**32), jax.devices("cpu")[0])
+        self.steps = 0
+        self._seed = jax.device_put(np.uint32(seed % 2**32), jax.devices("cpu")[0])
         self.state, observation = self._reset(self._seed)
         return jax.tree.map(np.asarray, observation)
 
@@ -59,14 +61,18 @@ class WorldEpisode:
 
 
 class WorldEnv(Simulation):
+    """The Gymnasium face of a `World`."""
+
     def __init__(self, world: World, render_mode: str | None = None) -> None:
-        self.world, self.render_mode, self._episode = world, render_mode, WorldEpisode(world)
+        self.world, self.render_mode = world, render_mode
+        self._episode = WorldEpisode(world)
         self.observation_space, self.action_space = world.observation_space, world.action_space
-        self.metadata = {"render_modes": ["rgb_array"] if world.has("draw") else [], "render_fps": world.fps}
+        self.metadata = self._episode.metadata
         self.dt, self._max_episode_steps = world.dt, world.max_steps
+        self.preset = world.preset
         self._observed = Space(describe(world.observation_space), "observation")
-        self.preset, acted = world.preset, Space(describe(world.action_space), "action")
-        self.scripts = {name: functools.partial(self._scripted, name, acted) for name in world.scripts()}
+        self._acted = Space(describe(world.action_space), "action")
+        self.scripts = {name: functools.partial(self._scripted, name) for name in world.scripts()}
         if "scripted" in self.scripts:
             self.scripted_action = self.scripts["scripted"]
 
@@ -81,22 +87,22 @@ class WorldEnv(Simulation):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         observation = self._episode.reset(int(self.np_random.integers(2**32)) if seed is None else seed)
-        return on_host(self._observed, observation), {}
+        return as_sample(self._observed, observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         observation, outcome = self._episode.step(action)
         info = {name: value.item() for name, value in outcome.info.items()}
         truncated = self._episode.steps >= self._max_episode_steps
-        return on_host(self._observed, observation), float(outcome.reward), bool(outcome.terminated), truncated, info
+        return as_sample(self._observed, observation), float(outcome.reward), bool(outcome.terminated), truncated, info
 
     def render(self) -> Any:
         return self._episode.draw() if self.render_mode == "rgb_array" else None
 
-    def _scripted(self, name: str, acted: Space) -> Any:
-        return on_host(acted, self._episode.scripted(name))
+    def _scripted(self, name: str) -> Any:
+        return as_sample(self._acted, self._episode.scripted(name))
 
 
-def on_host(space: Space, value: Tree, index: Any = ()) -> Any:
-    """A value, or one of a batch, as Gymnasium samples them."""
+def as_sample(space: Space, value: Tree, index: Any = ()) -> Any:
+    """Returns a value, or one of a batch, in the NumPy types that Gymnasium samples from the space."""
     arrays = {part: np.array(np.asarray(part.select(value))[index], part.dtype) for part in space.parts}
     return space.assemble({part.name: array[()] if part.discrete else array for part, array in arrays.items()})

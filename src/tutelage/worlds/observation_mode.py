@@ -1,4 +1,4 @@
-"""A choice of observation for worlds that can be seen either by their state or in a picture."""
+"""A choice of observation for worlds that can be seen either by their state or in an image."""
 
 from typing import Annotated, Any, Literal
 
@@ -15,12 +15,14 @@ Side = Annotated[Count, Field(ge=SMALLEST_IMAGE_SIDE, le=512)]
 
 
 class ObservationMode(Settings):
+    """Whether a world is observed by its state, an image or both."""
+
     observation: Annotated[Literal["state", "pixels", "both"], AnyCase] = "state"
     size: Side = 48
 
     @property
     def preset(self) -> dict[str, Any]:
-        """One picture shows no motion."""
+        """The settings that suit it: frame stacking for images, since one shows no motion."""
         return {WITHOUT_MEMORY: {"frame_stack": 2}} if self.observation == "pixels" else {}
 
     def space(self, state: spaces.Box) -> spaces.Space:
@@ -28,6 +30,6 @@ class ObservationMode(Settings):
         return spaces.Dict(chosen) if self.observation == "both" else chosen
 
     def of(self, state: Array, pixels: Array) -> Tree:
-        """Compiled code does not compute the one that goes unused."""
+        """Returns the chosen observation. Compiled code does not compute the one that goes unused."""
         both = {"state": state, "pixels": pixels}
         return both.get(self.observation, both)

@@ -1,4 +1,4 @@
-"""What a compiled world is."""
+"""The base class of compiled environments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -15,6 +15,8 @@ WITHOUT_MEMORY = "without_memory"
 
 
 class Outcome(NamedTuple):
+    """What a step gives besides the next state."""
+
     reward: Array
     terminated: Array
     info: Mapping[str, Array] = MappingProxyType({})
@@ -30,7 +32,7 @@ class Axis(NamedTuple):
 class World(ABC):
     """An environment written as pure JAX functions of one copy's state.
 
-    The constructor's keywords are the `--env-arg`s. An `action_mask` key in the observation masks actions.
+    The constructor's keywords are its `env_args`. An `action_mask` key in the observation masks actions.
     """
 
     observation_space: gymnasium.Space
@@ -45,7 +47,7 @@ class World(ABC):
     evaluation_arguments: Mapping[str, Any] = MappingProxyType({})
     """Keywords that evaluation gives the constructor unless the user does, such as one for held-out starts."""
     axes: tuple[Axis, ...] = ()
-    """For `tutelage chart`: the one or two coordinates that `state_at` takes."""
+    """The one or two coordinates that `state_at` takes, for `tutelage chart`."""
 
     @abstractmethod
     def reset(self, key: Array) -> Tree:
@@ -60,23 +62,23 @@ class World(ABC):
         """What the agent sees, nested as the observation space says."""
 
     def draw(self, state: Any) -> Array:
-        """Optional: a picture as bytes shaped (height, width, 3)."""
+        """Renders the state as a uint8 image shaped (height, width, 3). Optional."""
         raise NotImplementedError
 
     def scripted(self, state: Any) -> Tree:
-        """Optional: the action of a hand-written policy."""
+        """The action of a scripted policy. Optional."""
         raise NotImplementedError
 
     def scripts(self) -> Mapping[str, Callable[[Any], Tree]]:
-        """The hand-written policies, by name."""
+        """The scripted policies, by name."""
         return {"scripted": self.scripted} if self.has("scripted") else {}
 
     def planning(self) -> Planning:
-        """Optional: what `--teacher planner` and `--teacher llm` are told."""
+        """What the teachers `planner` and `llm` are told. Optional."""
         raise NotImplementedError
 
     def state_at(self, point: Array) -> Tree:
-        """With `axes`: the state at a point of them."""
+        """The state at a point of the `axes`. Only a world with axes needs it."""
         raise NotImplementedError
 
     def keep_time(self, dt: float, episode_seconds: float, training_seconds: float) -> None:
@@ -87,6 +89,7 @@ class World(ABC):
         self.preset = {**self.preset, "steps": round(training_seconds / dt)}
 
     def has(self, method: str) -> bool:
+        """Whether the world gives this optional method."""
         return getattr(type(self), method) is not getattr(World, method)
 
 

@@ -14,7 +14,7 @@ from tutelage.worlds.arm.model import SHAPES, TIME_STEP, WIDEST_GRIP, Props, mod
 TICK = 0.05
 """Seconds between two points of a path."""
 FREE, GRIPPED, OVER_BOX, OVER_LID = "free", "gripped", "carried, open box", "carried, closed box"
-"""How an episode starts: with the hand above the object, holding it on the table, or holding it in the air."""
+"""An episode starts with the hand above the object, holding it on the table, or holding it in the air."""
 FINGERS, OBJECT, OBJECT_TURN = slice(7, 9), slice(9, 12), slice(12, 16)
 STILL = 0.05
 
@@ -24,7 +24,7 @@ class Ending(NamedTuple):
 
     props: Props
     moved: np.ndarray
-    """The object, from where it started."""
+    """The object's offset from where it started."""
     beside: np.ndarray
     """The object's centre, from the middle of the box's foot."""
     held: bool
@@ -33,12 +33,18 @@ class Ending(NamedTuple):
 
 
 class Bench:
+    """The MuJoCo simulation of one episode.
+
+    `spare` keeps MuJoCo's buffers from episode to episode, as making them takes a third of an episode's time.
+    """
+
     def __init__(self, start: str, generator: np.random.Generator, spare: dict[Props, mujoco.MjData]) -> None:
-        """`spare` keeps MuJoCo's buffers from episode to episode, as making them takes a third of one's time."""
         has_lid = start == OVER_LID or (start != OVER_BOX and bool(generator.integers(2)))
-        shape, radius = SHAPES[generator.integers(3)], float(generator.choice([0.02, 0.023, 0.026]))
+        shape = SHAPES[generator.integers(3)]
+        radius = float(generator.choice([0.02, 0.023, 0.026]))
         self.props = Props(shape, radius, float(generator.choice([0.065, 0.075])), has_lid)
-        self.start, self._model = start, model_of(self.props)
+        self.start = start
+        self._model = model_of(self.props)
         self._data = spare[self.props] = spare.get(self.props) or mujoco.MjData(self._model)
         mujoco.mj_resetData(self._model, self._data)
 
@@ -56,13 +62,14 @@ class Bench:
         self._data.qpos[:] = [*joints_for(self.aim), grip, grip, *self.origin, np.cos(turn / 2), 0, 0, np.sin(turn / 2)]
         mujoco.mj_kinematics(self._model, self._data)
         self.poses = self._data.qpos[None].copy()
-        """Before and during the latest movement, one for each tick."""
+        """The poses before and during the latest movement, one for each tick."""
 
     def follow(self, path: np.ndarray, opened: np.ndarray) -> None:
-        """Takes the fingertips' place and whether the fingers are open, for each tick."""
+        """Moves the arm, given the fingertips' place and whether the fingers are open at each tick."""
         path = path.clip(LOWEST, HIGHEST)
         controls = np.hstack([joints_for(path), np.outer(opened, [WIDEST_GRIP] * 2)])
-        self.aim, self.poses = path[-1], np.tile(self._data.qpos, (len(path) + 1, 1))
+        self.aim = path[-1]
+        self.poses = np.tile(self._data.qpos, (len(path) + 1, 1))
         for tick, control in enumerate(controls, 1):
             self._data.ctrl[:] = control
             mujoco.mj_step(self._model, self._data, round(TICK / TIME_STEP))
@@ -76,11 +83,12 @@ class Bench:
         return np.concatenate([*places, [qpos[FINGERS].sum()], kinds], dtype=np.float32)
 
     def ending(self) -> Ending:
-        data, number = self._data, self._model.geom("object").id
-        pairs = data.contact.geom
-        touching = {self._model.geom(other).name for other in pairs[(pairs == number).any(1)].ravel()}
+        pairs = self._data.contact.geom
+        with_object = pairs[(pairs == self._model.geom("object").id).any(1)]
+        touching = {self._model.geom(other).name for other in with_object.ravel()}
         fingers = len(touching & {"finger left", "finger right"})
-        place, is_still = data.qpos[OBJECT], bool(np.linalg.norm(data.qvel[OBJECT]) < STILL)
+        place = self._data.qpos[OBJECT]
+        is_still = bool(np.linalg.norm(self._data.qvel[OBJECT]) < STILL)
         return Ending(self.props, place - self.origin, place - self.box, fingers == 2, fingers == 0, is_still)
 
     def picture(self, pose: np.ndarray, look: str, side: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The Panda's joints for a place of the fingertips.
+"""Inverse kinematics: the Panda's joint angles for a place of the fingertips.
 
 Units are metres. As the camera sees the table, x is to the right, y away and z up. The arm stands opposite.
 """
@@ -12,7 +12,7 @@ LOWEST, HIGHEST = np.array([-0.33, -0.21, 0.018]), np.array([0.33, 0.23, 0.3])
 
 
 def joints_for(tips: np.ndarray) -> np.ndarray:
-    """From (..., 3) to (..., 7), with the hand pointing down and its fingers to the left and the right.
+    """Maps places (..., 3) to angles (..., 7), with the hand pointing down and its fingers to the left and right.
 
     The third and fifth joints take up the freedom that is left by staying at zero, so the arm lies in one plane.
     """

@@ -26,6 +26,8 @@ _LINKS = [
 
 
 class Props(NamedTuple):
+    """The object and the box of an episode."""
+
     shape: str
     radius: float
     """Half of the object's width and height."""
@@ -103,15 +105,13 @@ def _hand() -> str:
 def _object(props: Props) -> str:
     kind, sides = {"cube": ("box", 3), "cylinder": ("cylinder", 2), "ball": ("sphere", 1)}[props.shape]
     size = " ".join([str(props.radius)] * sides)
-    rolls = props.shape != "cube"
-    return (
-        f'<geom name="object" type="{kind}" size="{size}" mass="0.08" contype="2" conaffinity="1" '
-        f'condim="{6 if rolls else 3}"/>'
-    )
+    dims = 3 if props.shape == "cube" else 6  # the others need rolling friction
+    return f'<geom name="object" type="{kind}" size="{size}" mass="0.08" contype="2" conaffinity="1" condim="{dims}"/>'
 
 
 def _box(props: Props) -> str:
-    half, height, middle = props.box_radius, BOX_HEIGHT / 2, props.box_radius - WALL / 2
+    half, height = props.box_radius, BOX_HEIGHT / 2
+    middle = half - WALL / 2
     pieces = [(0.0, 0.0, half, half)]
     if not props.has_lid:
         pieces = [(side * middle, 0.0, WALL / 2, half) for side in (-1, 1)]

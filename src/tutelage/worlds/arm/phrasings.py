@@ -62,6 +62,27 @@ could you move IT WHERE for me
 I want IT WHERE
 guide IT WHERE
 """
+_NUDGING = """
+(push|shove|slide|move) IT (slightly|a little|a bit|just a little)
+(nudge|tap|bump) IT
+push IT so that it (slightly|barely) moves
+give IT a (small|gentle|light) (push|nudge)
+
+could you nudge IT a tiny bit
+gently poke IT
+I want IT pushed only slightly
+"""
+_LIFTING = """
+(pick|lift) IT up
+(pick|lift) up (the block|the object)
+(lift|take|raise|pick) IT (off|from) the table
+(please|now) (lift|pick up|grab) (the block|the object)
+IT should be (picked up|lifted)
+
+could you pick IT up for me
+hoist IT off the surface
+I want IT lifted from the table
+"""
 _PUSH = {"VERBED": "(pushed|shoved)", "VERB": "(push|shove|slide)", "NOUN": "(push|shove)"}
 _PULL = {"VERBED": "(pulled|dragged)", "VERB": "(pull|drag|draw)", "NOUN": "(pull|tug)"}
 _RIGHTWARDS, _LEFTWARDS = {"FROM": "left", "TO": "right"}, {"FROM": "right", "TO": "left"}
@@ -70,37 +91,12 @@ _BEHIND, _IN_FRONT = {"WHERE": "(behind|at the back of)"}, {"WHERE": "(in front 
 PATTERNS: dict[str, tuple[str, dict[str, str]]] = {
     "push_left_to_right": (_SIDEWAYS, _PUSH | _RIGHTWARDS),
     "push_right_to_left": (_SIDEWAYS, _PUSH | _LEFTWARDS),
-    "push_slightly": (
-        """
-        (push|shove|slide|move) IT (slightly|a little|a bit|just a little)
-        (nudge|tap|bump) IT
-        push IT so that it (slightly|barely) moves
-        give IT a (small|gentle|light) (push|nudge)
-
-        could you nudge IT a tiny bit
-        gently poke IT
-        I want IT pushed only slightly
-        """,
-        {},
-    ),
+    "push_slightly": (_NUDGING, {}),
     "move_towards_camera": (_MOVING, {"WHERE": "(towards|closer to|nearer to) (the camera|me)"}),
     "move_away_from_camera": (_MOVING, {"WHERE": "(away from|farther from|further from) (the camera|me)"}),
     "pull_left_to_right": (_SIDEWAYS, _PULL | _RIGHTWARDS),
     "pull_right_to_left": (_SIDEWAYS, _PULL | _LEFTWARDS),
-    "pick_up": (
-        """
-        (pick|lift) IT up
-        (pick|lift) up (the block|the object)
-        (lift|take|raise|pick) IT (off|from) the table
-        (please|now) (lift|pick up|grab) (the block|the object)
-        IT should be (picked up|lifted)
-
-        could you pick IT up for me
-        hoist IT off the surface
-        I want IT lifted from the table
-        """,
-        {},
-    ),
+    "pick_up": (_LIFTING, {}),
     "move_up": ("(raise|lift) IT (higher|further)" + _MOVING, {"WHERE": "(up|upwards|higher|higher up)"}),
     "move_down": ("lower IT" + _MOVING, {"WHERE": "(down|downwards|lower|lower down)"}),
     "move_closer": (_MOVING, {"WHERE": "(towards|closer to|nearer to) the box"}),
@@ -118,9 +114,13 @@ PATTERNS: dict[str, tuple[str, dict[str, str]]] = {
 
 @functools.cache
 def phrasings(task: str, held_out: bool) -> tuple[str, ...]:
+    """Every sentence that the task's training or held-out patterns can make."""
     text, words = PATTERNS[task]
     for word, replacement in (words | WORDS).items():
         text = text.replace(word, replacement)
-    patterns = text.strip().split("\n\n")[held_out].splitlines()
-    choices = ([piece.split("|") for piece in re.split(r"[()]", pattern.strip())] for pattern in patterns)
-    return tuple(dict.fromkeys("".join(pieces) for choice in choices for pieces in itertools.product(*choice)))
+    training, unseen = text.strip().split("\n\n")
+    sentences: list[str] = []
+    for pattern in (unseen if held_out else training).splitlines():
+        choices = [piece.split("|") for piece in re.split(r"[()]", pattern)]
+        sentences += map("".join, itertools.product(*choices))
+    return tuple(dict.fromkeys(sentences))

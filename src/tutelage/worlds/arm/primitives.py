@@ -16,23 +16,26 @@ FINE = 20
 
 
 class Primitive:
+    """A movement primitive at `times`, which are evenly spaced from one step after 0. It is all but over at 1."""
+
     def __init__(self, bases: int, times: np.ndarray) -> None:
-        """`times` are evenly spaced from one step after 0. The movement is all but over at 1."""
         dt = times[0] / FINE
         fine = np.arange(len(times) * FINE)[:, None] * dt
-        phase, width = np.exp(-FADE * fine), 0.6 / max(bases, 1)
+        phase = np.exp(-FADE * fine)
+        width = 0.6 / max(bases, 1)
         bumps = np.exp(-2 * ((fine - (np.arange(bases) + 0.5) * width) / width) ** 2)
-        place, speed, places = np.zeros(1 + bases), np.zeros(1 + bases), []
+        place = speed = np.zeros(1 + bases)
+        places = []
         for pull in np.hstack([1 - phase, phase * bumps]):
             speed = speed + dt * (RATE**2 * (pull - place) - 2 * RATE * speed)
             place = place + dt * speed
             places.append(place)
         self.responses = np.array(places[FINE - 1 :: FINE])
-        """To a unit of the goal and of each weight, shaped (time, 1 + basis)."""
+        """The paths' responses to a unit of the goal and of each weight, shaped (time, 1 + basis)."""
         self.responses[:, 1:] *= LARGEST_BEND / self.responses[:, 1:].max(0)
 
     def path(self, offset: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """From the start, shaped (time, 3), for weights shaped (basis, 3)."""
+        """The offsets from the start, shaped (time, 3), for weights shaped (basis, 3)."""
         return self.responses @ np.vstack([offset, weights])
 
     def weights_through(self, offset: np.ndarray, places: dict[int, np.ndarray]) -> np.ndarray:

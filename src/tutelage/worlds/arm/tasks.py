@@ -22,7 +22,7 @@ class FingertipPath(NamedTuple):
     goal: np.ndarray
     lets_go: bool = False
     through: tuple[tuple[float, np.ndarray], ...] = ()
-    """After some shares of the movement's time."""
+    """Places to pass, each after a share of the movement's time."""
 
 
 class Task(NamedTuple):
@@ -32,7 +32,7 @@ class Task(NamedTuple):
 
 
 def _along(end: Ending, way: np.ndarray) -> bool:
-    """The object went far, mostly that way, and stayed low."""
+    """Whether the object went far, mostly that way, and stayed low."""
     return bool(end.moved @ way > max(FAR, abs(end.moved @ np.cross(way, UP))) and end.moved[2] < LITTLE)
 
 
@@ -41,7 +41,7 @@ def _upright(end: Ending, way: np.ndarray) -> bool:
 
 
 def _clearance(end: Ending) -> np.ndarray:
-    """Between the object and the box, along x and y."""
+    """The gaps between the object and the box, along x and y."""
     return abs(end.beside[:2]) - end.props.box_radius - end.props.radius
 
 
@@ -55,7 +55,7 @@ def _over(end: Ending) -> bool:
 
 
 def _in_line(end: Ending, way: np.ndarray) -> bool:
-    """Behind the box or in front of it."""
+    """Whether the object is behind the box or in front of it, as `way` says."""
     return bool(_clearance(end)[0] <= 0 < _clearance(end)[1] + 0.005 and end.beside @ way > 0)
 
 
@@ -85,7 +85,7 @@ def _towards_box(distance: float) -> Callable[[Bench], FingertipPath]:
 
 
 def _at_box(way: np.ndarray | None, height: float, lets_go: bool) -> Callable[[Bench], FingertipPath]:
-    """Over the box, or clear of it on one side: by default the nearer."""
+    """A plan that ends over the box, or clear of it on one side: by default the nearer."""
 
     def plan(bench: Bench) -> FingertipPath:
         side = np.sign(bench.origin - bench.box) * RIGHT if way is None else way
@@ -96,7 +96,7 @@ def _at_box(way: np.ndarray | None, height: float, lets_go: bool) -> Callable[[B
 
 
 def _shift(way: np.ndarray, distance: float) -> Callable[[Bench], FingertipPath]:
-    """Draws the object if it is held, and otherwise comes down beside it and pushes."""
+    """A plan that pulls the object if it is held, and otherwise comes down beside it and pushes."""
 
     def plan(bench: Bench) -> FingertipPath:
         if bench.start != FREE:

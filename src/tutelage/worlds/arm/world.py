@@ -16,7 +16,7 @@ from tutelage.worlds.observation_mode import Side
 from tutelage.worlds.world import Simulation
 
 MOVING, SETTLING = 26, 10
-"""In ticks."""
+"""The ticks for which a primitive moves, and those for which everything then settles."""
 REACH = np.array([0.35, 0.25, 0.2])
 """How far a primitive's goal can be from its start."""
 TICKS_IN_A_STEP, LONGEST_STEP, STEPS = 2, 0.1, 20
@@ -33,6 +33,8 @@ class ArmArguments(Settings):
 
 
 class Arm(Simulation):
+    """A robot arm that follows an instruction, in one movement primitive or step by step."""
+
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / TICK)}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None, **given: Any) -> None:
@@ -48,7 +50,9 @@ class Arm(Simulation):
         if arguments.observation == "pixels":
             scene = spaces.Box(0, 255, (arguments.size, arguments.size, 3), np.uint8)
         parts: dict[str, Any] = {"instruction": spaces.Text(200, charset=string.printable), "scene": scene}
-        self.observation_space = spaces.Dict(parts | ({"time": spaces.Box(0, 1, (1,))} if self._stepwise else {}))
+        if self._stepwise:
+            parts["time"] = spaces.Box(0, 1, (1,))
+        self.observation_space = spaces.Dict(parts)
         self._spare: dict = {}
         self.preset = _preset(arguments)
 
@@ -59,25 +63,28 @@ class Arm(Simulation):
         self._task = (options or {}).get("task", drawn)
         starts, sentences = TASKS[self._task].starts, self.instructions[self._task]
         self._sentence = sentences[int(generator.random() * len(sentences))]
-        self._bench, self._steps = Bench(starts[generator.integers(len(starts))], generator, self._spare), 0
+        self._bench = Bench(starts[generator.integers(len(starts))], generator, self._spare)
+        self._steps = 0
         self._fitting = [name for name, task in TASKS.items() if self._bench.start in task.starts]
         self._home, self._plan = self._bench.aim, TASKS[self._task].plan(self._bench)
         return self._observation(), {"task": self._task, "task_rewards": dict.fromkeys(self._fitting, 0.0)}
 
     def step(self, action: np.ndarray) -> tuple[dict, float, bool, bool, dict]:
-        """The action's last entry opens the fingers if it is negative: at once, or when a primitive arrives."""
-        action, bench = np.clip(action, -1, 1), self._bench
+        """Moves the hand. A negative last entry opens the fingers: at once, or when a primitive arrives."""
+        action = np.clip(action, -1, 1)
         self._steps += 1
         over = self._steps >= self._max_episode_steps
         if self._stepwise:
-            shares = (np.arange(1, TICKS_IN_A_STEP + over * SETTLING + 1) / TICKS_IN_A_STEP).clip(max=1)
-            path, opens_at = np.outer(shares, LONGEST_STEP * action[:3]), 0
+            ticks = TICKS_IN_A_STEP + (SETTLING if over else 0)
+            shares = (np.arange(1, ticks + 1) / TICKS_IN_A_STEP).clip(max=1)
+            path = np.outer(shares, LONGEST_STEP * action[:3])
         else:
-            path, opens_at = self._primitive.path(REACH * action[:3], action[3:-1].reshape(-1, 3)), MOVING - 1
-        bench.follow(bench.aim + path, (np.arange(len(path)) >= opens_at) & (action[-1] < 0))
+            path = self._primitive.path(REACH * action[:3], action[3:-1].reshape(-1, 3))
+        opens_at = 0 if self._stepwise else MOVING - 1
+        self._bench.follow(self._bench.aim + path, (np.arange(len(path)) >= opens_at) & (action[-1] < 0))
 
         rewards = dict.fromkeys(self._fitting, 0.0)
-        if over and (ending := bench.ending()).still:
+        if over and (ending := self._bench.ending()).still:
             rewards = {name: float(TASKS[name].test(ending)) for name in self._fitting}
         info = {"task": self._task, "task_rewards": rewards, "is_success": bool(rewards[self._task])}
         return self._observation(), rewards[self._task], over, False, info
@@ -89,16 +96,16 @@ class Arm(Simulation):
             places = {round(share * MOVING) - 1: place for share, place in through}
             weights = self._primitive.weights_through(goal, places).clip(-1, 1)
         if not self._stepwise:
-            return np.array([*goal / REACH, *weights.ravel(), 0.5 - lets_go], np.float32).clip(-1, 1)
+            return np.array([*goal / REACH, *weights.ravel(), -0.5 if lets_go else 0.5], np.float32).clip(-1, 1)
         tick = min((self._steps + 1) * TICKS_IN_A_STEP, MOVING + SETTLING) - 1
         move = self._home + self._primitive.path(goal, weights)[tick] - self._bench.aim
-        return np.array([*move / LONGEST_STEP, 0.5 - (lets_go and tick > MOVING)], np.float32).clip(-1, 1)
+        return np.array([*move / LONGEST_STEP, -0.5 if lets_go and tick > MOVING else 0.5], np.float32).clip(-1, 1)
 
     def render(self) -> Any:
         return self.render_step([1.0])[0]
 
     def render_step(self, shares: Any, side: int | None = None) -> np.ndarray:
-        """Frames from these shares of the way through the latest step."""
+        """Renders frames at these shares of the way through the latest step."""
         poses = self._bench.poses[np.rint(np.multiply(shares, len(self._bench.poses) - 1)).astype(int)]
         return np.stack([self._bench.picture(pose, self._arguments.look, side or FILM_SIZE) for pose in poses])
 

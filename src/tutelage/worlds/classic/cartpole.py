@@ -26,7 +26,7 @@ FALLEN = math.radians(12)
 
 
 class CartPole(World):
-    """The state is the cart's position and speed, and the pole's angle and spin. It pays 1 for every 0.02 s."""
+    """A pole on a cart, which pays 1 every 0.02 s. The state is position, speed, and the pole's angle and spin."""
 
     def __init__(self, dt: float = USUAL_DT, **mode: Any) -> None:
         self._mode = world_arguments(ObservationMode, mode)
@@ -49,7 +49,7 @@ class CartPole(World):
         return state, Outcome(self.dt / USUAL_DT, (abs(state[0]) > TRACK_END) | (abs(state[2]) > FALLEN))
 
     def observe(self, state: Array) -> Tree:
-        """In the picture the pole is three times its length, or its lean would be less than a pixel."""
+        """The state or an image, in which the pole is three times as long so that its lean is more than a pixel."""
         position, _, angle, _ = state
         tip = (position + 6 * HALF_LENGTH * jnp.sin(angle), 6 * HALF_LENGTH * jnp.cos(angle))
         canvas = Canvas.blank(self._mode.size, self._mode.size, span=5.6, centre=(0, 1.4))

@@ -18,7 +18,7 @@ EDGE = -0.25
 
 
 class Line(World):
-    """The state is a position, and the action a speed between -1 and 1: any, or one of `speeds`."""
+    """A point on a line. The state is its position, and the action a speed from -1 to 1: any, or one of `speeds`."""
 
     speeds: tuple[float, ...]
 
@@ -42,7 +42,7 @@ class Line(World):
 
 
 class Pusher(Line):
-    """Pays exp(-x^2) a second. A positive speed moves left."""
+    """A bump that pays exp(-x^2) a second. A positive speed moves left."""
 
     speeds = (-1.0, 0.0, 1.0)
     axes = (Axis("position", -3, 3),)
@@ -64,7 +64,7 @@ class Pusher(Line):
 
 
 class Hill(Line):
-    """Pays 1 a second left of 0. Past the edge at -0.25 it slides to its end at -1, and at 1 it sticks for good."""
+    """A hill that pays 1 a second left of 0. Past -0.25 the point slides to its end at -1; at 1 it sticks for good."""
 
     speeds = (-1.0, 1.0)
     axes = (Axis("position", -1, 1),)

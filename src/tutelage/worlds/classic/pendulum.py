@@ -22,7 +22,7 @@ FASTEST_SPIN = 8.0
 
 
 class Pendulum(World):
-    """The state is the angle from upright, the spin, and the last torque. A step of 0.05 s pays as Gymnasium's."""
+    """A pendulum whose state is its angle from upright, spin and last torque. A step of 0.05 s pays as Gymnasium's."""
 
     axes = (Axis("angle from upright", -math.pi, math.pi), Axis("spin", -FASTEST_SPIN, FASTEST_SPIN))
 
@@ -44,14 +44,12 @@ class Pendulum(World):
         angle, spin, _ = state
         torque = jnp.clip(action[0], -STRONGEST_TORQUE, STRONGEST_TORQUE)
         cost = angle**2 + 0.1 * spin**2 + 0.001 * torque**2
-        spin = jnp.clip(
-            spin + (1.5 * self.gravity * jnp.sin(angle) + 3 * torque) * self.dt, -FASTEST_SPIN, FASTEST_SPIN
-        )
+        acceleration = 1.5 * self.gravity * jnp.sin(angle) + 3 * torque
+        spin = jnp.clip(spin + acceleration * self.dt, -FASTEST_SPIN, FASTEST_SPIN)
         angle = angle + spin * self.dt
         angle -= 2 * math.pi * jnp.round(angle / (2 * math.pi))
-        return jnp.stack([angle, spin, torque]), Outcome(
-            -cost * self.dt / USUAL_DT, False, {"is_success": abs(angle) < 0.3}
-        )
+        outcome = Outcome(-cost * self.dt / USUAL_DT, False, {"is_success": abs(angle) < 0.3})
+        return jnp.stack([angle, spin, torque]), outcome
 
     def observe(self, state: Array) -> Tree:
         angle, spin, _ = state

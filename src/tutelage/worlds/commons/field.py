@@ -14,12 +14,14 @@ IDLE, FORWARD, BACK, LEFT, RIGHT, TURN_LEFT, TURN_RIGHT, BEAM = range(8)
 HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 """North, east, south and west."""
 MOVES = {FORWARD: 0, RIGHT: 1, BACK: 2, LEFT: 3}
-"""Quarter turns from the heading."""
+"""Each move's direction, in quarter turns from the heading."""
 LANES = np.array([[(depth + (aside == 0), aside) for depth in range(3)] for aside in (-1, 0, 1)])
 """A beam's three lanes, each as three cells (ahead, to the right)."""
 
 
 class Field(NamedTuple):
+    """The state of the commons."""
+
     apples: Array
     places: Array
     headings: Array
@@ -30,10 +32,10 @@ class Field(NamedTuple):
     """The cells that each harvester's beam reached in the last step, or -1."""
     punished: Array
     ate: Array
-    """In the last step."""
+    """Whether each harvester ate in the last step."""
     eaten: Array
     eating_times: Array
-    """For each harvester, the sum of the steps at which it ate."""
+    """The sum of the steps at which each harvester ate."""
     counts: Array
     """Steps, harvester-steps in play, beams, hits, punishments and the harvesters' rewards, so far."""
     luck: Array
@@ -45,7 +47,7 @@ class Field(NamedTuple):
 
 
 def offsets(headings: Array, cells: np.ndarray) -> Array:
-    """Cells given as (ahead, to the right) for each of the headings, as steps on the map."""
+    """Converts cells given as (ahead, to the right) into steps on the map, for each of the headings."""
     turned = [cells[..., :1] * HEADINGS[heading] + cells[..., 1:] * HEADINGS[(heading + 1) % 4] for heading in range(4)]
     return jnp.array(np.stack(turned), jnp.int32)[headings]
 
@@ -62,8 +64,8 @@ def meet(places: Array | np.ndarray, others: Array | np.ndarray) -> Array:
 
 def started(rules: Rules, layout: Layout, key: Array) -> Field:
     count, trees = rules.harvesters, len(layout.trees)
-    draws = jax.random.uniform(key, (3 * count + trees + len(layout.starts),))
-    order, headings, luck, ripeness, ranks = jnp.split(draws, [count, 2 * count, 3 * count, 3 * count + trees])
+    uniforms = jax.random.uniform(key, (3 * count + trees + len(layout.starts),))
+    order, headings, luck, ripeness, ranks = jnp.split(uniforms, [count, 2 * count, 3 * count, 3 * count + trees])
     starts = jnp.array(layout.starts)[jax.lax.top_k(ranks + layout.preferred, count)[1]]
     apples = jnp.ones(trees, bool)
     if rules.stock:
@@ -93,9 +95,8 @@ def stepped(
     Beams and punishments strike first, all at once; then everyone moves, eats, and the apples grow.
     """
     count = rules.harvesters
-    priority, entries, luck, growth = jnp.split(
-        jax.random.uniform(key, (3 * count + len(layout.trees),)), [count, 2 * count, 3 * count]
-    )
+    uniforms = jax.random.uniform(key, (3 * count + len(layout.trees),))
+    priority, entries, luck, growth = jnp.split(uniforms, [count, 2 * count, 3 * count])
     actions = jnp.where(field.present, actions, IDLE)
 
     fires = (actions == BEAM) & (field.cooling == 0)
@@ -113,7 +114,7 @@ def stepped(
     entry = jnp.array(layout.starts)[(entries * len(layout.starts)).astype(int)]
     wanted = jnp.where(returning[:, None], entry, ahead)
     trying = returning | (staying & (actions >= FORWARD) & (actions <= RIGHT))
-    # A cell that is being left is not yet free, and of several who want one cell, the lot picks one.
+    # A cell that is being left is not yet free, and of several who want one cell, a random one gets it.
     outranked = (priority[:, None] <= priority) & ~np.eye(count, dtype=bool)
     blocked = (meet(wanted, field.places) & staying) | (meet(wanted, wanted) & trying & outranked)
     moves = trying & ~blocked.any(1) & ~is_wall(layout, wanted)
@@ -124,12 +125,12 @@ def stepped(
     ate = (under & field.apples).any(1)
     apples = field.apples & ~under.any(0)
     neighbours = (apples.astype(jnp.float32) @ layout.near.astype(np.float32)).astype(int)
-    chances = jnp.array(rules.regrowth, jnp.float32)[jnp.minimum(neighbours, len(rules.regrowth) - 1)]
+    regrowth_probs = jnp.array(rules.regrowth, jnp.float32)[jnp.minimum(neighbours, len(rules.regrowth) - 1)]
 
     rewards = ate - rules.beam_cost * fires - rules.fine * (hits + punished)
     events = [1, (away == 0).sum(), fires.sum(), hits.sum(), punished.sum(), rewards.sum()]
-    return Field(
-        apples=apples | ((growth < chances) & ~under.any(0)),
+    next_field = Field(
+        apples=apples | ((growth < regrowth_probs) & ~under.any(0)),
         places=places,
         headings=(field.headings + (actions == TURN_RIGHT) - (actions == TURN_LEFT)) % 4,
         away=away,
@@ -141,18 +142,19 @@ def stepped(
         eating_times=field.eating_times + ate * (field.counts[0] + 1),
         counts=field.counts + jnp.array(events, jnp.float32),
         luck=luck,
-    ), rewards
+    )
+    return next_field, rewards
 
 
 def measures(layout: Layout, field: Field) -> dict[str, Array]:
     """The social measures of Perolat et al. (2017) and some counts, for the episode so far."""
     steps, in_play, beams, hits, punishments, rewards = field.counts
-    eaten, fed = field.eaten, field.eaten > 0
+    eaten = field.eaten
     return {
         "apples": eaten.sum(),
         "efficiency": rewards / steps,
         "equality": 1 - abs(eaten[:, None] - eaten).sum() / jnp.maximum(2 * len(eaten) * eaten.sum(), 1),
-        "sustainability": (field.eating_times / jnp.maximum(eaten, 1)).sum() / jnp.maximum(fed.sum(), 1),
+        "sustainability": (field.eating_times / jnp.maximum(eaten, 1)).sum() / jnp.maximum((eaten > 0).sum(), 1),
         "peace": in_play / steps,
         "punishment_rate": punishments / steps,
         "beams": beams,

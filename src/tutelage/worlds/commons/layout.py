@@ -9,6 +9,7 @@ import numpy as np
 from tutelage.worlds.commons.rules import Rules
 
 WALL, APPLE, START, FIRST_START, FLOOR = "#APQ."
+SYMBOLS = {WALL, APPLE, START, FIRST_START, FLOOR}
 LONGEST_SIDE, MOST_APPLES = 128, 2048
 
 
@@ -17,12 +18,12 @@ class Layout(NamedTuple):
     trees: np.ndarray
     """The places where an apple can grow."""
     near: np.ndarray
-    """For each two trees, whether one counts towards the other's regrowth."""
+    """Whether each tree counts towards each other one's regrowth."""
     patches: np.ndarray
-    """For each patch and tree, whether it belongs. No patch helps another to regrow."""
+    """Whether each patch includes each tree. No patch helps another to regrow."""
     starts: np.ndarray
     preferred: np.ndarray
-    """For each start, whether it is filled before the others."""
+    """Whether each start is filled before the others."""
 
     @classmethod
     def of(cls, rules: Rules) -> "Layout":
@@ -32,10 +33,8 @@ class Layout(NamedTuple):
             raise ValueError(f"the map needs 1 to {MOST_APPLES} apples (A), but has {len(trees)}")
         is_start = np.isin(cells, (START, FIRST_START))
         starts = np.argwhere(is_start if is_start.any() else cells == FLOOR)
-        if len(starts) < rules.harvesters:
-            raise ValueError(
-                f"the map has {len(starts)} places to start from, too few for {rules.harvesters} harvesters"
-            )
+        if len(starts) < (count := rules.harvesters):
+            raise ValueError(f"the map has {len(starts)} places to start from, too few for {count} harvesters")
         apart = np.linalg.norm(trees[:, None] - trees, 1 if rules.distance == "manhattan" else 2, -1)
         linked = apart <= rules.radius
         labels, lowest = np.full(len(trees), -1), np.arange(len(trees))
@@ -46,8 +45,8 @@ class Layout(NamedTuple):
 
 
 def _cells(source: str) -> np.ndarray:
-    """From a file, or from text whose rows end in a line break or a slash."""
-    if "\n" in source or set("".join(source.upper().split())) <= {WALL, APPLE, START, FIRST_START, FLOOR, "/"}:
+    """Reads a map from a file, or from text whose rows end in a line break or a slash."""
+    if "\n" in source or set("".join(source.upper().split())) <= SYMBOLS | {"/"}:
         text = source.replace("/", "\n")
     else:
         text = Path(source).expanduser().read_text(encoding="utf-8-sig")
@@ -55,7 +54,7 @@ def _cells(source: str) -> np.ndarray:
     if not rows or max(len(rows), *map(len, rows)) > LONGEST_SIDE:
         raise ValueError(f"a map has 1 to {LONGEST_SIDE} rows and columns")
     for number, row in enumerate(rows, 1):
-        if strange := set(row) - {WALL, APPLE, START, FIRST_START, FLOOR}:
+        if strange := set(row) - SYMBOLS:
             raise ValueError(f"row {number} of the map has {min(strange)!r}; a cell is one of # A P Q and .")
         if len(row) != len(rows[0]):
             raise ValueError(f"row {number} of the map has {len(row)} cells, but the first has {len(rows[0])}")

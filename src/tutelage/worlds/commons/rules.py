@@ -4,17 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tutelage.core.settings import (
-    AnyCase,
-    Count,
-    Fraction,
-    NonNegative,
-    PathText,
-    Positive,
-    Settings,
-    Whole,
-    world_arguments,
-)
+from tutelage.core.settings import AnyCase, Count, Fraction, NonNegative, PathText, Positive, Settings, Whole
 
 ORCHARD = """
 .............
@@ -74,7 +64,7 @@ Observation = Annotated[Literal["codes", "pixels"], AnyCase]
 
 
 class Rules(Settings):
-    """docs/commons.md says what each means."""
+    """The arguments of the commons. docs/commons.md says what each means."""
 
     harvesters: Annotated[Count, Field(le=256)] = 4
     map: PathText = ORCHARD
@@ -99,19 +89,11 @@ class Rules(Settings):
 
 
 _LARGE = {"episode_length": 1000, "view": (9, 1, 5), "cell_pixels": 8}
+_ORIGINAL_GROWTH = {"regrowth": [0.0025 * count for count in range(9)], "radius": 3, "distance": "manhattan"}
+_ORIGINAL_FINES = {"beam_cost": 1, "cooldown": 0, "fine": 50, "time_out": 0, "punish_cost": 1, "punish_time_out": 0}
+_MELTING_POT = {"harvesters": 7, "regrowth": (0, 0.0025, 0.005, 0.025), "time_out": 4, "ending_chance": 0.15}
 NAMED: dict[str, dict[str, Any]] = {
     "default": {},
-    "original": _LARGE
-    | {"map": FOUR_SQUARES, "regrowth": [0.0025 * count for count in range(9)], "radius": 3, "distance": "manhattan"}
-    | {"stock": 5, "beam_cost": 1, "cooldown": 0, "fine": 50, "time_out": 0, "punish_cost": 1, "punish_time_out": 0},
-    "melting_pot": _LARGE
-    | {"map": OPEN_HARVEST, "harvesters": 7, "regrowth": (0, 0.0025, 0.005, 0.025), "time_out": 4}
-    | {"ending_chance": 0.15},
+    "original": {"map": FOUR_SQUARES, "stock": 5, **_LARGE, **_ORIGINAL_GROWTH, **_ORIGINAL_FINES},
+    "melting_pot": {"map": OPEN_HARVEST, **_LARGE, **_MELTING_POT},
 }
-
-
-def rules_from(named: str, arguments: dict[str, Any]) -> Rules:
-    name = str(named).lower().replace("-", "_")
-    if name not in NAMED:
-        raise ValueError(f"rules is one of {', '.join(NAMED)}, not {named!r}")
-    return world_arguments(Rules, NAMED[name] | arguments)

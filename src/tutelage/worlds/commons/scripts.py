@@ -11,7 +11,7 @@ from tutelage.worlds.commons.layout import Layout
 FAR = 10_000
 LEFT_STANDING = 3
 RESTLESS = 0.05
-"""The chance of a step at random, which breaks up jams."""
+"""The probability of a random step, which breaks up jams."""
 
 
 def greedy(layout: Layout, field: Field) -> Array:
@@ -20,7 +20,7 @@ def greedy(layout: Layout, field: Field) -> Array:
 
 
 def restrained(layout: Layout, field: Field) -> Array:
-    """The same, but walks round any apple with fewer than three others near it."""
+    """Walks to the nearest apple, but round any with fewer than three others near it."""
     plenty = field.apples.astype(jnp.float32) @ layout.near.astype(np.float32) >= LEFT_STANDING
     return _towards(layout, field, field.apples & plenty, field.apples & ~plenty)
 
@@ -40,6 +40,6 @@ def _towards(layout: Layout, field: Field, wanted: Array, spared: Array) -> Arra
     options = field.places[:, None] + jnp.array(HEADINGS)[(field.headings[:, None] + np.array([*MOVES.values()])) % 4]
     cells = tuple(jnp.moveaxis(options, -1, 0))
     free = ~is_wall(layout, options) & ~shut[cells] & ~(meet(options, field.places) & field.present).any(-1)
-    lots = field.luck[:, None] * np.array([101, 1009, 10007, 100003]) % 1
-    best = jnp.where(free, distances[cells] * (field.luck[:, None] > RESTLESS) + lots, np.inf).argmin(1)
+    tie_breaks = field.luck[:, None] * np.array([101, 1009, 10007, 100003]) % 1
+    best = jnp.where(free, distances[cells] * (field.luck[:, None] > RESTLESS) + tie_breaks, np.inf).argmin(1)
     return jnp.where(free.any(1) & wanted.any(), np.array([*MOVES]) @ (best == np.arange(4)[:, None]), IDLE)

@@ -29,7 +29,7 @@ def map_codes(layout: Layout, field: Field, margin: int = 0) -> Array:
 
 
 def harvester_views(rules: Rules, layout: Layout, field: Field) -> Array:
-    """Ahead is up. A harvester that is timed out sees only wall."""
+    """Each harvester's observation, in which ahead is up. One that is timed out sees only wall."""
     ahead, behind, aside = rules.view
     cells = np.stack(np.meshgrid(range(ahead, -behind - 1, -1), range(-aside, aside + 1), indexing="ij"), -1)
     codes = map_codes(layout, field, max(rules.view))
@@ -44,16 +44,15 @@ def manager_view(rules: Rules, layout: Layout, field: Field) -> Array | dict[str
         return _overview(layout, field, rules.cell_pixels)
     places = field.places / np.array(layout.walls.shape)
     states = jnp.stack([field.away / max(rules.punish_time_out, 1), field.present, field.ate], 1)
-    return {
-        "map": map_codes(layout, field),
-        "harvesters": jnp.hstack([places, jnp.array(HEADINGS)[field.headings], states]),
-    }
+    harvesters = jnp.hstack([places, jnp.array(HEADINGS)[field.headings], states])
+    return {"map": map_codes(layout, field), "harvesters": harvesters}
 
 
 def picture(layout: Layout, field: Field) -> Array:
     """The map, over a bar of each harvester's apples. The bars rescale as they fill."""
     overview = _overview(layout, field, max(WIDEST_PICTURE // max(layout.walls.shape), 4))
-    count, width = len(field.eaten), overview.shape[1]
+    count = len(field.eaten)
+    width = overview.shape[1]
     full = 20 * 2 ** jnp.ceil(jnp.log2(jnp.maximum(field.eaten.max() / 20, 1)))
     filled = np.arange(width) < 3 + (width - 3) * field.eaten[:, None] / full
     colours = jnp.where(field.present[:, None], _colours(count), _colours(count) // 3)
@@ -62,14 +61,13 @@ def picture(layout: Layout, field: Field) -> Array:
 
 
 def _overview(layout: Layout, field: Field, pixels: int) -> Array:
-    """Each harvester has its own colour, and a cross marks whoever has just been punished."""
+    """An image of the map. Each harvester has its own colour, and a cross marks whoever has just been punished."""
     x, y = _coordinates(pixels)
-    count, atlas = len(field.eaten), _atlas(pixels)
-    bodies = [
-        _painted(_painted(atlas[FLOOR], np.hypot(x, y) < 0.42, colour), np.hypot(x - dx / 4, y - dy / 4) < 0.2, WHITE)
-        for colour in _colours(count)
-        for dy, dx in HEADINGS
-    ]
+    count = len(field.eaten)
+    atlas = _atlas(pixels)
+    discs = [_painted(atlas[FLOOR], np.hypot(x, y) < 0.42, colour) for colour in _colours(count)]
+    eyes = [np.hypot(x - dx / 4, y - dy / 4) < 0.2 for dy, dx in HEADINGS]
+    bodies = [_painted(disc, eye, WHITE) for disc in discs for eye in eyes]
     bare = _painted(atlas[FLOOR], np.hypot(x, y) < 0.12, SOIL)
     codes = map_codes(layout, field).astype(int)
     is_tree = np.zeros(layout.walls.shape, bool)
@@ -92,13 +90,14 @@ def _atlas(pixels: int) -> np.ndarray:
 
 
 def _colours(count: int) -> np.ndarray:
-    """Any hue but the apples' red."""
+    """The harvesters' colours, of any hue but the apples' red."""
     hues = np.linspace(0.1, 0.8, count)
     return (255 * np.array([colorsys.hsv_to_rgb(hue, 0.7, 0.95) for hue in hues])).astype(np.uint8)
 
 
 def _coordinates(pixels: int) -> tuple[np.ndarray, ...]:
-    return np.meshgrid(*[(np.arange(pixels) + 0.5) / pixels - 0.5] * 2)
+    centres = (np.arange(pixels) + 0.5) / pixels - 0.5
+    return np.meshgrid(centres, centres)
 
 
 def _painted(sprite: np.ndarray, where: np.ndarray, colour: tuple[int, int, int] | np.ndarray) -> np.ndarray:

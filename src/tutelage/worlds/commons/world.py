@@ -12,10 +12,11 @@ from gymnasium import spaces
 from jax import Array
 
 from tutelage.core.rollout import Tree
+from tutelage.core.settings import world_arguments
 from tutelage.worlds.commons import scripts, views
 from tutelage.worlds.commons.field import BEAM, Field, measures, started, stepped
 from tutelage.worlds.commons.layout import Layout
-from tutelage.worlds.commons.rules import Rules, rules_from
+from tutelage.worlds.commons.rules import NAMED, Rules
 from tutelage.worlds.game import Game, Players
 from tutelage.worlds.world import Outcome
 
@@ -31,35 +32,36 @@ PRESET = {
 
 
 class Commons(Game):
+    """Harvesters who share apples, and optionally a manager who can punish them."""
+
     fps = 10
     preset = MappingProxyType(PRESET)
 
     def __init__(self, rules: str = "default", **arguments: Any) -> None:
-        self.rules = rules_from(rules, arguments)
-        self._set_up(self.rules)
+        name = str(rules).lower().replace("-", "_")
+        if name not in NAMED:
+            raise ValueError(f"rules is one of {', '.join(NAMED)}, not {rules!r}")
+        self.rules = world_arguments(Rules, NAMED[name] | arguments)
+        self.layout = Layout.of(self.rules)
+        self.max_steps = self.rules.episode_length * (1 if self.rules.ending_chance == 1 else OVERTIME)
+        self.roles = self._roles(self.rules)
 
-    def _set_up(self, rules: Rules) -> None:
-        self.layout = Layout.of(rules)
-        self.max_steps = rules.episode_length * (1 if rules.ending_chance == 1 else OVERTIME)
-
-        def sight(shape: tuple[int, ...], observation: str) -> spaces.Space:
+    def _roles(self, rules: Rules) -> dict[str, Players]:
+        def view_space(shape: tuple[int, ...], observation: str) -> spaces.Space:
             if observation == "pixels":
                 return spaces.Box(0, 255, (*(side * rules.cell_pixels for side in shape), 3), np.uint8)
             return spaces.MultiDiscrete(np.full(shape, views.CODES), np.uint8)
 
         ahead, behind, aside = rules.view
-        actions = spaces.Discrete(BEAM + (rules.beam and not rules.manager))
-        roles = {
-            "harvester": Players(
-                rules.harvesters, sight((ahead + 1 + behind, 2 * aside + 1), rules.observation), actions
-            )
-        }
+        seen = view_space((ahead + 1 + behind, 2 * aside + 1), rules.observation)
+        actions = spaces.Discrete(BEAM + 1 if rules.beam and not rules.manager else BEAM)
+        roles = {"harvester": Players(rules.harvesters, seen, actions)}
         if rules.manager:
-            seen = sight(self.layout.walls.shape, rules.manager_observation)
+            seen = view_space(self.layout.walls.shape, rules.manager_observation)
             if rules.manager_observation == "codes":
                 seen = spaces.Dict(map=seen, harvesters=spaces.Box(-1, 1, (rules.harvesters, 7)))
             roles["manager"] = Players(1, seen, spaces.Discrete(rules.harvesters + 1))
-        self.roles = roles
+        return roles
 
     def reset(self, key: Array) -> Field:
         return started(self.rules, self.layout, key)
@@ -87,7 +89,7 @@ class Commons(Game):
         return views.picture(self.layout, state)
 
     def scripts(self) -> dict[str, Callable[[Field], Tree]]:
-        """Under any of them, a manager never punishes."""
+        """The scripted policies, by name. Under any of them, a manager never punishes."""
         named = {"greedy": scripts.greedy, "restrained": scripts.restrained, "scripted": scripts.restrained}
         return {name: functools.partial(self._following, script) for name, script in named.items()}
 

@@ -38,8 +38,4 @@ def first_moves(passable: Array, targets: Array, x: Array, y: Array, heading: Ar
     facing = behind(jnp.stack([goals] * 4))
     nearer = jax.lax.while_loop(lambda search: search[2], widen, (facing, facing, jnp.bool(True)))[1]
     ways = (facing, behind(nearer), jnp.roll(nearer, 1, 0), jnp.roll(nearer, -1, 0))
-    return jnp.select(
-        list(map(has_agent, ways)),
-        [ARRIVED, grid.FORWARD, grid.LEFT, grid.RIGHT],
-        grid.IDLE,
-    )
+    return jnp.select([has_agent(way) for way in ways], [ARRIVED, grid.FORWARD, grid.LEFT, grid.RIGHT], grid.IDLE)

@@ -10,20 +10,13 @@ from tutelage.worlds.drawing import INK, PAPER, Canvas
 
 PIXELS = 400
 PALETTE = np.array([(214, 62, 62), (56, 160, 86), (58, 108, 214), (142, 80, 200), (226, 178, 28), (128, 132, 140)])
-FLOOR, LINES, LIT, WALL, LAVA, EMBER = (
-    (232, 229, 220),
-    (208, 205, 196),
-    (255, 250, 214),
-    (88, 94, 108),
-    (238, 106, 36),
-    (255, 200, 80),
-)
+FLOOR, LINES, LIT, WALL = (232, 229, 220), (208, 205, 196), (255, 250, 214), (88, 94, 108)
+LAVA, EMBER = (238, 106, 36), (255, 200, 80)
 
 
 def picture(room: Room) -> Array:
-    """The room is in the middle of the picture. The canvas's y points up, so a cell's is negated."""
-    side = len(room.explored)
-    canvas = Canvas.blank(PIXELS, PIXELS, span=side)
+    """Draws the room in the middle of an image. The canvas's y points up, so a cell's is negated."""
+    canvas = Canvas.blank(PIXELS, PIXELS, span=len(room.explored))
     canvas = canvas._replace(x=canvas.x + (room.size[0] - 1) / 2, y=canvas.y - (room.size[1] - 1) / 2)
     x, y = jnp.round(canvas.x).astype(int), jnp.round(-canvas.y).astype(int)
 
@@ -57,8 +50,8 @@ def picture(room: Room) -> Array:
             ring = abs(jnp.hypot(canvas.x - place[0], canvas.y + place[1] - 0.2 * scale) - 0.14 * scale)
             canvas = canvas.fill(ring - 0.06 * scale - margin, colour)
             for start, end in (((0, 0.03), (0, -0.34)), ((0, -0.34), (0.16, -0.34)), ((0, -0.17), (0.13, -0.17))):
-                ends = (centre(place, right * scale, up * scale) for right, up in (start, end))
-                canvas = canvas.capsule(next(ends), next(ends), 0.055 * scale + margin, colour)
+                first, last = (centre(place, right * scale, up * scale) for right, up in (start, end))
+                canvas = canvas.capsule(first, last, 0.055 * scale + margin, colour)
 
     inside = (x >= 0) & (x < room.size[0]) & (y >= 0) & (y < room.size[1])
     shade = jnp.where(inside, jnp.where(room.explored[x, y], 0.0, 0.72), 1.0)[..., None]

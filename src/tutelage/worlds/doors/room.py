@@ -11,16 +11,16 @@ from tutelage.nets import grid
 
 
 class Room(NamedTuple):
-    """Places are (x, y). The room's top left corner is the map's."""
+    """The state of a door world. Places are (x, y), and the room's top left corner is the map's."""
 
     size: Array
-    """Walls included."""
+    """The width and the height, walls included."""
     agent: Array
     heading: Array
     keys: Array
     key_colours: Array
     held: Array
-    """For each key, whether the agent carries it. Its place is then the agent's."""
+    """Whether the agent carries each key. That key's place is then the agent's."""
     doors: Array
     door_colour: Array
     opened: Array
@@ -61,7 +61,7 @@ class Room(NamedTuple):
         return self._replace(explored=self.explored | self.in_view())
 
     def in_view(self) -> Array:
-        """Three cells wide and deep. In a room with no inner walls, only the wall in front can hide any."""
+        """The cells in view, three wide and deep. With no inner walls, only the wall in front can hide any."""
         depth = 1 + (self.is_inside(self.agent + self.ahead) | self.opened.any())
         low = self.agent + jnp.where(self.ahead == 0, -1, jnp.minimum(depth * self.ahead, 0))
         high = self.agent + jnp.where(self.ahead == 0, 1, jnp.maximum(depth * self.ahead, 0))
@@ -72,9 +72,8 @@ class Room(NamedTuple):
         return jax.lax.bitcast_convert_type(self._packed_cells(), jnp.uint8)
 
     def explored_map(self) -> Array:
-        return jax.lax.bitcast_convert_type(
-            jnp.where(self.explored, self._packed_cells(), grid.NO_AGENT << 24), jnp.uint8
-        )
+        packed = jnp.where(self.explored, self._packed_cells(), grid.NO_AGENT << 24)
+        return jax.lax.bitcast_convert_type(packed, jnp.uint8)
 
     def _packed_cells(self) -> Array:
         """A cell's four bytes as one number, which is much the quicker to work with."""

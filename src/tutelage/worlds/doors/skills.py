@@ -14,7 +14,7 @@ from tutelage.worlds.doors.paths import ARRIVED, first_moves
 
 ABSENT = -1
 AT_ONCE = {"pick up": grid.PICK_UP, "drop": grid.DROP, "open": grid.TOGGLE}
-"""These do not look at what is in front."""
+"""The skills that are one action. They do not look at what is in front."""
 LARGEST_BATCH = 64
 
 TASK = """You are in a room with {rule} You win by opening a door, the sooner the better. You can carry one key.
@@ -29,6 +29,8 @@ RULES = {
 
 
 class DoorPlanning:
+    """The `Planning` of a room with so many keys and doors."""
+
     def __init__(self, table: Table, keys: int, doors: int) -> None:
         self.table = table
         self.task = TASK.format(rule=RULES[keys, doors])
@@ -52,9 +54,8 @@ class DoorPlanning:
             if skill in walks:
                 size = min(len(maps), LARGEST_BATCH)  # of one size, so that it is compiled once
                 batches = np.resize(rows, (-(-len(rows) // size), size))
-                actions = np.concatenate([self._walk(maps[batch], walks.index(skill)) for batch in batches])[
-                    : len(rows)
-                ]
+                padded = np.concatenate([self._walk(maps[batch], walks.index(skill)) for batch in batches])
+                actions = padded[: len(rows)]
             else:
                 actions = wandering[rows] if skill == "explore" else np.full(len(rows), AT_ONCE.get(skill, grid.IDLE))
             return np.where(actions == ARRIVED, np.nan, actions)[:, None]
@@ -62,19 +63,19 @@ class DoorPlanning:
         return Assessment(situations.tolist(), which[kinds], suggest)
 
     def _names(self, colours: tuple[int, ...]) -> list[str]:
-        """Of the keys, the doors and what is held. Colours become letters in the order that they are mentioned."""
+        """The names of the keys, the doors and what is held. Colours become letters in order of mention."""
         doors = [f"door {number + 1}" for number in range(self._doors)] if self._doors > 1 else ["door"]
         names = ["key"] * self._keys + doors + ["key"]
         mentioned = list(dict.fromkeys(colour for colour in colours if colour != ABSENT))
-        return [
-            "" if colour == ABSENT else f"{name} {'AB'[mentioned.index(colour)]}" if self._keys > 1 else name
-            for name, colour in zip(names, colours, strict=False)
-        ]
+        letters = dict(zip(mentioned, "AB", strict=False))
+        suffixes = {colour: f" {letters[colour]}" if self._keys > 1 else "" for colour in mentioned}
+        return [name + suffixes[code] if code != ABSENT else "" for name, code in zip(names, colours, strict=False)]
 
 
 def _sentence(*names: str) -> str:
     seen = ", ".join(f"[{name}]" for name in names[:-1] if name)
-    return f"I see {seen or 'nothing'}. I hold {f'[{names[-1]}]' if names[-1] else 'nothing'}."
+    held = f"[{names[-1]}]" if names[-1] else "nothing"
+    return f"I see {seen or 'nothing'}. I hold {held}."
 
 
 def _survey(cells: Array, keys: int, doors: int) -> tuple[Array, Array]:
@@ -87,7 +88,7 @@ def _survey(cells: Array, keys: int, doors: int) -> tuple[Array, Array]:
 
 
 def _walk(maps: Array, thing: Array, keys: int, doors: int) -> Array:
-    """For each map, the move that goes to one of its things."""
+    """The action that heads for one of its things, in each map."""
     kind, _, headings = grid.channels(maps)
     places = jax.vmap(functools.partial(_places, keys=keys, doors=doors))(maps)[:, thing]
     targets = (jnp.arange(kind[0].size) == places[:, None]).reshape(kind.shape)
@@ -99,11 +100,13 @@ def _walk(maps: Array, thing: Array, keys: int, doors: int) -> Array:
 def _places(cells: Array, keys: int, doors: int) -> Array:
     """The flat indices of the keys on the floor and then the doors, in order; past the end for one not seen."""
     kind, _, headings = (channel.ravel() for channel in grid.channels(cells))
-    order, places = jnp.arange(len(kind)), list[Array]()
+    order = jnp.arange(len(kind))
+    places: list[Array] = []
     for code, count in ((grid.KEY, keys), (grid.DOOR, doors)):
         there = (kind == code) & (headings == grid.NO_AGENT)
         for number in range(count):
-            places.append(jnp.where(there & (order > (places[-1] if number else -1)), order, len(kind)).min())
+            previous = places[-1] if number else -1
+            places.append(jnp.where(there & (order > previous), order, len(kind)).min())
     return jnp.stack(places)
 
 
@@ -122,15 +125,5 @@ def _explore(kind: Array, x: Array, y: Array, heading: Array) -> Array:
     dx, dy = jnp.array(grid.HEADINGS)[heading]
     key_in_front = kind[x + dx, y + dy] == grid.KEY
     left_is_blocked = is_wall[x + dy, y - dx] | (kind[x + dy, y - dx] == grid.KEY)
-    return jnp.select(
-        [key_in_front & left_is_blocked, key_in_front, ahead, left, right, behind],
-        [
-            grid.RIGHT,
-            grid.LEFT,
-            grid.FORWARD,
-            grid.LEFT,
-            grid.RIGHT,
-            grid.LEFT,
-        ],
-        ARRIVED,
-    )
+    cases = [key_in_front & left_is_blocked, key_in_front, ahead, left, right, behind]
+    return jnp.select(cases, [grid.RIGHT, grid.LEFT, grid.FORWARD, grid.LEFT, grid.RIGHT, grid.LEFT], ARRIVED)

@@ -54,3 +54,5 @@ TWO_DOORS: Table = {
     "I see [door 1]. I hold [key].": {unlock("door 1"): 100},
     "I see [door 1], [door 2]. I hold [key].": {unlock("door 1"): 50, unlock("door 2"): 50},
 }
+
+BY_KEYS_AND_DOORS = {(1, 1): ONE_KEY, (2, 1): TWO_KEYS, (1, 2): TWO_DOORS}

@@ -32,31 +32,28 @@ PRESET = {
 
 
 class DoorKey(World):
-    """Opening a door pays 1 - 0.9 x steps / 150 and ends the episode."""
+    """A room with a key and a locked door. Opening a door pays 1 - 0.9 x steps / 150 and ends the episode."""
 
     max_steps = 150
     fps = 6
     preset: Mapping[str, Any] = MappingProxyType(PRESET)
-    side, keys, lavas = 10, 1, 0
+    side = 10
+    keys, doors, lavas = 1, 1, 0
 
     def __init__(self) -> None:
-        levels = [
-            grid.LAVA + 1,
-            grid.COLOURS,
-            grid.LOCKED + 1,
-            grid.NO_AGENT + 1,
-        ]
+        levels = [grid.LAVA + 1, grid.COLOURS, grid.LOCKED + 1, grid.NO_AGENT + 1]
         self.observation_space = spaces.MultiDiscrete(np.tile(levels, (self.side, self.side, 1)), np.uint8)
         self.action_space = spaces.Discrete(grid.IDLE + 1)
 
     def reset(self, key: Array) -> Room:
         dice = _Dice(key)
-        size = SMALLEST_ROOM + jnp.stack([dice.roll(self.side - SMALLEST_ROOM + 1) for _ in "xy"])
+        size = SMALLEST_ROOM + jnp.stack([dice.roll(self.side - SMALLEST_ROOM + 1) for _ in range(2)])
         door = _on_wall(dice.roll(4), size, dice)
         doorstep = jnp.clip(door, 1, size - 2)
         taken = [_free_place(size, [], dice)]
-        for must_not_block in [self.keys > 1] * self.keys + [True] * self.lavas:
-            taken.append(_free_place(size, taken + [doorstep] * must_not_block, dice))
+        for number in range(self.keys + self.lavas):
+            may_block_the_door = number == 0 and self.keys == 1  # the only key is picked up on the way
+            taken.append(_free_place(size, taken if may_block_the_door else [*taken, doorstep], dice))
         return self._room(size, jnp.stack(taken), door[None], dice)
 
     def step(self, state: Room, action: Array, key: Array) -> tuple[Room, Outcome]:
@@ -72,7 +69,7 @@ class DoorKey(World):
         return picture(state)
 
     def scripted(self, state: Room) -> Array:
-        """The shortest ways to the right key and on to a door. Unlike an agent, it knows what is unexplored."""
+        """Takes the shortest way to the right key and on to a door. Unlike an agent, it knows what is unexplored."""
         kind, colour = state.cells()[..., 0], state.cells()[..., 1]
         holding = state.held.any()
         passable = (kind == grid.EMPTY).at[*state.agent].set(True)
@@ -81,10 +78,10 @@ class DoorKey(World):
         return jnp.where(move == ARRIVED, jnp.where(holding, grid.TOGGLE, grid.PICK_UP), move)
 
     def planning(self) -> Planning:
-        return DoorPlanning(tables.ONE_KEY, keys=1, doors=1)
+        return DoorPlanning(tables.BY_KEYS_AND_DOORS[self.keys, self.doors], self.keys, self.doors)
 
     def _room(self, size: Array, places: Array, doors: Array, dice: "_Dice") -> Room:
-        """`places` are those of the agent, the keys and the lava. The first key fits the doors."""
+        """The first state. `places` are those of the agent, the keys and the lava. The first key fits the doors."""
         colour = dice.roll(grid.COLOURS)
         other = (colour + 1 + dice.roll(grid.COLOURS - 1)) % grid.COLOURS
         return Room(
@@ -107,9 +104,6 @@ class ColoredDoorKey(DoorKey):
     keys = 2
     preset = MappingProxyType(PRESET | {"steps": 1_500_000})
 
-    def planning(self) -> Planning:
-        return DoorPlanning(tables.TWO_KEYS, keys=2, doors=1)
-
 
 class LavaDoorKey(DoorKey):
     lavas = 1
@@ -117,21 +111,20 @@ class LavaDoorKey(DoorKey):
 
 class TwoDoor(DoorKey):
     side = 20
+    doors = 2
     preset = MappingProxyType(PRESET | {"teacher_steps": 150_000})
 
     def reset(self, key: Array) -> Room:
-        dice, size = _Dice(key), jnp.array([self.side, self.side])
+        dice = _Dice(key)
+        size = jnp.array([self.side, self.side])
         wall = dice.roll(2)
         doors = jnp.stack([_on_wall(wall, size, dice), _on_wall(wall + 2, size, dice)])
         key_place = self.side // 2 - 1 + jnp.stack([dice.roll(2), dice.roll(2)])
         return self._room(size, jnp.stack([_free_place(size, [key_place], dice), key_place]), doors, dice)
 
-    def planning(self) -> Planning:
-        return DoorPlanning(tables.TWO_DOORS, keys=1, doors=2)
-
 
 class _Dice:
-    """A layout's random numbers come from one draw, because a draw costs more than a step."""
+    """A layout's random numbers. They come from one draw, because a draw costs more than a step."""
 
     def __init__(self, key: Array) -> None:
         self._numbers = iter((jax.random.bits(key, (12,)) >> 1).astype(jnp.int32))
@@ -141,7 +134,7 @@ class _Dice:
 
 
 def _on_wall(wall: Array, size: Array, dice: _Dice) -> Array:
-    """Any cell but a corner of the wall that lies in this heading."""
+    """A random cell, other than a corner, of the wall that lies in this heading."""
     outwards = jnp.array(grid.HEADINGS)[wall]
     return jnp.where(outwards == 0, 1 + dice.roll(size - 2), (outwards > 0) * (size - 1))
 

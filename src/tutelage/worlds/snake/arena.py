@@ -26,7 +26,7 @@ class ArenaRules(NamedTuple):
 
 
 class Arena(NamedTuple):
-    """Coordinates are the first axis, which keeps the long axes whole for the CPU's vectors."""
+    """The arena's state. Coordinates are the first axis, which keeps the long axes whole for the CPU's vectors."""
 
     bodies: Array
     """Shaped (2, snake, segment), the head first. Segments that a snake has not grown yet trail behind unseen."""
@@ -80,9 +80,10 @@ def apart(places: Array, others: Array) -> Array:
 
 
 def started(rules: ArenaRules, key: Array) -> Arena:
-    """The snakes start evenly spread, and the bots at various sizes."""
-    draws = jax.random.uniform(key, (3, rules.pellets + rules.snakes + 1))
-    pellets, snakes, (spin, shift, _) = draws[:, : rules.pellets], draws[:, rules.pellets : -1], draws[:, -1]
+    """The first state: the snakes are evenly spread, and the bots are of various sizes."""
+    uniforms = jax.random.uniform(key, (3, rules.pellets + rules.snakes + 1))
+    pellets, snakes = uniforms[:, : rules.pellets], uniforms[:, rules.pellets : -1]
+    spin, shift, _ = uniforms[:, -1]
     rank = (np.arange(rules.snakes) + (shift * rules.snakes).astype(int)) % rules.snakes
     heads = 0.8 * rules.radius * jnp.sqrt((rank + 0.5) / rules.snakes) * direction(2.4 * rank + 2 * np.pi * spin)
     headings = 2 * np.pi * snakes[0]
@@ -109,61 +110,57 @@ def stepped(rules: ArenaRules, arena: Arena, wanted: Array, boost: Array, key: A
     mouths = biting.sum(0)
     lengths = arena.lengths + biting @ (arena.worth / jnp.maximum(mouths, 1)) - BOOST_COST * arena.boosting
 
-    draws = jax.random.uniform(key, (3, (1 + SPAWN_TRIES) * rules.snakes))
+    uniforms = jax.random.uniform(key, (3, (1 + SPAWN_TRIES) * rules.snakes))
     # Fresh numbers for every pellet would cost more than the rest of the step, so a few are shifted for each.
     shifts = np.arange(rules.pellets) * np.array([[0.819173], [0.671044], [0.549700]]) % 1
-    fresh, fresh_worth = _pellets(rules, (draws[:, :1] + shifts) % 1)
-    eaten, old = mouths[: rules.pellets] > 0, jnp.repeat(~dead, REMAINS)
+    fresh, fresh_worth = _pellets(rules, (uniforms[:, :1] + shifts) % 1)
+    replaced = jnp.append(mouths[: rules.pellets] > 0, jnp.repeat(dead, REMAINS))
     left = arena.grown[:, :: SEGMENTS // REMAINS]
-    remains = left * REMAINS_SHARE * arena.lengths[:, None] / left.sum(1, keepdims=True)
-    food = jnp.where(
-        jnp.append(eaten, ~old),
-        jnp.hstack([fresh, arena.bodies[..., :: SEGMENTS // REMAINS].reshape(2, -1)]),
-        arena.food,
-    )
-    worth = jnp.where(jnp.append(eaten, ~old), jnp.append(fresh_worth, remains), arena.worth * (mouths == 0))
+    remains = arena.bodies[..., :: SEGMENTS // REMAINS].reshape(2, -1)
+    remains_worth = left * REMAINS_SHARE * arena.lengths[:, None] / left.sum(1, keepdims=True)
 
     reborn = dead & (np.arange(rules.snakes) > 0)
-    heads, headings = _clear_places(rules, arena, draws[:, rules.snakes :].reshape(3, rules.snakes, SPAWN_TRIES))
-    return arena._replace(
+    heads, headings = _clear_places(rules, arena, uniforms[:, rules.snakes :].reshape(3, rules.snakes, SPAWN_TRIES))
+    next_arena = arena._replace(
         bodies=jnp.where(reborn[:, None], _laid_out(heads, headings), arena.bodies),
         headings=jnp.where(reborn, headings, arena.headings),
         lengths=jnp.where(reborn, START_LENGTH, lengths),
-        food=food,
-        worth=worth,
-    ), dead
+        food=jnp.where(replaced, jnp.hstack([fresh, remains]), arena.food),
+        worth=jnp.where(replaced, jnp.append(fresh_worth, remains_worth), arena.worth * (mouths == 0)),
+    )
+    return next_arena, dead
 
 
 def _moved(arena: Arena, wanted: Array) -> Arena:
-    """Each segment closes part of the gap to its leader, so a body cuts corners."""
+    """The arena after a substep. Each segment closes part of the gap to its leader, so a body cuts corners."""
     seconds = STEP_SECONDS / SUBSTEPS
     limit, travel = arena.turn_rates * seconds, arena.speeds * seconds
     headings = (arena.headings + jnp.clip(turn_between(arena.headings, wanted), -limit, limit)) % (2 * np.pi)
     leaders = jnp.concatenate([(arena.heads + SPACING * direction(headings))[..., None], arena.bodies[..., :-1]], -1)
-    return arena._replace(
-        bodies=arena.bodies + (travel / SPACING)[:, None] * (leaders - arena.bodies), headings=headings
-    )
+    bodies = arena.bodies + (travel / SPACING)[:, None] * (leaders - arena.bodies)
+    return arena._replace(bodies=bodies, headings=headings)
 
 
 def _crashed(rules: ArenaRules, arena: Arena) -> Array:
-    """Crossing its own body does a snake no harm."""
-    bodies, radii = jnp.where(arena.grown, arena.bodies, 1e6).reshape(2, -1), jnp.repeat(arena.radii, SEGMENTS)
+    """Whether each snake has hit another or the rim. Crossing its own body does it no harm."""
+    bodies = jnp.where(arena.grown, arena.bodies, 1e6).reshape(2, -1)
+    radii = jnp.repeat(arena.radii, SEGMENTS)
     others = np.repeat(~np.eye(rules.snakes, dtype=bool), SEGMENTS, 1)
     touching = (others & (apart(arena.heads, bodies) < (arena.radii[:, None] + radii) ** 2)).astype(float).sum(1) > 0
     return touching | (squared(arena.heads) > (rules.radius - arena.radii) ** 2)
 
 
-def _pellets(rules: ArenaRules, draws: Array) -> tuple[Array, Array]:
-    return 0.95 * rules.radius * jnp.sqrt(draws[0]) * direction(2 * np.pi * draws[1]), 0.5 + draws[2]
+def _pellets(rules: ArenaRules, uniforms: Array) -> tuple[Array, Array]:
+    return 0.95 * rules.radius * jnp.sqrt(uniforms[0]) * direction(2 * np.pi * uniforms[1]), 0.5 + uniforms[2]
 
 
-def _clear_places(rules: ArenaRules, arena: Arena, draws: Array) -> tuple[Array, Array]:
-    """For each snake, of a few places at random the one that is farthest from any head, and a heading."""
-    places = 0.85 * rules.radius * jnp.sqrt(draws[0]) * direction(2 * np.pi * draws[1])
+def _clear_places(rules: ArenaRules, arena: Arena, uniforms: Array) -> tuple[Array, Array]:
+    """Returns a place and a heading for each snake: of a few random places, the farthest from any head."""
+    places = 0.85 * rules.radius * jnp.sqrt(uniforms[0]) * direction(2 * np.pi * uniforms[1])
     best = squared(places[..., None] - arena.heads[:, None, None]).min(-1).argmax(-1)
-    return places[:, np.arange(rules.snakes), best], 2 * np.pi * draws[2, :, 0]
+    return places[:, np.arange(rules.snakes), best], 2 * np.pi * uniforms[2, :, 0]
 
 
 def _laid_out(heads: Array, headings: Array) -> Array:
-    """Curled up, so that a new snake does not lie across another's way."""
+    """The bodies of new snakes. They are curled up, so that one does not lie across another's way."""
     return heads[..., None] - direction(headings)[..., None] * SPACING * np.minimum(np.arange(SEGMENTS), 2)

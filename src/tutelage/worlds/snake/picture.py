@@ -35,7 +35,8 @@ def picture(rules: ArenaRules, arena: Arena) -> Array:
     numbers = np.arange(2 * SEGMENTS - 1)[::-1]
     radii = (arena.grown[:, (numbers + 1) // 2] * arena.radii[:, None]).ravel()
     stripes = (_hues(rules.snakes)[:, None] * np.where(numbers // 3 % 2, 0.72, 1)[:, None]).reshape(-1, 3)
-    glowing, widest = jnp.repeat(arena.boosting, len(numbers)), THINNEST * THICKEST
+    glowing = jnp.repeat(arena.boosting, len(numbers))
+    widest = THINNEST * THICKEST
     canvas = canvas.discs(beads, 2 * radii * glowing, stripes, largest=2 * widest, opacity=0.4, blur=1)
     canvas = canvas.discs(beads, radii, stripes, largest=widest, shading=0.45)
     for side in (-0.8, 0.8):
@@ -48,9 +49,8 @@ def picture(rules: ArenaRules, arena: Arena) -> Array:
     canvas = canvas.discs(corner, jnp.array([MAP_RADIUS]), np.array((90, 100, 120)), largest=MAP_RADIUS, opacity=0.5)
     dots = corner + arena.heads * UP * MAP_RADIUS / rules.radius
     is_player = np.arange(rules.snakes) == 0
-    return canvas.discs(
-        dots, jnp.where(is_player, 5, 3), np.where(is_player[:, None], WHITE, _hues(rules.snakes)), 5
-    ).picture()
+    dot_colours = np.where(is_player[:, None], WHITE, _hues(rules.snakes))
+    return canvas.discs(dots, jnp.where(is_player, 5, 3), dot_colours, largest=5).picture()
 
 
 def _honeycomb(x: Array, y: Array) -> Array:

@@ -12,7 +12,7 @@ RICH = 8.0
 
 
 def bot_headings(rules: ArenaRules, arena: Arena) -> Array:
-    """Each snake is drawn to the food that it is near and facing, and pushed off by bodies and the rim."""
+    """The heading that each snake wants: towards food that is near and ahead, and away from bodies and the rim."""
     # Measured from a point in front, so that a snake does not circle food that it cannot turn to.
     snouts = arena.heads + 50 * direction(arena.headings)
     pull = _weighted_offsets(arena.worth * (1e4 / (apart(snouts, arena.food) + 2500)) ** 4, arena.food, arena.heads)
@@ -37,7 +37,8 @@ def careful(rules: ArenaRules, arena: Arena) -> tuple[Array, Array]:
     danger = gaps.min() < 5 * radius * arena.speeds[0] / CRUISE
 
     rivals = jnp.where(np.arange(rules.snakes) > 0, jnp.sqrt(squared(arena.heads - head[:, None])), np.inf)
-    rival, is_hunted = rivals.argmin(), rivals.min() < 10 * radius
+    rival = rivals.argmin()
+    is_hunted = rivals.min() < 10 * radius
     from_rival = head - arena.heads[:, rival]
 
     food = arena.food - head[:, None]
@@ -62,7 +63,7 @@ def careful(rules: ArenaRules, arena: Arena) -> tuple[Array, Array]:
 
 
 def _weighted_offsets(weights: Array, places: Array, heads: Array) -> Array:
-    """For each head, the weighted sum of the ways to all places, as one matrix product."""
+    """The weighted sum of the offsets from each head to all places, as one matrix product."""
     sums = weights @ jnp.pad(places, [(0, 1), (0, 0)], constant_values=1).T
     return sums[:, :2].T - sums[:, 2] * heads
 

@@ -1,4 +1,4 @@
-"""What the player observes: a picture centred on its head, or range sensors. Neither turns with it."""
+"""What the player observes: an image centred on its head, or range sensors. Neither turns with it."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +13,10 @@ SENSORS = 5 * RAYS + 4
 
 
 def pixels(rules: ArenaRules, arena: Arena, height: int, width: int) -> Array:
-    """Red is other snakes and the rim, green is food, and blue is the player. Heads are brighter."""
-    head, pixel = arena.heads[:, 0], VIEW_WIDTH / width
-    x, y = (head[axis] + (np.arange(count) - (count - 1) / 2) * pixel for axis, count in enumerate((width, height)))
+    """The image: red is other snakes and the rim, green is food, and blue is the player. Heads are brighter."""
+    pixel = VIEW_WIDTH / width
+    x = arena.heads[0, 0] + (np.arange(width) - (width - 1) / 2) * pixel
+    y = arena.heads[1, 0] + (np.arange(height) - (height - 1) / 2) * pixel
 
     def snakes(which: slice) -> Array:
         radii = jnp.broadcast_to(arena.radii[which, None], arena.grown[which].shape).ravel()
@@ -29,11 +30,12 @@ def pixels(rules: ArenaRules, arena: Arena, height: int, width: int) -> Array:
 
 
 def sensors(rules: ArenaRules, arena: Arena) -> Array:
-    """For each heading, the nearness of bodies, heads and the rim, and the food close by and farther off.
+    """The readings of the range sensors, followed by the player's own heading, length and boost.
 
-    Then the player's own heading, length and boost.
+    Each ray senses the nearness of bodies, heads and the rim, and the food close by and farther off.
     """
-    head, rays = arena.heads[:, :1], direction(jnp.arange(RAYS) * 2 * np.pi / RAYS)
+    head = arena.heads[:, :1]
+    rays = direction(jnp.arange(RAYS) * 2 * np.pi / RAYS)
 
     def sighted(places: Array) -> tuple[Array, Array]:
         """How far each place is, and how much it lies on each ray: 1 on it, and 0 on its neighbours."""
@@ -47,9 +49,8 @@ def sensors(rules: ArenaRules, arena: Arena) -> Array:
 
     def nearest(places: Array, radii: Array, there: Array | bool) -> Array:
         distances, on_ray = sighted(places)
-        return ((on_ray > 0.7) * (nearness(distances.reshape(places.shape[1:]) - radii) * there).ravel()).max(
-            1, initial=0
-        )
+        near = nearness(distances.reshape(places.shape[1:]) - radii) * there
+        return ((on_ray > 0.7) * near.ravel()).max(1, initial=0)
 
     bodies = nearest(arena.bodies[:, 1:], arena.radii[1:, None], arena.grown[1:])
     heads = nearest(arena.heads[:, 1:], arena.radii[1:], True)

@@ -21,8 +21,7 @@ HEADINGS = 12
 COMMON = {"gamma": 0.95, "best_by": "score"}
 WHOLE_EPISODES = {"envs": 16, "batch_size": 500, "learning_rate": 1e-3, "gamma": 0.9}
 PRESETS: dict[str, dict[str, Any]] = {
-    "pixels": COMMON
-    | {
+    "pixels": {
         "steps": 200_000,
         "ppo": {"envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.8, "learning_rate": 1e-3},
         "a2c": {"steps": 350_000, "envs": 16, "rollout_steps": 8, "learning_rate": 1e-3},
@@ -30,8 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ac": WHOLE_EPISODES,
         "reinforce": WHOLE_EPISODES,
     },
-    "sensors": COMMON
-    | {
+    "sensors": {
         "steps": 1_500_000,
         "hidden": (128, 64),
         "ppo": {"envs": 64, "rollout_steps": 32, "epochs": 3, "gamma": 0.97, "gae_lambda": 0.85},
@@ -51,7 +49,7 @@ class SnakeArguments(Settings):
 
 
 class Snake(World):
-    """Action a steers for 30 x (a mod 12) degrees clockwise from the right, and boosts if it is 12 or more."""
+    """A snake among bots. Action a steers for 30a degrees clockwise from the right, and boosts if it is 12 or more."""
 
     dt, fps = STEP_SECONDS, 1.5 / STEP_SECONDS
 
@@ -60,9 +58,10 @@ class Snake(World):
         self.rules = ArenaRules(arguments.radius, 1 + arguments.bots, arguments.food)
         if self.rules.snakes > (arguments.radius / 75) ** 2:
             raise ValueError(f"{arguments.bots} bots need a radius of {np.ceil(75 * self.rules.snakes**0.5):g} or more")
-        self.max_steps, self.preset = arguments.episode_length, MappingProxyType(PRESETS[arguments.observation])
-        self.action_space = spaces.Discrete(HEADINGS * (1 + arguments.boost))
-        self._size = (arguments.size * 2)[:2]
+        self.max_steps = arguments.episode_length
+        self.preset = MappingProxyType(COMMON | PRESETS[arguments.observation])
+        self.action_space = spaces.Discrete(2 * HEADINGS if arguments.boost else HEADINGS)
+        self._size = (arguments.size[0], arguments.size[-1])
         self.observation_space = spaces.Box(-np.inf, np.inf, (senses.SENSORS,))
         if arguments.observation == "pixels":
             self.observation_space = spaces.Box(0, 255, (*self._size, 3), np.uint8)
@@ -73,9 +72,10 @@ class Snake(World):
     def step(self, state: Arena, action: Array, key: Array) -> tuple[Arena, Outcome]:
         is_player = np.arange(self.rules.snakes) == 0
         wanted = jnp.where(is_player, action % HEADINGS * 2 * np.pi / HEADINGS, pilots.bot_headings(self.rules, state))
-        later, dead = stepped(self.rules, state, wanted, is_player & (action >= HEADINGS), key)
-        reward = later.lengths[0] - state.lengths[0] - self.arguments.death_penalty * dead[0]
-        return later, Outcome(reward, dead[0], {"score": later.lengths[0] - START_LENGTH, "died": dead[0]})
+        next_state, dead = stepped(self.rules, state, wanted, is_player & (action >= HEADINGS), key)
+        length, died = next_state.lengths[0], dead[0]
+        reward = length - state.lengths[0] - self.arguments.death_penalty * died
+        return next_state, Outcome(reward, died, {"score": length - START_LENGTH, "died": died})
 
     def observe(self, state: Arena) -> Array:
         if self.arguments.observation == "pixels":
@@ -87,6 +87,5 @@ class Snake(World):
 
     def scripted(self, state: Arena) -> Array:
         heading, boost = pilots.careful(self.rules, state)
-        return jnp.round(heading / (2 * np.pi) * HEADINGS).astype(int) % HEADINGS + HEADINGS * (
-            boost & self.arguments.boost
-        )
+        steering = jnp.round(heading / (2 * np.pi) * HEADINGS).astype(int) % HEADINGS
+        return steering + HEADINGS * (boost & self.arguments.boost)

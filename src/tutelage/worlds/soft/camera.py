@@ -15,16 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tutelage.worlds.drawing import Colour
 from tutelage.worlds.soft.cups import Box
 from tutelage.worlds.soft.solver import dot, floats
-
-Colour = tuple[int, int, int]
 
 FLOOR, TILE, MARK = (232, 229, 221), (224, 220, 211), (150, 200, 150)
 LIGHT = np.array([0.3, 0.85, 0.43])
 AMBIENT, SHADOW = 0.45, 0.25
 FINE = 2
-"""A picture is made this many times as wide, and averaged down."""
+"""The supersampling factor: an image is made this many times as wide, and averaged down."""
 FARTHEST, DEPTH_BITS, PAINT_BITS, LIGHT_BITS = 8.0, 18, 5, 8
 NOTHING = 2**31 - 1
 SHADOW_CELLS, SHADOW_SPAN = 64, 2.4
@@ -39,11 +38,11 @@ class Balls(NamedTuple):
 
 class Surface(NamedTuple):
     grid: Array
-    """Shaped (3, row, column)."""
+    """Its points, shaped (3, row, column)."""
     longest: float
-    """No side is longer."""
+    """An upper bound on the length of a side."""
     colours: tuple[Colour, Colour]
-    """Of its two faces."""
+    """The colours of its two faces."""
 
 
 class Block(NamedTuple):
@@ -54,6 +53,8 @@ class Block(NamedTuple):
 
 
 class Things(NamedTuple):
+    """Everything that a camera is shown."""
+
     balls: Sequence[Balls] = ()
     surface: Surface | None = None
     blocks: Sequence[Block] = ()
@@ -63,7 +64,7 @@ class Things(NamedTuple):
 
 @dataclass(frozen=True)
 class Camera:
-    """It looks along -z unless it is turned. Its pictures are square."""
+    """A camera that takes square images. It looks along -z unless it is turned."""
 
     target: tuple[float, float, float]
     pitch_degrees: float
@@ -74,7 +75,8 @@ class Camera:
 
     def photograph(self, things: Things, size: int) -> Array:
         side = FINE * size
-        fragments, palette = list[tuple[Array, Array]](), list[Colour]()
+        fragments: list[tuple[Array, Array]] = []
+        palette: list[Colour] = []
         for balls in things.balls:
             fragments.append(self._of_balls(balls, len(palette), side))
             palette.append(balls.colour)
@@ -87,31 +89,31 @@ class Camera:
         nearest = nearest.reshape(side, side)
 
         # The barrier keeps the compiler from working out every ray, which takes it far longer than running does.
-        across = (
-            jax.lax.optimization_barrier(jnp.linspace(1 / side - 1, 1 - 1 / side, side)) * self.span / self.distance / 2
-        )
+        steps = jax.lax.optimization_barrier(jnp.linspace(1 / side - 1, 1 - 1 / side, side))
+        across = steps * self.span / self.distance / 2
         rays = [ahead + right * across - up * across[:, None] for right, up, ahead in self._axes.T]
         depth = (nearest >> (PAINT_BITS + LIGHT_BITS)) * (FARTHEST / 2**DEPTH_BITS)
         paint, light = (nearest >> LIGHT_BITS) % 2**PAINT_BITS, nearest % 2**LIGHT_BITS / (2**LIGHT_BITS - 1)
-        floor, casts = self._floor(rays, things), []
+        layers = []
         for block in sorted(things.blocks, key=lambda block: -block.opacity):
             hit, lit = self._cast(rays, block)
-            casts.append((block.colour, lit, (hit < depth) * block.opacity))
+            layers.append((block.colour, lit, (hit < depth) * block.opacity))
             depth = jnp.minimum(depth, hit) if block.opacity == 1 else depth
 
         # XLA vectorises neither a channel axis nor strided sums, hence the loop and the matrix.
-        pooling, channels = np.tile(np.repeat(np.eye(size, dtype=np.float32), FINE, 0), (FINE, 1)) / FINE**2, []
-        for channel, values in enumerate(floor):
+        pooling = np.tile(np.repeat(np.eye(size, dtype=np.float32), FINE, 0), (FINE, 1)) / FINE**2
+        channels = []
+        for channel, values in enumerate(self._floor(rays, things)):
             for number, colour in enumerate(palette):
                 values = jnp.where(paint == number, colour[channel] * light, values)
-            for colour, lit, cover in casts:
+            for colour, lit, cover in layers:
                 values += cover * (colour[channel] * lit - values)
             channels.append(values.reshape(size, -1) @ pooling)
         return jnp.round(jnp.stack(channels, -1)).astype(jnp.uint8)
 
     @cached_property
     def _axes(self) -> np.ndarray:
-        """Right, up and ahead."""
+        """The unit vectors to the right, up and ahead."""
         pitch, yaw = np.radians([self.pitch_degrees, self.yaw_degrees])
         right, level = np.array([np.cos(yaw), 0, -np.sin(yaw)]), np.array([-np.sin(yaw), 0, -np.cos(yaw)])
         ahead = level * np.cos(pitch) - [0, np.sin(pitch), 0]
@@ -122,14 +124,14 @@ class Camera:
         return floats(self.target) - self.distance * self._axes[2]
 
     def _projected(self, points: Array | list[Array], side: int) -> tuple[Array, Array, Array, Array]:
-        """Rows, columns, depths, and the pixels to a metre there."""
+        """Returns the points' rows, columns and depths, and the pixels to a metre there."""
         offsets = [values - origin for values, origin in zip(points, self._eye, strict=True)]
         right, up, depth = (dot(axis, offsets) for axis in self._axes)
         scale = side / self.span * self.distance / jnp.maximum(depth, 1e-3)
         return side / 2 - up * scale, side / 2 + right * scale, depth, scale
 
     def _finest_scale(self, side: int) -> float:
-        """The tasks keep things at over two thirds of the target's distance."""
+        """The most pixels to a metre, as the tasks keep things at over two thirds of the target's distance."""
         return 1.5 * side / self.span
 
     def _of_balls(self, balls: Balls, paint: int, side: int) -> tuple[Array, Array]:
@@ -155,26 +157,25 @@ class Camera:
         corners = jnp.stack([*surface.grid, dot(normals, LIGHT), dot(normals, self._eye[:, None, None] - surface.grid)])
         *points, facing, seen_from = jnp.einsum("dr,vrc,ac->vda", down, corners, across, precision="highest")
         rows, columns, depths, _ = self._projected(points, side)
-        return _fragments(
-            jnp.floor(rows), jnp.floor(columns), depths, paint + (seen_from > 0), facing * jnp.sign(seen_from), side
-        )
+        paints = paint + (seen_from > 0)
+        return _fragments(jnp.floor(rows), jnp.floor(columns), depths, paints, facing * jnp.sign(seen_from), side)
 
     def _floor(self, rays: list[Array], things: Things) -> list[Array]:
-        """Tiles of 20 cm, and soft shadows from straight above."""
+        """The floor's colour channels: tiles of 20 cm, and soft shadows from straight above."""
         reach = self._eye[1] / jnp.maximum(-rays[1], 1e-3)
         x, z = self._eye[0] + reach * rays[0], self._eye[2] + reach * rays[2]
-        is_tile, is_marked = (jnp.floor(5 * x) + jnp.floor(5 * z)).astype(int) & 1, things.marked(x, z)
-        points = [balls.centres for balls in things.balls] + (
-            [things.surface.grid.reshape(3, -1)] if things.surface else []
-        )
-        casters, cells = jnp.concatenate(points, 1), SHADOW_CELLS / SHADOW_SPAN
+        is_tile = (jnp.floor(5 * x) + jnp.floor(5 * z)).astype(int) & 1
+        is_marked = things.marked(x, z)
+        points = [balls.centres for balls in things.balls]
+        if things.surface:
+            points.append(things.surface.grid.reshape(3, -1))
+        casters = jnp.concatenate(points, 1)
 
         def in_cells(values: Array, axis: int) -> Array:
-            return (values - self.target[axis]) * cells + SHADOW_CELLS / 2
+            return (values - self.target[axis]) * (SHADOW_CELLS / SHADOW_SPAN) + SHADOW_CELLS / 2
 
-        rows, columns = (
-            jnp.maximum(1 - abs(in_cells(casters[axis], axis) - np.arange(SHADOW_CELLS)[:, None]), 0) for axis in (0, 2)
-        )
+        cells = np.arange(SHADOW_CELLS)[:, None]
+        rows, columns = (jnp.maximum(1 - abs(in_cells(casters[axis], axis) - cells), 0) for axis in (0, 2))
         shade = jnp.minimum(2 * rows @ columns.T, 1)
         light = 1 - SHADOW * jax.scipy.ndimage.map_coordinates(shade, [in_cells(x, 0), in_cells(z, 2)], 1)
         paints = zip(MARK, TILE, FLOOR, strict=True)
@@ -182,7 +183,8 @@ class Camera:
 
     def _cast(self, rays: list[Array], block: Block) -> tuple[Array, Array]:
         """The depth at which each ray enters a block, and the light there."""
-        box, half = block.box, block.box.size * floats([1, 0.5, 1])
+        box = block.box
+        half = box.size * floats([1, 0.5, 1])
         origin = box.local(jnp.asarray(self._eye)) - jnp.stack([0, half[1], block.z])
         enter, leave, facing = jnp.array([-jnp.inf, jnp.inf, 0.0])
         for start, size, ray, light in zip(origin, half, box.turned(rays), box.turned(LIGHT), strict=True):
@@ -202,5 +204,5 @@ def _fragments(
 
 
 def _brightness(facing: Array) -> Array:
-    """`facing` is the cosine between the surface's normal and the light."""
+    """The brightness of a surface, from the cosine between its normal and the light."""
     return AMBIENT + (1 - AMBIENT) * jnp.clip(0.75 * facing + 0.25, 0, 1)

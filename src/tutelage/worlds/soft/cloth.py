@@ -31,7 +31,7 @@ class ClothArguments(PickerArguments):
 
 
 class Cloth(Handling):
-    """Laid flat, its first row is at -x. That edge hangs from the pickers, and that half folds over."""
+    """A cloth. Laid flat, its first row is at -x. That edge hangs from the pickers, and that half folds over."""
 
     takes = ClothArguments
     camera = Camera((0, 0.12, 0), pitch_degrees=45, distance=2.0, span=1.3, yaw_degrees=-30)
@@ -52,9 +52,8 @@ class Cloth(Handling):
     def laid(self, key: Array, longest: float = LONGEST) -> Scene:
         drawn = uniform(key, length=(SHORTEST, longest), aspect=(0.8, 1.25))
         size = jnp.stack([drawn["length"], jnp.clip(drawn["length"] * drawn["aspect"], SHORTEST, longest)])
-        return Scene(
-            Particles.at_rest(self.sheet.flat(size)), Pickers.open_at(0.1), {"size": size, "yaw": jnp.zeros(())}
-        )
+        particles = Particles.at_rest(self.sheet.flat(size))
+        return Scene(particles, Pickers.open_at(0.1), {"size": size, "yaw": jnp.zeros(())})
 
     def pose(self, scene: Scene) -> Array:
         """Where its particles belong when it lies flat."""
@@ -77,19 +76,21 @@ class Cloth(Handling):
         return Waypoint(scene.particles.places[:, self.corners[:2]], False, 10)
 
     def spreading(self, scene: Scene) -> list[Waypoint]:
-        """Lets it hang from two corners, shakes the twists out, and trails it across the floor."""
+        """A route that hangs the cloth from two corners, shakes the twists out, and trails it across the floor."""
         stops = [(0.65, 0.5, 10), *[(0.65, 0.26, 3), (0.65, 0.5, 3)] * 2, (0.65, 0.5, 4), (0.2, 0.4, 8)]
         down = Waypoint(self.edge(scene, -scene.setup["size"][0] / 2, 0.02), True, 16)
         return [self.taking(scene), *(Waypoint(self.edge(scene, x, y), True, steps) for x, y, steps in stops), down]
 
     def swinging(self, scene: Scene) -> list[Waypoint]:
-        """Lets go while the top runs ahead of the hem."""
+        """A route that swings the cloth, and lets go while the top runs ahead of the hem."""
         stops = [(0.45, 6), (0.45, 6), (0.17, 2)]
         route = [Waypoint(self.edge(scene, x, LOWEST_DROP), True, steps) for x, steps in stops]
         return [*route, Waypoint(scene.tool.places, False, 1)]
 
 
 class Crumpled(Cloth):
+    """A cloth that starts in a heap."""
+
     def start(self, key: Array) -> Scene:
         size_key, particle_key, way_key = jax.random.split(key, 3)
         particle = jax.random.randint(particle_key, (), 0, self.sheet.rows**2)
@@ -99,18 +100,22 @@ class Crumpled(Cloth):
 
 
 class Hung(Cloth):
+    """A cloth that starts hanging from the pickers."""
+
     camera = Camera((0, 0.3, 0), pitch_degrees=25, distance=2.2, span=1.4, yaw_degrees=40)
     workspace = floats([[-0.7, LOWEST_DROP, -0.7], [0.7, 1.05, 0.7]])[..., None]
 
     def start(self, key: Array) -> Scene:
         size_key, place_key = jax.random.split(key)
-        scene, drawn = self.laid(size_key, longest=0.62), uniform(place_key, x=(-0.1, 0.1), hem=(0.1, 0.2))
-        size, held = scene.setup["size"], jnp.asarray(self.corners[:2])
+        scene = self.laid(size_key, longest=0.62)
+        drawn = uniform(place_key, x=(-0.1, 0.1), hem=(0.1, 0.2))
+        size = scene.setup["size"]
         down, across = self.sheet.plan(size)
         top = jnp.maximum(drawn["hem"] + size[0], LOWEST_DROP)
         # A cloth that was perfectly flat would land on its hem and stay standing.
         ripples = RIPPLE * (self.sheet.grid[0] > 0) * jax.random.normal(jax.random.fold_in(key, 2), down.shape)
         places = jnp.stack([drawn["x"] + ripples, top - size[0] / 2 - down, across])
+        held = jnp.asarray(self.corners[:2])
         return scene._replace(particles=Particles.at_rest(places), tool=Pickers(places[:, held], held))
 
     def things(self, scene: Scene) -> Things:
@@ -119,27 +124,27 @@ class Hung(Cloth):
 
 
 class Folding(Cloth):
-    """Mirrored particles should touch, and the second half should lie where it belongs."""
+    """A cloth to be folded: mirrored particles should touch, and the second half should lie where it belongs."""
 
     farthest = math.inf
 
     def reward(self, scene: Scene) -> Array:
         places, pose = (x.reshape(3, 2, self.sheet.rows // 2, -1) for x in (scene.particles.places, self.pose(scene)))
         gaps = length(places[:, 0] - places[:, 1, ::-1]) - self.sheet.contact_distance(scene.setup["size"])
-        terms = jnp.maximum(gaps, 0).mean(), length(places[:, 1] - pose[:, 1]).mean()
-        return -jnp.minimum(terms[0], self.farthest) - DRIFT_WEIGHT * jnp.minimum(terms[1], self.farthest)
+        gap = jnp.minimum(jnp.maximum(gaps, 0).mean(), self.farthest)
+        drift = jnp.minimum(length(places[:, 1] - pose[:, 1]).mean(), self.farthest)
+        return -gap - DRIFT_WEIGHT * drift
 
     def turning(self, scene: Scene) -> list[Waypoint]:
-        """Carries the first row over the fold, in an arc."""
+        """A route that carries the first row over the fold, in an arc."""
         here, there = (self.pose(scene)[:, corners] for corners in np.split(self.corners, 2))
         size = scene.setup["size"]
-        height, layer = size[0] * (0.5 if self.plates else 0.35), self.sheet.contact_distance(size)
-        arc = [
-            here
-            + (there - here) * (1 - math.cos(angle)) / 2
-            + UP * (height * math.sin(angle) + layer * angle / math.pi)
-            for angle in np.linspace(0, math.pi, 7)[1:]
-        ]
+        height = size[0] * (0.5 if self.plates else 0.35)
+        layer = self.sheet.contact_distance(size)
+        arc = []
+        for angle in np.linspace(0, math.pi, 7)[1:]:
+            lift = height * math.sin(angle) + layer * angle / math.pi
+            arc.append(here + (there - here) * (1 - math.cos(angle)) / 2 + UP * lift)
         return [*(Waypoint(places, True, 5) for places in arc), Waypoint(arc[-1], False, 1)]
 
 
@@ -154,7 +159,7 @@ class ClothFlatten(Crumpled):
         return [*self.spreading(scene), Waypoint(scene.tool.places, False, 1)]
 
     def _area(self, places: Array, scene: Scene) -> Array:
-        """Of the floor under squares around the particles, just so large that no turn of the cloth opens gaps."""
+        """The floor area under squares around the particles, just so large that no turn of the cloth opens gaps."""
         half = jnp.hypot(*self.sheet.spacing(scene.setup["size"])) / 2
         low, high = places[::2].min(1) - half, places[::2].max(1) + half
         cells = low[:, None] + (high - low)[:, None] * (np.arange(AREA_CELLS) + 0.5) / AREA_CELLS
@@ -180,7 +185,7 @@ class ClothFoldCrumpled(Crumpled, Folding):
 
 class ClothFoldDrop(Hung, Folding):
     def route(self, scene: Scene) -> Sequence[Waypoint]:
-        """Drops it on the half that should stay."""
+        """A route that drops the cloth on the half that should stay."""
         over = self.edge(scene, scene.setup["size"][0] / 4, LOWEST_DROP)
         return [Waypoint(over, True, 10), Waypoint(over, True, 20), Waypoint(over, False, 1)]
 
@@ -196,7 +201,8 @@ class ClothDrop(Hung):
 
 
 class RigidClothFold(ClothFold):
-    plates, farthest = 2, 0.5
+    plates = 2
+    farthest = 0.5
 
 
 class RigidClothDrop(ClothDrop):

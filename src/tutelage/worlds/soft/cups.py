@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from tutelage.worlds.soft.solver import floats, rubbed
+from tutelage.worlds.soft.solver import UP, floats, rubbed
 
 WALL = 0.03
 
 
 class Box(NamedTuple):
-    """As a cup, this is its hollow, and the walls lie outside it."""
+    """A box that can move and tilt. As a cup, this is its hollow, and the walls lie outside it."""
 
     pose: Array
     """x and y of the middle of its bottom, and its tilt towards +x."""
@@ -19,15 +19,17 @@ class Box(NamedTuple):
     """Half its length, its height, and half its width."""
 
     def turned(self, directions: Any) -> list[Array]:
-        """In its own frame."""
-        (x, y, z), cos, sin = directions, jnp.cos(self.pose[2]), jnp.sin(self.pose[2])
+        """Rotates directions into the box's own frame."""
+        x, y, z = directions
+        cos, sin = jnp.cos(self.pose[2]), jnp.sin(self.pose[2])
         return [cos * x - sin * y, sin * x + cos * y, z]
 
     def local(self, points: Array) -> Array:
         return jnp.stack(self.turned([points[0] - self.pose[0], points[1] - self.pose[1], points[2]]))
 
     def placed(self, local: Array) -> Array:
-        x, y, cos, sin = local[0], local[1], jnp.cos(self.pose[2]), jnp.sin(self.pose[2])
+        x, y = local[0], local[1]
+        cos, sin = jnp.cos(self.pose[2]), jnp.sin(self.pose[2])
         return jnp.stack([self.pose[0] + cos * x + sin * y, self.pose[1] - sin * x + cos * y, local[2]])
 
     def holds(self, points: Array) -> Array:
@@ -35,7 +37,7 @@ class Box(NamedTuple):
         return (abs(x) < self.size[0]) & (y > 0) & (y < self.size[1]) & (abs(z) < self.size[2])
 
     def part(self, x: Array | float, y: Array | float, size: list) -> "Box":
-        """Another, whose bottom's middle is at a point of this one's frame."""
+        """Returns another box, whose bottom's middle is at a point of this one's frame."""
         return Box(self.placed(jnp.array([x, y, 0.0])).at[2].set(self.pose[2]), jnp.array(size))
 
     @property
@@ -44,11 +46,11 @@ class Box(NamedTuple):
 
     @property
     def corners(self) -> Array:
-        """Seen from the side."""
+        """The four corners, seen from the side."""
         return self.placed(floats([[-1, 1, 1, -1], [0, 0, 1, 1], [0, 0, 0, 0]]) * self.size[:, None])
 
     def overlaps(self, other: "Box") -> Array:
-        """Seen from the side: whether none of their edges has all of the other's corners beyond it."""
+        """Whether two boxes overlap when seen from the side, by the separating axis test."""
 
         def clear(box: Box, corners: Array) -> Array:
             x, y, _ = box.local(corners)
@@ -58,7 +60,7 @@ class Box(NamedTuple):
 
 
 def outside(local: Array, size: Array, radius: Array | float) -> Array:
-    """Points in a box's frame, each moved out of it by the shortest way."""
+    """Moves each point in a box's frame out of the box by the shortest way."""
     middle = jnp.stack([0, size[1] / 2, 0])[:, None]
     offsets = local - middle
     depths = (size * floats([1, 0.5, 1]))[:, None] + radius - abs(offsets)
@@ -74,19 +76,20 @@ def against_box(places: Array, before: Array, box: Box, was: Box, radius: float,
 
 
 def against_cup(places: Array, before: Array, cup: Box, was: Box, radius: Array) -> tuple[Array, Array]:
-    """Whatever was in or over the hollow stays within the walls, however fast it goes.
+    """Keeps particles out of a cup's walls. Whatever was in or over the hollow stays within, however fast it goes.
 
     Returns also each particle's distances from the sides along x and z and from the bottom; infinite outside.
     """
-    local, (x, y, z), lowered = cup.local(places), was.local(before), floats([[0], [WALL], [0]])
+    local = cup.local(places)
+    x, y, z = was.local(before)
     within = (abs(x) < cup.size[0]) & (y > 0) & (abs(z) < cup.size[2]) & (local[1] < cup.size[1])
     over = (abs(local[0]) < cup.size[0]) & (abs(local[2]) < cup.size[2]) & (local[1] >= cup.size[1])
     half = cup.size[:, None] - radius
     # Near the rim the walls close in gently, or a particle that falls in beside one would be shot across.
     half += radius * jnp.clip(1 - (cup.size[1] - local[1]) / (2 * radius), 0, 0.99)
-    kept = jnp.stack(
-        [jnp.clip(local[0], -half[0], half[0]), jnp.maximum(local[1], radius), jnp.clip(local[2], -half[2], half[2])]
-    )
+    kept_x, kept_z = (jnp.clip(local[axis], -half[axis], half[axis]) for axis in (0, 2))
+    kept = jnp.stack([kept_x, jnp.maximum(local[1], radius), kept_z])
+    lowered = WALL * UP
     expelled = outside(local + lowered, cup.size + WALL, 0.0) - lowered
     local = jnp.where(within, kept, jnp.where(over, local, expelled))
     gaps = jnp.stack([cup.size[0] - abs(local[0]), local[1], cup.size[2] - abs(local[2])])

@@ -26,7 +26,7 @@ OWN_DENSITY = REACH / CLOSEST - 1
 
 @dataclass(frozen=True)
 class Fluid:
-    """A few particles are all tested against each other. More are split into groups, which see only the nearest."""
+    """A fluid's solver. A few particles all see each other; more are split into groups, which see only the nearest."""
 
     splits: tuple[int, ...]
     members: int
@@ -34,7 +34,7 @@ class Fluid:
 
     @classmethod
     def of(cls, particles: int, round_seconds: float) -> "Fluid":
-        """The count is rounded up to fill the groups."""
+        """Returns a fluid of so many particles, rounded up to fill the groups."""
         if particles <= ALL_PAIRS_UP_TO:
             return cls((), particles, round_seconds)
         halvings = math.floor(math.log2(particles / GROUP / 4))
@@ -47,16 +47,17 @@ class Fluid:
     def one_round(
         self, particles: Particles, spacing: Array, cups_at: Callable[[Array], Sequence[Box]], drag: float = 0.0
     ) -> Particles:
-        """`cups_at` gives the cups after a share of the round."""
-        order, near = self._in_groups(particles.places), None
-        if order is not None:
+        """Simulates one round. `cups_at` gives the cups after a share of it."""
+        order = near = None
+        if self.splits:
+            order = self._in_groups(particles.places)
             particles = Particles(*(values[:, order] for values in particles))
             near = solver.nearest_groups(particles.places.reshape(3, -1, self.members), NEAR_GROUPS)
         # Particles that a corner pressed into the very same place would never part.
         radii = spacing * np.linspace(0.48, 0.52, self.count, dtype=np.float32)
 
         def contained(places: Array, before: Array, substep: Array) -> tuple[Array, Array]:
-            """Returns also the density that the walls stand in for."""
+            """Returns the places kept out of the walls, and the density that the walls stand in for."""
             hidden = jnp.zeros(self.count)
             for cup, was in zip(cups_at((substep + 1) / SUBSTEPS), cups_at(substep / SUBSTEPS), strict=True):
                 places, gaps = against_cup(places, before, cup, was, radii)
@@ -74,10 +75,10 @@ class Fluid:
         return particles if order is None else Particles(*(values.at[:, order].set(values) for values in particles))
 
     def _push(self, places: Array, moves: Array, hidden: Array, near: Array | None) -> Array:
-        """Of pressure and viscosity. Sums over neighbours are matrix products, in the layout that XLA does not copy."""
+        """The push of pressure and viscosity. Sums over neighbours are matrix products, laid out so XLA copies none."""
 
         def of_others(values: Array) -> Array:
-            """From (value, particle) to (group, other, value)."""
+            """Gathers values from (value, particle) to (group, other, value)."""
             if near is None:
                 return values.T[None]
             # The product makes XLA store the values, which it would otherwise work out anew for each copy.
@@ -97,7 +98,7 @@ class Fluid:
         carried_in, pressure_in = jnp.split(summed(of_others(jnp.concatenate([carried, pressure]))), [3])
         return density * carried - pressure * centre + places * pressure_in - carried_in
 
-    def _in_groups(self, places: Array) -> Array | None:
+    def _in_groups(self, places: Array) -> Array:
         """An order in which each run of `members` lies close together: that of a k-d tree."""
         order = jnp.arange(self.count)[None]
         for pieces in self.splits:
@@ -105,4 +106,4 @@ class Fluid:
             longest = jnp.ptp(groups, -1).argmax(0)
             keys = jnp.take_along_axis(groups, longest[None, :, None], 0)[0]
             order = jax.lax.sort_key_val(keys, order)[1].reshape(pieces * len(order), -1)
-        return order.ravel() if self.splits else None
+        return order.ravel()

@@ -18,7 +18,7 @@ from tutelage.worlds.soft.solver import TICK, Particles, floats, length
 from tutelage.worlds.soft.world import Arguments, Scene, SoftWorld
 
 SPEED = 1.0
-"""Along each axis."""
+"""A picker's top speed along each axis."""
 MOST_STRETCH = 1.02
 PLACING_STEPS, PLACING_SETTLES = 20, 0.3
 OPEN, CLOSED = (120, 126, 138), (46, 52, 64)
@@ -30,7 +30,7 @@ class PickerArguments(Arguments):
 
 class Pickers(NamedTuple):
     places: Array
-    """Shaped (3, picker)."""
+    """Where they are, shaped (3, picker)."""
     held: Array
     """The particle that each has, or -1."""
 
@@ -40,7 +40,7 @@ class Pickers(NamedTuple):
 
 
 class Waypoint(NamedTuple):
-    """For scripts: where the pickers get to in so many steps. Pick-and-place takes one step for each."""
+    """Where a script takes the pickers in so many steps. Pick-and-place takes one step for each."""
 
     places: Array
     grip: bool
@@ -48,7 +48,7 @@ class Waypoint(NamedTuple):
 
 
 class Handling(SoftWorld):
-    """An action has x, y, z and the grip for each picker: a move, or with pick-and-place a place in the workspace."""
+    """A sheet and two pickers. An action has each one's x, y, z and grip: a move, or with pick-and-place a target."""
 
     workspace: ClassVar[np.ndarray]
     """The lowest and the highest corner, shaped (2, 3, 1)."""
@@ -59,7 +59,7 @@ class Handling(SoftWorld):
     def woven(self) -> Sheet: ...
 
     def route(self, scene: Scene) -> Sequence[Waypoint]:
-        """Optional: the way of the pickers, from which the scripted policy is made."""
+        """The way of the pickers, from which the scripted policy is made. Optional."""
         raise NotImplementedError
 
     def has(self, method: str) -> bool:
@@ -68,15 +68,17 @@ class Handling(SoftWorld):
         return super().has(method)
 
     def build(self) -> None:
-        self.sheet, self.action_space = self.woven(), spaces.Box(-1, 1, (8,))
+        self.sheet = self.woven()
+        self.action_space = spaces.Box(-1, 1, (8,))
         self.material = repr(self.sheet)
-        self._places = self.arguments.actions == "pick_and_place"
-        if self._places:  # its steps take as long as the way does
+        self._pick_and_place = self.arguments.actions == "pick_and_place"
+        if self._pick_and_place:  # its steps take as long as the way does
             self.max_steps, self.dt, self.fps = PLACING_STEPS, 0.0, 2
 
     def moved(self, scene: Scene, action: Array) -> Scene:
-        wanted, grips, (low, high) = action.reshape(2, 4)[:, :3].T, action[3::4] > 0, self.workspace
-        if not self._places:
+        wanted, grips = action.reshape(2, 4)[:, :3].T, action[3::4] > 0
+        low, high = self.workspace
+        if not self._pick_and_place:
             goal = jnp.clip(scene.tool.places + wanted * SPEED * self.dt, low, high)
             return self.carried(scene, goal - scene.tool.places, grips, round(self.dt / self.sheet.round_seconds))
         way = low + (high - low) * (wanted + 1) / 2 - scene.tool.places
@@ -97,7 +99,7 @@ class Handling(SoftWorld):
         return scene._replace(particles=particles, tool=pickers)
 
     def hoisted(self, scene: Scene, particle: Array, way: Array, seconds: float, hangs: float, settles: float) -> Scene:
-        """For starts: carries one particle away, drops it, and brings the sheet back to the middle."""
+        """Crumples a start: carries one particle away, drops it, and brings the sheet back to the middle."""
         rounds = self.rounds_in(seconds)
         lets_go = rounds + self.rounds_in(hangs)
 
@@ -113,30 +115,29 @@ class Handling(SoftWorld):
         return math.ceil(seconds / self.sheet.round_seconds)
 
     def scripted(self, state: Scene) -> Array:
-        route, (low, high) = self.route(state), self.workspace
-        ends = np.cumsum([1 if self._places else waypoint.steps for waypoint in route])
+        route = self.route(state)
+        low, high = self.workspace
+        ends = np.cumsum([1 if self._pick_and_place else waypoint.steps for waypoint in route])
         leg = jnp.minimum((state.time >= ends).sum(), len(route) - 1)
         goal = jnp.stack([waypoint.places for waypoint in route])[leg]
         wanted = 2 * (goal - low) / (high - low) - 1
-        if not self._places:
+        if not self._pick_and_place:
             steps_left = jnp.maximum(jnp.asarray(ends)[leg] - state.time, 1)
             wanted = (goal - state.tool.places) / steps_left / (SPEED * self.ticks * TICK)
         grip = jnp.array([1.0 if waypoint.grip else -1.0 for waypoint in route])[leg]
         return jnp.clip(jnp.vstack([wanted, jnp.full(2, grip)]).T.ravel(), -1, 1)
 
     def marked_points(self, scene: Scene, marked: np.ndarray) -> list[Array]:
-        """Some particles and the pickers, as in SoftGym; then what those hide: grips and speeds."""
+        """The key points: some particles and the pickers, as in SoftGym, and then the grips and speeds."""
         places, speeds = (values[:, marked].T for values in scene.particles)
         return [places, scene.tool.places.T, scene.tool.held >= 0, speeds]
 
     def picker_balls(self, scene: Scene, radius: float) -> list[Balls]:
-        """One that grips is darker."""
+        """The balls that show the pickers. One that grips is darker."""
         out_of_sight = 1e3 * (scene.tool.held >= 0)
         places = scene.tool.places + floats([[0], [radius], [0]])
-        return [
-            Balls(places + out_of_sight, radius, radius, OPEN),
-            Balls(places + 1e3 - out_of_sight, radius, radius, CLOSED),
-        ]
+        opened = Balls(places + out_of_sight, radius, radius, OPEN)
+        return [opened, Balls(places + 1e3 - out_of_sight, radius, radius, CLOSED)]
 
     def _gripped(self, places: Array, pickers: Pickers, grips: Array) -> Array:
         held = jnp.where(grips, pickers.held, -1)
@@ -148,8 +149,9 @@ class Handling(SoftWorld):
         return held
 
     def _without_tearing(self, places: Array, size: Array, held: Array, moves: Array) -> Array:
-        """Two pickers stop where the sheet between them is taut."""
-        plan, gap = self.sheet.plan(size), places[:, held[1]] - places[:, held[0]]
+        """Shortens the pickers' moves so that they stop where the sheet between them is taut."""
+        plan = self.sheet.plan(size)
+        gap = places[:, held[1]] - places[:, held[0]]
         limit = jnp.maximum(MOST_STRETCH * jnp.linalg.norm(plan[:, held[1]] - plan[:, held[0]]), length(gap))
         wider = gap + moves[:, 1] - moves[:, 0]
         excess = wider * jnp.maximum(1 - limit / (length(wider) + 1e-9), 0) * (held >= 0).all()

@@ -11,6 +11,7 @@ from jax import Array
 from pydantic import Field
 
 from tutelage.core.settings import Count
+from tutelage.worlds.drawing import ORANGE
 from tutelage.worlds.soft.camera import Balls, Camera, Things
 from tutelage.worlds.soft.pickers import Handling, PickerArguments, Pickers, Waypoint
 from tutelage.worlds.soft.sheet import FLOOR_HEIGHT, Sheet, rounds_for
@@ -18,17 +19,19 @@ from tutelage.worlds.soft.solver import TICK, UP, Particles, floats, length
 from tutelage.worlds.soft.world import Scene, Variations, uniform
 
 RESOLUTION, LENGTH, THICKNESS = 41, 0.5, 0.025
-KEY_POINTS, TANGLES = 10, 4
-COLOUR = (222, 130, 58)
+KEY_POINTS = 10
+TANGLES = 4
 
 
 class RopeArguments(PickerArguments):
     resolution: Annotated[Count, Field(ge=21, le=1000)] = RESOLUTION
     variations: Variations = 10_000
-    """They are cheap, and an agent learns a few hundred by heart."""
+    """The number of starts. They are cheap, and an agent learns a few hundred by heart."""
 
 
 class Rope(Handling):
+    """A rope that starts tangled."""
+
     takes = RopeArguments
     camera = Camera((0, 0, 0), pitch_degrees=70, distance=1.4, span=0.8)
     workspace = floats([[-0.35, 0, -0.35], [0.35, 0.3, 0.35]])[..., None]
@@ -58,9 +61,9 @@ class Rope(Handling):
         return self.marked_points(scene, self.marked)
 
     def things(self, scene: Scene) -> Things:
-        along, count = np.linspace(0, self.sheet.rows - 1, 121), np.arange(self.sheet.rows)
-        beads = jnp.stack([jnp.interp(along, count, values) for values in scene.particles.places])
-        return Things([Balls(beads, THICKNESS / 2, THICKNESS / 2, COLOUR), *self.picker_balls(scene, 0.02)])
+        along = np.linspace(0, self.sheet.rows - 1, 121)
+        beads = jnp.stack([jnp.interp(along, np.arange(self.sheet.rows), values) for values in scene.particles.places])
+        return Things([Balls(beads, THICKNESS / 2, THICKNESS / 2, ORANGE), *self.picker_balls(scene, 0.02)])
 
 
 class RopeFlatten(Rope):
@@ -120,7 +123,7 @@ class RopeConfiguration(Rope):
         return super().things(scene)._replace(marked=marked)
 
     def route(self, scene: Scene) -> Sequence[Waypoint]:
-        """Puts the key points in their places in pairs, from the middle outwards, and goes over them again."""
+        """A route that places the key points in pairs, from the middle outwards, and goes over them again."""
         route = []
         for first in (0, 4, 3, 2, 1, 0, 4, 3, 2, 1, 0):
             pair = np.array([first, KEY_POINTS - 1 - first])

@@ -32,7 +32,7 @@ class Pins(NamedTuple):
 
 @dataclass(frozen=True)
 class Sheet:
-    """Rows lie along its length. Its `size`, the length and the width, may differ from episode to episode."""
+    """A sheet's solver. Rows lie along its length. Its `size`, the length and the width, may differ by episode."""
 
     rows: int
     columns: int
@@ -41,9 +41,9 @@ class Sheet:
     """How fast a sharp bend opens, in 1/s² for a link between second neighbours."""
     floor_friction: float
     thickness: float = 0.0
-    """At the least; a cloth is as thick as its particles are apart, or one could slip between four."""
+    """The least thickness. A cloth is as thick as its particles are apart, or one could slip between four."""
     plates: int = 0
-    """It is this many rigid plates, hinged along its length."""
+    """The number of rigid plates that it is made of, hinged along its length; 0 if it is soft."""
 
     @cached_property
     def grid(self) -> np.ndarray:
@@ -65,7 +65,8 @@ class Sheet:
         return jnp.maximum(self.spacing(size).max(), self.thickness)
 
     def one_round(self, particles: Particles, size: Array, pins: Pins) -> Particles:
-        plan, contact = self.plan(size), self.contact_distance(size)
+        plan = self.plan(size)
+        contact = self.contact_distance(size)
         partners = self._partners((particles.places + particles.speeds * self.round_seconds / 2).at[1].max(0), size)
         anchors = particles.places[:, pins.held]
         pinned = pins.held[:, None] == np.arange(self.rows * self.columns)
@@ -91,17 +92,13 @@ class Sheet:
         return solver.one_round(particles, self.round_seconds, DRAG, project)
 
     def _pull_of_links(self, places: Array, size: Array) -> Array:
-        """A link between second neighbours is firm against stretching, and gives way to bending."""
+        """The links' pull on each particle. Between second neighbours they resist stretching but yield to bending."""
         bend = min(self.bending * (self.round_seconds / SUBSTEPS) ** 2, SPAN)
-        links = {
-            (1, 0): (STRETCH, STRETCH),
-            (0, 1): (STRETCH, STRETCH),
-            (1, 1): (SHEAR, SHEAR),
-            (1, -1): (SHEAR, SHEAR),
-        }
-        links |= {(2, 0): (SPAN, bend), (0, 2): (SPAN, bend)}
+        stretch, shear, span = (STRETCH, STRETCH), (SHEAR, SHEAR), (SPAN, bend)
+        links = {(1, 0): stretch, (0, 1): stretch, (1, 1): shear, (1, -1): shear, (2, 0): span, (0, 2): span}
         margin, count = 2 * self.columns, places.shape[1]
-        padded, pull = jnp.pad(places, [(0, 0), (margin, margin)]), jnp.zeros_like(places)
+        padded = jnp.pad(places, [(0, 0), (margin, margin)])
+        pull = jnp.zeros_like(places)
         for link, (taut, slack) in links.items():
             rest = jnp.hypot(*(self.spacing(size) * np.array(link)))
             for down, across in (link, np.negative(link)):
@@ -125,7 +122,7 @@ class Sheet:
         return cut.transpose(0, 3, 1, 4, 2, 5).reshape(-1, PATCH)
 
     def _partners(self, places: Array, size: Array) -> Array:
-        """For each particle, the nearest of each kind that is not its neighbour in the sheet; shaped (kind, particle).
+        """The nearest particle of each kind that is not a neighbour in the sheet, shaped (kind, particle).
 
         Kinds alternate like the squares of a 2x2 pattern, so the four are the corners of the nearest piece of sheet.
         Only the nearest patches are searched, which keeps the cost in step with the count of particles.
@@ -152,7 +149,7 @@ class Sheet:
 
 
 def _push_of_contacts(places: Array, before: Array, partners: Array, distance: Array) -> Array:
-    """Each particle gives way by about half, however many it touches. Their friction coefficient is 1."""
+    """The push of self-collision, with friction 1. Each particle gives way by about half, however many it touches."""
     own = jnp.concatenate([places, places - before])
     push, touching = jnp.zeros_like(places), jnp.zeros_like(places[0])
     others = own.at[:, partners].get(mode="promise_in_bounds")
@@ -167,5 +164,5 @@ def _push_of_contacts(places: Array, before: Array, partners: Array, distance: A
 
 
 def rounds_for(seconds: float, refinement: float) -> int:
-    """A finer sheet needs shorter substeps. `refinement` is its resolution over the default."""
+    """The rounds to simulate so long in. A finer sheet needs more: `refinement` is its resolution over the default."""
     return math.ceil(seconds / (2 * solver.TICK) * math.sqrt(max(refinement, 1)) - 1e-9)

@@ -14,11 +14,11 @@ from jax import Array
 GRAVITY = 9.8
 TICK = 0.01
 SUBSTEPS = 6
-"""In a round, at whose start the neighbours are found."""
+"""The substeps in a round, at whose start the neighbours are found."""
 UP = np.array([[0], [1], [0]], np.float32)
 
 Projection = Callable[[Array, Array, Array], Array]
-"""From where particles would fly to, where they were, and the substep's number from 0, to where they may be."""
+"""A function from where particles would fly to, where they were and the substep's index, to where they may be."""
 
 
 class Particles(NamedTuple):
@@ -46,7 +46,7 @@ def floats(values: Any) -> np.ndarray:
 
 
 def dot(one: Any, other: Any) -> Array:
-    """Written out, since XLA does not fuse a sum over so short an axis."""
+    """The dot product over the first axis. It is written out, since XLA does not fuse a sum over so short an axis."""
     return one[0] * other[0] + one[1] * other[1] + one[2] * other[2]
 
 
@@ -83,7 +83,7 @@ def rigidly(places: Array, plan: Array, weights: Array) -> Array:
 
 
 def nearest_groups(groups: Array, count: int) -> Array:
-    """For points shaped (3, group, member): the groups nearest to each, itself among them, shaped (group, count)."""
+    """The `count` groups nearest to each, itself among them, for points shaped (3, group, member)."""
     if groups.shape[1] <= count:
         return jnp.broadcast_to(jnp.arange(groups.shape[1]), (groups.shape[1],) * 2)
     low, high = groups.min(-1), groups.max(-1)

@@ -25,7 +25,7 @@ AT_A_TIME = 10
 
 
 def cached_starts(start: Callable[[Array], Tree], count: int, settings: dict[str, Any]) -> Tree:
-    """Stacked along a first axis. The file's name is a hash of the settings, the count and the code that makes them."""
+    """Returns `count` starts, stacked. They are cached under a hash of the settings, the count and the code."""
     code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     digest = hashlib.sha256(json.dumps([settings, count, jax.__version__], sort_keys=True).encode() + code).hexdigest()
     path = platformdirs.user_cache_path("tutelage") / "starts" / f"{digest[:32]}.npz"

@@ -21,7 +21,9 @@ from tutelage.worlds.soft.world import Arguments, Scene, SoftWorld, uniform
 RESOLUTION = 256
 LITRES = (3.5, 10.0)
 SETTLING_SECONDS, SETTLING_DRAG = 0.4, 40.0
-GOAL_X, TRACK, CARRYING_SPEED, SPILL_WEIGHT = 1.2, (-0.25, 1.4), 1.1, 10.0
+GOAL_X, TRACK = 1.2, (-0.25, 1.4)
+CARRYING_SPEED = 1.1
+SPILL_WEIGHT = 10.0
 WATER, GLASS, GREEN = (70, 140, 230), (150, 165, 180), (60, 160, 80)
 CARRYING_CAMERA = Camera((0.6, 0.15, 0), pitch_degrees=25, distance=3.0, span=1.9)
 
@@ -31,7 +33,7 @@ class WaterArguments(Arguments):
 
 
 class Water(SoftWorld):
-    """The tool is the held cup's pose, above its last move. Unless a task says otherwise, the cup slides along x."""
+    """Water in a cup, which by default slides along x. The tool is the cup's pose, stacked on its last move."""
 
     takes = WaterArguments
     camera = CARRYING_CAMERA
@@ -41,7 +43,8 @@ class Water(SoftWorld):
     def build(self) -> None:
         self._rounds = math.ceil(self.ticks / 2 * max(self.arguments.resolution / RESOLUTION, 1) ** (1 / 6))
         self.fluid = Fluid.of(self.arguments.resolution, self.ticks * TICK / self._rounds)
-        self.material, self.action_space = repr(self.fluid), spaces.Box(-1, 1, (len(self.speeds),))
+        self.material = repr(self.fluid)
+        self.action_space = spaces.Box(-1, 1, (len(self.speeds),))
 
     def allowed(self, scene: Scene, pose: Array) -> Array:
         """Where the cup goes when it is sent to a pose."""
@@ -91,7 +94,9 @@ class Water(SoftWorld):
     def things(self, scene: Scene) -> Things:
         largest = 0.62 * (LITRES[1] / 1000 / self.fluid.count) ** (1 / 3)
         water = Balls(scene.particles.places, 0.62 * scene.setup["spacing"], largest, WATER)
-        return Things([water], blocks=[wall for cup in self.cups(scene) for wall in _walls(cup)])
+        # Glass is drawn as its outside and its hollow, each of which tints what lies behind it.
+        boxes = [box for cup in self.cups(scene) for box in (cup, cup.with_walls)]
+        return Things([water], blocks=[Block(box, GLASS, opacity=0.25) for box in boxes])
 
     def slosh(self, scene: Scene) -> list[Array]:
         """What SoftGym's key points hide: the cup's last move, and where the water is and goes within it."""
@@ -120,6 +125,8 @@ class PassWater(Water):
 
 
 class PourWater(Water):
+    """Water to be poured into a second cup. The held one also rises and tilts."""
+
     camera = Camera((0.25, 0.42, 0), pitch_degrees=20, distance=2.4, span=1.15)
     speeds = floats([1.0, 1.0, 1.5])
     poses = floats([[-0.3, 0, -math.pi], [1.0, 1.2, math.pi]])
@@ -128,8 +135,9 @@ class PourWater(Water):
         return [*super().cups(scene), Box(jnp.array([scene.setup["other_x"], WALL, 0]), scene.setup["other"])]
 
     def allowed(self, scene: Scene, pose: Array) -> Array:
-        """A move that would hit the floor or the other cup is not made."""
-        (held, other), pose = self.cups(scene), jnp.clip(pose, *self.poses)
+        """Where the cup goes. A move that would hit the floor or the other cup is not made."""
+        held, other = self.cups(scene)
+        pose = jnp.clip(pose, *self.poses)
         sent = held._replace(pose=pose).with_walls
         return jnp.where(sent.overlaps(other.with_walls) | (sent.corners[1].min() < -1e-6), held.pose, pose)
 
@@ -148,20 +156,19 @@ class PourWater(Water):
         return self.tipping(state, 0.03)
 
     def shares(self, scene: Scene) -> tuple[Array, Array]:
-        """Of the water: in the held cup, and in the other but not the held one."""
+        """The shares of the water in the held cup, and in the other but not the held one."""
         held, other = (cup.holds(scene.particles.places) for cup in self.cups(scene))
         return held.mean(), (other & ~held).mean()
 
     def tipping(self, scene: Scene, radians: Array | float) -> Array:
         """Lifts the cup, brings its lip over the other, and then tilts it about the lip by so much a step."""
-        (held, other), lifted, arrived = self.cups(scene), 10, 22
+        held, other = self.cups(scene)
+        lifted, arrived = 10, 22  # in steps
         tilt = jnp.clip(held.pose[2] + radians * (scene.time >= arrived), 0, 2.2)
         lip = Box(jnp.array([0, 0, tilt]), held.size).corners[:, 2]
         clearance = 2.5 * WALL + jnp.maximum((held.size[1] + WALL) * jnp.cos(tilt), 0)
-        goal = jnp.stack(
-            [other.pose[0] - 0.4 * other.size[0] - lip[0], WALL + other.size[1] + clearance - lip[1], tilt]
-        )
-        goal = goal.at[0].multiply(scene.time >= lifted)
+        x, y = other.pose[0] - 0.4 * other.size[0] - lip[0], WALL + other.size[1] + clearance - lip[1]
+        goal = jnp.stack([x, y, tilt]).at[0].multiply(scene.time >= lifted)
         steps_left = jnp.maximum(jnp.where(scene.time < lifted, lifted, arrived) - scene.time, 1)
         return jnp.clip((goal - held.pose) / steps_left / (self.speeds * self.dt), -1, 1)
 
@@ -180,7 +187,8 @@ class PourWaterAmount(PourWater):
         return [*super().key_points(scene), self._line(scene), scene.setup["goal"]]
 
     def things(self, scene: Scene) -> Things:
-        things, other = super().things(scene), self.cups(scene)[1]
+        things = super().things(scene)
+        other = self.cups(scene)[1]
         line = other.part(0, self._line(scene) - 0.006, [other.size[0] + WALL, 0.012, 0.002])
         return things._replace(blocks=[*things.blocks, Block(line, GREEN, z=other.size[2] + WALL)])
 
@@ -201,8 +209,3 @@ def gentle_carry(scene: Scene, dt: float) -> Array:
     """Gets to the goal in 45 steps, along half a cosine."""
     wanted = GOAL_X * (1 - jnp.cos(math.pi * jnp.minimum((scene.time + 1) / 45, 1))) / 2
     return jnp.clip((wanted - scene.tool[0, 0]) / (CARRYING_SPEED * dt), -1, 1)[None]
-
-
-def _walls(cup: Box) -> list[Block]:
-    """Glass is drawn as its outside and its hollow, each of which tints what lies behind it."""
-    return [Block(box, GLASS, opacity=0.25) for box in (cup, cup.with_walls)]

@@ -39,6 +39,8 @@ class Arguments(Settings):
 
 
 class Scene(NamedTuple):
+    """The state of a `SoftWorld`."""
+
     particles: Particles
     tool: Tree
     """What the agent moves."""
@@ -49,7 +51,7 @@ class Scene(NamedTuple):
 
 
 class SoftWorld(World):
-    """A task gives its `start`, its `reward` and its `key_points`; its material, how it moves and looks."""
+    """A world of particles. A task gives `start`, `reward` and `key_points`; its material, how it moves and looks."""
 
     takes: ClassVar[type[Arguments]]
     camera: ClassVar[Camera]
@@ -74,10 +76,9 @@ class SoftWorld(World):
     def _made_by(self) -> dict[str, Any]:
         """What decides the starts, besides this package's code."""
         own = self.arguments.model_dump(mode="json", exclude={"observation", "size", "held_out", "actions"})
-        foreign = [
-            sys.modules[its.__module__] for its in type(self).__mro__ if not its.__module__.startswith("tutelage.")
-        ]
-        files = [getattr(module, "__file__", None) for module in foreign if module.__name__ not in ("abc", "builtins")]
+        modules = [base.__module__ for base in type(self).__mro__]
+        foreign = [name for name in modules if not name.startswith("tutelage.") and name not in ("abc", "builtins")]
+        files = [getattr(sys.modules[name], "__file__", None) for name in foreign]
         # A class with no file, as in a notebook, may have been edited.
         code = [Path(file).read_bytes().hex() if file else secrets.token_hex() for file in files]
         return {"kind": type(self).__name__, "material": self.material, "code": code, **own}
@@ -120,7 +121,7 @@ class SoftWorld(World):
 
     @abstractmethod
     def start(self, key: Array) -> Scene:
-        """One variation, settled."""
+        """Returns one settled scene to start from."""
 
     @abstractmethod
     def moved(self, scene: Scene, action: Array) -> Scene: ...
@@ -136,5 +137,6 @@ class SoftWorld(World):
 
 
 def uniform(key: Array, **ranges: tuple[float, float]) -> dict[str, Array]:
+    """Samples a number from each named range."""
     low, high = floats(list(ranges.values())).T
     return dict(zip(ranges, jax.random.uniform(key, low.shape, minval=low, maxval=high), strict=True))
