@@ -362,7 +362,7 @@ def test_the_world_model_balances_a_divergence_that_exceeds_its_free_nats():
 
 def test_planet_discounts_a_plan_by_the_chance_of_going_on():
     policy = expecting(create(planet, CHOICE, **MODEL)[1], reward=2.0).policy
-    start = jax.tree.map(lambda x: x[0], policy.model.networks.dynamics.blank(1))
+    start = jax.tree.map(lambda x: x[0], policy.model.networks.dynamics.initial_state(1))
     returns = jax.jit(lambda: policy.returns(start, None, np.zeros((3, 2, 1), np.float32)))()
     assert_close(returns, [2 * (1 + GAMMA * SURVIVAL + (GAMMA * SURVIVAL) ** 2)] * 2)
 

@@ -55,13 +55,13 @@ def test_codes_agree_with_scipy():
     posterior, prior = noise(2, 12)
     chances = [0.99 * np.exp(x) / np.exp(x).sum(0) + 0.01 / 4 for x in (posterior.reshape(4, 3), prior.reshape(4, 3))]
     codes = CategoricalCodes(3, 4)
-    assert codes.divergence(posterior, prior) == pytest.approx(stats.entropy(*chances).sum(), rel=1e-4)
-    drawn = codes.draw(jnp.tile(posterior, (20_000, 1)), codes.noise(KEY, (20_000,)))
+    assert codes.kl_divergence(posterior, prior) == pytest.approx(stats.entropy(*chances).sum(), rel=1e-4)
+    drawn = codes.sample(jnp.tile(posterior, (20_000, 1)), codes.noise(KEY, (20_000,)))
     np.testing.assert_allclose(drawn.mean(0), chances[0].ravel(), atol=0.015)
 
     one, other = (stats.norm(x[0], np.logaddexp(x[1], 0) + 0.1) for x in (posterior, prior))
     expected = one.expect(lambda x: one.logpdf(x) - other.logpdf(x))
-    assert GaussianCodes(1).divergence(posterior[:2], prior[:2]) == pytest.approx(expected, rel=1e-3)
+    assert GaussianCodes(1).kl_divergence(posterior[:2], prior[:2]) == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_planner_finds_choices_and_entries():

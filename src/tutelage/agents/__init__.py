@@ -27,7 +27,7 @@ AGENTS = {
 
 
 def load_agent(code: Code) -> "type[Agent]":
-    """A built-in agent's class, or the user's own."""
+    """Returns a built-in agent's class, or the user's own."""
     if code.name in AGENTS:
         return importlib.import_module(f"{__name__}.{code.name}").Agent
     if not code.imports:
@@ -36,14 +36,13 @@ def load_agent(code: Code) -> "type[Agent]":
             f"Choose from {', '.join(AGENTS)}, or name your own as file.py:Agent."
         )
     agent = code.load()
-    missing = [name for name in ("defaults", "init", "act", "learn") if not hasattr(agent, name)]
-    if missing or not callable(agent):
+    if not callable(agent) or not all(hasattr(agent, name) for name in ("defaults", "init", "act", "learn")):
         raise UsageError(f"{code} is not an agent: that is a class with defaults, init, act and learn.")
     return agent
 
 
 def settings_class(agent: "type[Agent]") -> type[AgentSettings]:
-    """The annotation of the constructor's `settings` argument."""
+    """Returns an agent's class of settings, which is the annotation of its constructor's `settings`."""
     model = typing.get_type_hints(agent.__init__).get("settings")
     if not (inspect.isclass(model) and issubclass(model, AgentSettings)):
         raise UsageError(f"{agent.__name__}.__init__ must annotate `settings` with a subclass of AgentSettings.")

@@ -13,7 +13,7 @@ import optax
 from jax import Array
 
 from tutelage.core.agent import Prediction
-from tutelage.core.distributions import Distribution, choice_table, value_of
+from tutelage.core.distributions import Distribution, apply_mask, value_of
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Guidance, Term
 from tutelage.core.noise import next_noise
@@ -26,6 +26,7 @@ from tutelage.core.statistics import masked_mean
 from tutelage.nets.layers import MLP
 from tutelage.nets.off_policy import NoisyMemory, Scales, layer_norm_mlp, saturation
 from tutelage.nets.torso import Torso
+from tutelage.util.spelling import option
 
 REPLAY_SECONDS = 4000
 WARMUP_SECONDS = 50
@@ -38,15 +39,15 @@ class Settings(ReplaySettings):
     updates_per_step: Positive = 0.1
     optimizer: OptimizerName = "rmsprop"
     gamma: Fraction = 0.8
-    """Discount for each second."""
+    """Discount factor for each second."""
     learning_rate: Positive = 0.1
     """Step size of the optimiser for each second of the time step."""
     actor_speed: Positive = 0.2
     """The learning rate of a continuous policy, over that of the values."""
     noise: NonNegative = 0.4
-    """Spread of the exploration noise, on actions between -1 and 1 or on scaled advantages."""
+    """Standard deviation of the exploration noise, on actions between -1 and 1 or on scaled advantages."""
     noise_seconds: NonNegative = 0.133
-    """How long the exploration noise stays much the same."""
+    """Correlation time of the Ornstein-Uhlenbeck exploration noise: how long it stays much the same."""
     smoothing: NonNegative = 0.4
     """A continuous policy aims at actions that stay good under noise of this spread. The paper has 0."""
     cap_values: bool = True
@@ -63,11 +64,11 @@ class Critic(eqx.Module):
         torso_key, value_key, preference_key = jax.random.split(key, 3)
         self.torso = Torso(spaces.observation, settings, torso_key)
         self.value = layer_norm_mlp(self.torso.size, settings, 1, value_key, 0.1)
-        inputs, outputs = self.torso.size + spaces.action.continuous, sum(spaces.action.choices) or 1
-        self.preference = layer_norm_mlp(inputs, settings, outputs, preference_key, 0.1)
+        inputs = self.torso.size + spaces.action.continuous
+        self.preference = layer_norm_mlp(inputs, settings, spaces.action.options or 1, preference_key, 0.1)
 
     def of_options(self, features: Array, mask: Array | None) -> Array:
-        return choice_table(self.preference(features), (self.preference.outputs,), mask)[..., 0, :]
+        return apply_mask(self.preference(features), mask)
 
     def of_action(self, features: Array, action: Array) -> Array:
         return self.preference(jnp.concatenate([features, action], -1))[..., 0]
@@ -76,7 +77,7 @@ class Critic(eqx.Module):
 class Policy(eqx.Module):
     critic: Critic
     actor: MLP | None
-    """For continuous actions."""
+    """The deterministic actor, for continuous actions only."""
     scales: Scales
 
     @property
@@ -89,16 +90,16 @@ class Policy(eqx.Module):
         return NoisyMemory(self.critic.torso.initial_memory(streams), noise)
 
     def predict(self, memory: NoisyMemory, step: Step, noise: Array | float = 0.0) -> Prediction:
-        remembered, features = self.scales.acting_features(self.critic.torso, memory.torso, step)
+        torso_memory, features = self.scales.acting_features(self.critic.torso, memory.torso, step)
         if self.actor is None:
             distribution = Distribution.certain_of_best(self.critic.of_options(features, step.mask) + noise)
         else:
             distribution = Distribution.continuous(jnp.clip(jnp.tanh(self.actor(features)) + noise, -1, 1))
         value = self.critic.value(features)[..., 0] * self.reward_scale
-        return Prediction(memory._replace(torso=remembered), distribution, value)
+        return Prediction(memory._replace(torso=torso_memory), distribution, value)
 
     def advantages(self, critic: Critic, features: Array, actions: Array, mask: Array | None) -> Array:
-        """Zero for the greedy action, by construction."""
+        """Returns the advantages of these actions. The greedy action's is zero by construction."""
         if self.actor is None:
             preferences = critic.of_options(features, mask)
             return value_of(preferences, actions[..., 0]) - preferences.max(-1)
@@ -111,7 +112,7 @@ class State(NamedTuple):
     critic_optimizer: optax.OptState
     actor_optimizer: optax.OptState | None
     best_reward: Array | None
-    """With `cap_values`, the largest that has been learnt from, or 0 if that is larger."""
+    """The largest reward that has been learnt from, or 0 if that is larger. None without `cap_values`."""
 
 
 class Agent:
@@ -121,7 +122,8 @@ class Agent:
         if not (spaces.action.is_one_choice or spaces.action.is_bounded_box):
             raise UsageError(f"dau needs one Discrete choice or a bounded Box, not {spaces.action}. Use ppo.")
         if spaces.dt is None:
-            raise UsageError("dau needs the seconds that a step takes. Give --dt, or the environment a dt attribute.")
+            dt = option("dt")
+            raise UsageError(f"dau needs the seconds that a step takes. Give {dt}, or the environment a dt attribute.")
         self.settings = settings
         self.spaces = spaces
         self.guidance = guidance
@@ -133,7 +135,7 @@ class Agent:
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
-        """Replay and the warm-up span the same time whatever the step is."""
+        """Sizes the replay buffer and the warm-up to span the same time whatever the step is."""
         dt = spaces.dt or 1.0
         rows = min(round(REPLAY_SECONDS / dt), 200_000 if spaces.has_images else 10_000_000)
         return {"replay_size": rows, "warmup_steps": min(round(WARMUP_SECONDS / dt), rows // 2), "eval_sample": True}
@@ -153,9 +155,8 @@ class Agent:
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
     ) -> tuple[NoisyMemory, Array]:
         if not greedy:
-            memory = memory._replace(
-                noise=next_noise(memory.noise, step.first, self.settings.noise_seconds / self.dt, key)
-            )
+            noise = next_noise(memory.noise, step.first, self.settings.noise_seconds / self.dt, key)
+            memory = memory._replace(noise=noise)
         memory, distribution, _ = policy.predict(memory, step, 0.0 if greedy else self.settings.noise * memory.noise)
         return memory, distribution.mode()
 
@@ -164,14 +165,14 @@ class Agent:
         policy = Policy(state.policy.critic, state.policy.actor, state.policy.scales.updated(batch))
 
         # No target network, and no maximum at the next state: V is already the greedy action's value.
-        later_values = policy.critic.value(policy.scales.features(policy.critic.torso, batch)[1])[..., 0]
+        next_values = policy.critic.value(policy.scales.features(policy.critic.torso, batch)[1])[..., 0]
         best_reward = state.best_reward
         if best_reward is not None:
             # The policy seeks out states whose errors flatter it, and those errors add up over the whole horizon.
             best_reward = jnp.maximum(best_reward, batch.reward.max())
             best_value = best_reward / max(1 - self.gamma, 1e-30)
-            later_values = jnp.minimum(later_values, best_value / policy.reward_scale)
-        targets = batch.reward / policy.reward_scale + batch.discount * later_values
+            next_values = jnp.minimum(next_values, best_value / policy.reward_scale)
+        targets = batch.reward / policy.reward_scale + batch.discount * next_values
 
         def critic_loss(critic: Critic) -> tuple[Array, tuple[Array, Array]]:
             features = policy.scales.features(critic.torso, batch)[0]
@@ -181,27 +182,27 @@ class Agent:
             # Both descend along the error per second, so neither's gradient vanishes with dt.
             return batch.mean(errors * (values + advantages)), (features, errors)
 
-        gradients, (features, errors) = jax.grad(critic_loss, has_aux=True)(policy.critic)
-        critic, critic_optimizer = self.critic_optimizer.step(
-            policy.critic, gradients, state.critic_optimizer, progress
-        )
+        critic = policy.critic
+        gradients, (features, errors) = jax.grad(critic_loss, has_aux=True)(critic)
+        critic, critic_optimizer = self.critic_optimizer.step(critic, gradients, state.critic_optimizer, progress)
 
         def actor_loss(actor: MLP) -> Term:
             raw = actor(features)
             greedy = Distribution.continuous(jnp.tanh(raw))
-            guided_loss, guided = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
+            guided_loss, guided_metrics = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
             # Without the noise, the actor climbs narrow peaks that are only the critic's errors.
             noise = self.settings.smoothing * jax.random.normal(key, raw.shape)
             preferences = critic.of_action(features, jnp.clip(greedy.mean + noise, -1, 1))
             loss = masked_mean(saturation(raw) - preferences, batch.valid)
-            return loss + guided_loss, guided
+            return loss + guided_loss, guided_metrics
 
-        actor, actor_optimizer, guided = policy.actor, state.actor_optimizer, {}
+        actor, actor_optimizer = policy.actor, state.actor_optimizer
+        guided_metrics: dict[str, Array] = {}
         if actor is not None:
-            gradients, guided = jax.grad(actor_loss, has_aux=True)(actor)
+            gradients, guided_metrics = jax.grad(actor_loss, has_aux=True)(actor)
             actor, actor_optimizer = self.actor_optimizer.step(actor, gradients, actor_optimizer, progress)
         return State(Policy(critic, actor, policy.scales), critic_optimizer, actor_optimizer, best_reward), {
-            **guided,
+            **guided_metrics,
             "loss/value": batch.mean(errors**2),
             "train/value": batch.mean(targets) * policy.reward_scale,
             "train/learning_rate": self.critic_optimizer.learning_rate(progress),

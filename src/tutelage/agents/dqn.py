@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from tutelage.core.agent import Prediction
-from tutelage.core.distributions import FORBIDDEN, Distribution, choice_table, value_of
+from tutelage.core.distributions import FORBIDDEN, Distribution, apply_mask, value_of
 from tutelage.core.errors import UsageError
 from tutelage.core.guidance import Guidance
 from tutelage.core.optimizer import Optimizer
@@ -29,13 +29,13 @@ from tutelage.nets.torso import Torso
 class Settings(TargetSettings):
     updates_per_step: Positive = 0.25
     double: bool = True
-    """Let the online network choose the next action and the target network value it."""
+    """Double Q-learning: the online network chooses the next action, and the target network values it."""
     dueling: bool = True
-    """Learn the state's value apart from the actions' advantages."""
+    """A dueling head: learn the state's value apart from the actions' advantages."""
     epsilon_end: Fraction = 0.02
-    """The share of random actions once exploration has wound down from 1."""
+    """The final epsilon of epsilon-greedy exploration: the share of random actions, which starts at 1."""
     exploration_share: Positive = 0.15
-    """The share of --schedule-steps over which it winds down."""
+    """The share of --schedule-steps over which epsilon decays."""
 
 
 class QNetwork(eqx.Module):
@@ -47,15 +47,16 @@ class QNetwork(eqx.Module):
         torso_key, head_key = jax.random.split(key)
         self.dueling = settings.dueling
         self.torso = Torso(spaces.observation, settings, torso_key)
-        self.head = relu_mlp(self.torso.size, settings, spaces.action.choices[0] + self.dueling, head_key, 0.1)
+        outputs = spaces.action.options + (1 if self.dueling else 0)
+        self.head = relu_mlp(self.torso.size, settings, outputs, head_key, 0.1)
 
     def __call__(self, features: Array, mask: Array | None = None) -> Array:
-        """Each action's value, or FORBIDDEN."""
+        """Returns each action's Q-value, or FORBIDDEN where the mask rules it out."""
         values = self.head(features)
         if self.dueling:
             advantages = values[..., 1:]
             values = values[..., :1] + advantages - advantages.mean(-1, keepdims=True)
-        return choice_table(values, values.shape[-1:], mask)[..., 0, :]
+        return apply_mask(values, mask)
 
 
 class Policy(eqx.Module):
@@ -114,37 +115,35 @@ class Agent:
             return memory, distribution.mode()
         allowed = jnp.ones_like(distribution.logits) if step.mask is None else step.mask[:, None]
         epsilon = jnp.where(policy.scales.has_learnt, self.epsilon(progress), 1.0)
-        chances = (1 - epsilon) * distribution.probabilities() + epsilon * allowed / allowed.sum(-1, keepdims=True)
-        return memory, distribution._replace(logits=jnp.maximum(jnp.log(chances), FORBIDDEN)).sample(key)
+        probs = (1 - epsilon) * distribution.probabilities() + epsilon * allowed / allowed.sum(-1, keepdims=True)
+        return memory, distribution._replace(logits=jnp.maximum(jnp.log(probs), FORBIDDEN)).sample(key)
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings, network = self.settings, state.policy.network
         batch = Replayed.of(windows, settings, settings.gamma)
         scales = state.policy.scales.updated(batch)
 
-        def later_values(network: QNetwork) -> Array:
+        def next_q_values(network: QNetwork) -> Array:
             return network(scales.features(network.torso, batch)[1], batch.then(batch.steps.mask))
 
-        values = later_values(state.target)
-        best = (later_values(network) if settings.double else values).argmax(-1)
-        targets = batch.reward / scales.reward + batch.discount * value_of(values, best)
+        next_values = next_q_values(state.target)
+        next_actions = (next_q_values(network) if settings.double else next_values).argmax(-1)
+        targets = batch.reward / scales.reward + batch.discount * value_of(next_values, next_actions)
 
         def loss(weights: tuple[QNetwork, Tree]) -> tuple[Array, tuple[Array, dict[str, Array]]]:
             network, guides = weights
             features = scales.features(network.torso, batch)[0]
             errors = value_of(network(features), batch.actions[..., 0]) - targets
-            feature_loss, metrics = self.guidance.on_features(
-                guides, features, batch.now(batch.steps), scales.encoding(state.target.torso)
-            )
+            target_encoder = scales.encoding(state.target.torso)
+            feature_loss, metrics = self.guidance.on_features(guides, features, batch.now(batch.steps), target_encoder)
             return batch.mean(errors**2) + feature_loss, (errors, metrics)
 
-        gradients, (errors, guided) = jax.grad(loss, has_aux=True)((network, state.guides))
-        (network, guides), optimizer = self.optimizer.step(
-            (network, state.guides), gradients, state.optimizer, progress
-        )
-        target = tracking(state.target, network, settings.target_rate)
+        weights = network, state.guides
+        gradients, (errors, guided_metrics) = jax.grad(loss, has_aux=True)(weights)
+        (network, guides), optimizer = self.optimizer.step(weights, gradients, state.optimizer, progress)
+        target = tracking(state.target, network, settings.target_rate)  # Polyak averaging
         return State(Policy(network, scales), target, guides, optimizer), {
-            **guided,
+            **guided_metrics,
             "loss/value": batch.mean(errors**2),
             "train/value": batch.mean(targets) * scales.reward,
             "train/epsilon": self.epsilon(progress),

@@ -1,4 +1,4 @@
-"""PlaNet (Hafner et al., 2019): no policy network, but a search inside a world model at every step."""
+"""PlaNet (Hafner et al., 2019): no policy network, but planning by the cross-entropy method in a world model."""
 
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -22,27 +22,20 @@ from tutelage.nets.dynamics import Latent
 from tutelage.nets.world_model import Belief, Networks, WorldModel, require_modelling
 
 PAPER_MODEL = {"memory_size": 200, "code_size": 30, "hidden": (200, 200), "bins": 255, "free_nats": 3.0}
+PAPER_TRAINING = {"batch_size": 2500, "sequence_length": 50, "learning_rate": 1e-3, "kl_balance": 1.0}
+PAPER_PLANNER = {"horizon": 12, "candidates": 1000, "elites": 100, "iterations": 10}
 
 
 class Settings(PlanningSettings, ModelSettings):
     SIZES: ClassVar = {
         "medium": PAPER_MODEL | {"batch_size": 1024, "sequence_length": 32, "candidates": 256, "elites": 25},
-        "large": PAPER_MODEL
-        | {
-            "batch_size": 2500,
-            "sequence_length": 50,
-            "channels": 256,
-            "learning_rate": 1e-3,
-            "gamma": 1.0,
-            "kl_balance": 1.0,
-        }
-        | {"horizon": 12, "candidates": 1000, "elites": 100, "iterations": 10},
+        "large": PAPER_MODEL | PAPER_TRAINING | {"channels": 256, "gamma": 1.0} | PAPER_PLANNER,
     }
 
     bit_depth: Annotated[Count, Field(le=8)] = 5
-    """Bits kept of each byte of a picture."""
+    """Bits kept of each byte of an image."""
     noise: Fraction = 0.3
-    """For exploration: the spread of the noise on continuous actions, and the chance that a choice is random."""
+    """Exploration noise: its standard deviation on continuous actions, and the probability that a choice is random."""
 
 
 class PlannerMemory(NamedTuple):
@@ -62,14 +55,15 @@ class Policy(eqx.Module):
         return self.model.foresee(steps, actions, context)
 
     def predict(self, memory: PlannerMemory, step: Step) -> Prediction:
-        """It looks no further than its horizon, so it has no value."""
+        """Plans with a fixed key. The value is NaN, since the planner looks no further than its horizon."""
         memory = self.planned(memory, step, jax.random.key(0))
         certain = Distribution.certain_of(memory.belief.action, self.model.spaces.action.choices)
         return Prediction(memory, certain, jnp.full(step.first.shape, jnp.nan))
 
     def planned(self, memory: PlannerMemory, step: Step, key: Array) -> PlannerMemory:
-        """Its belief's action is the one to take."""
-        space, latent = self.model.spaces.action, self.model.believe(memory.belief, step)
+        """Returns the memory after observing a step and planning from it. Its belief holds the action to take."""
+        space = self.model.spaces.action
+        latent = self.model.believe(memory.belief, step)
 
         def search(stream: tuple[Latent, Array | None, Array, Array]) -> Array:
             latent, mask, plan, first = stream
@@ -80,15 +74,16 @@ class Policy(eqx.Module):
         return PlannerMemory(Belief(latent, nearest_allowed(plans[:, 0], space, step.mask)), plans)
 
     def returns(self, latent: Latent, mask: Array | None, candidates: Array) -> Array:
-        """Along the likeliest path from one state, for actions shaped (horizon, candidate, action)."""
-        model, count = self.model, candidates.shape[1]
+        """Returns each candidate's return along the likeliest path, for actions shaped (horizon, candidate, action)."""
+        model = self.model
 
-        def advance(now: tuple[Latent, Array | None, Array], actions: Array) -> tuple[Any, Array]:
-            latent, mask, weight = now
+        def advance(carry: tuple[Latent, Array | None, Array], actions: Array) -> tuple[Any, Array]:
+            latent, mask, weight = carry
             latent = model.imagine(latent, nearest_allowed(actions, model.spaces.action, mask))
             outlook = model.outlook(latent.features)
             return (latent, outlook.mask, weight * self.settings.gamma * outlook.goes_on), weight * outlook.reward
 
+        count = candidates.shape[1]
         start = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), (latent, mask, jnp.ones(())))
         return jax.lax.scan(advance, start, candidates)[1].sum(0)
 
@@ -123,21 +118,20 @@ class Agent:
             memory = policy.predict(memory, step).memory
             return memory, memory.belief.action
         plan_key, random_key, noise_key, choice_key = jax.random.split(key, 4)
-        aimless = random_actions(space, step, random_key)
+        random_action = random_actions(space, step, random_key)
 
         def explore() -> PlannerMemory:
             (latent, action), plan = policy.planned(memory, step, plan_key)
-            choices = jnp.where(jax.random.uniform(choice_key, action.shape) < noise, aimless, action)
+            choices = jnp.where(jax.random.uniform(choice_key, action.shape) < noise, random_action, action)
             entries = jnp.clip(action + noise * jax.random.normal(noise_key, action.shape), -1, 1)
-            return PlannerMemory(
-                Belief(latent, jnp.where(jnp.arange(space.size) < len(space.choices), choices, entries)), plan
-            )
+            is_choice = jnp.arange(space.size) < len(space.choices)
+            return PlannerMemory(Belief(latent, jnp.where(is_choice, choices, entries)), plan)
 
-        def wander() -> PlannerMemory:
-            return memory._replace(belief=Belief(policy.model.believe(memory.belief, step), aimless))
+        def act_randomly() -> PlannerMemory:
+            return memory._replace(belief=Belief(policy.model.believe(memory.belief, step), random_action))
 
-        later = jax.lax.cond(policy.model.has_learnt, explore, wander)
-        return later, later.belief.action
+        next_memory = jax.lax.cond(policy.model.has_learnt, explore, act_randomly)
+        return next_memory, next_memory.belief.action
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         model = state.policy.model.with_scales(windows.steps)

@@ -31,36 +31,38 @@ class State(NamedTuple):
 def policy_gradient_step(
     agent: Any, state: State, rollout: Rollout, progress: Array, value_weight: float | None
 ) -> tuple[State, dict[str, Array]]:
-    """Weighs each action by the return up to the rollout's or the episode's end.
+    """Takes one gradient step, in which each action is weighted by its return up to the rollout's or episode's end.
 
-    A critic, if `value_weight` says there is one, is the baseline and stands in for what follows a cut.
+    A critic, if `value_weight` says there is one, is the baseline, and bootstraps after a truncation.
     """
     settings, optimizer = agent.settings, agent.optimizer
-    moves = transitions(rollout.steps)
-    policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
-    moves = moves._replace(reward=moves.reward / policy.reward_scale)
+    transition = transitions(rollout.steps)
+    valid = transition.valid
+    policy, running_return = state.policy.with_rewards(transition, state.running_return, settings.gamma)
+    transition = transition._replace(reward=transition.reward / policy.reward_scale)
 
     def loss(weights: tuple[ActorCritic, Tree]) -> tuple[Array, dict[str, Array]]:
-        _, distribution, values, features = policy.with_network(weights[0]).unroll(rollout.memory, rollout.steps)
+        network, guides = weights
+        _, distribution, values, features = policy.with_network(network).unroll(rollout.memory, rollout.steps)
         distribution, steps = jax.tree.map(lambda x: x[:-1], (distribution, rollout.steps))
         baseline = jnp.zeros_like(values) if value_weight is None else jax.lax.stop_gradient(values)
-        advantages = generalized_advantages(moves, baseline, settings.gamma, lambda_=1.0)
+        advantages = generalized_advantages(transition, baseline, settings.gamma, lambda_=1.0)
         returns = baseline[:-1] + advantages
 
         log_probs = distribution.log_prob(rollout.actions)
         importance = jnp.ones_like(log_probs)
         if steps.extras and ACTED_LOG_PROB in steps.extras:  # whole episodes can begin before the last update
-            importance = importance_weights(jax.lax.stop_gradient(log_probs), steps.extras[ACTED_LOG_PROB], moves.valid)
-        policy_loss = -masked_mean(importance * standardized(advantages, moves.valid) * log_probs, moves.valid)
-        entropy = masked_mean(distribution.entropy(), moves.valid)
-        bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), moves.valid)
-        guided_loss, metrics = agent.guidance.on_policy(distribution, steps, moves.valid, progress)
-        feature_loss, featured = agent.guidance.on_features(weights[1], features, rollout.steps)
+            importance = importance_weights(jax.lax.stop_gradient(log_probs), steps.extras[ACTED_LOG_PROB], valid)
+        policy_loss = -masked_mean(importance * standardized(advantages, valid) * log_probs, valid)
+        entropy = masked_mean(distribution.entropy(), valid)
+        bounds_loss = masked_mean(overshoot(distribution, agent.spaces.action), valid)
+        guided_loss, metrics = agent.guidance.on_policy(distribution, steps, valid, progress)
+        feature_loss, feature_metrics = agent.guidance.on_features(guides, features, rollout.steps)
         total = policy_loss + bounds_loss + guided_loss + feature_loss - settings.entropy_weight * entropy
-        metrics |= featured | {"loss/policy": policy_loss, "train/entropy": entropy, "loss/bounds": bounds_loss}
+        metrics |= feature_metrics | {"loss/policy": policy_loss, "train/entropy": entropy, "loss/bounds": bounds_loss}
         if value_weight is not None:
-            metrics["loss/value"] = masked_mean(importance * (values[:-1] - returns) ** 2, moves.valid)
-            metrics["train/explained_variance"] = explained_variance(values[:-1], returns, moves.valid)
+            metrics["loss/value"] = masked_mean(importance * (values[:-1] - returns) ** 2, valid)
+            metrics["train/explained_variance"] = explained_variance(values[:-1], returns, valid)
             total += value_weight * metrics["loss/value"]
         return total, metrics | {"loss/total": total, "train/learning_rate": optimizer.learning_rate(progress)}
 

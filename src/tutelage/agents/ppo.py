@@ -24,13 +24,13 @@ from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, act_on_di
 
 class Settings(PolicyGradientSettings):
     batch_size: Count = 256
-    """Transitions in each gradient step."""
+    """Minibatch size: the transitions in each gradient step."""
     epochs: Count = 10
     """Passes over each rollout."""
     gae_lambda: Fraction = 0.95
-    """0 trusts the value function's estimates, 1 only the rewards that followed."""
+    """GAE lambda: 0 trusts the value function's estimates, 1 only the rewards that followed."""
     clip: Positive = 0.2
-    """How far an action's probability may move in one round, as a ratio."""
+    """Clip range (epsilon): how far an action's probability may move in one round, as a ratio."""
     value_weight: NonNegative = 0.5
     """Weight of the value loss."""
     sequence_length: Count = 32
@@ -50,7 +50,7 @@ class State(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Sequences shaped (time, sequence, ...). Without memory they are one step long."""
+    """A minibatch of sequences shaped (time, sequence, ...). Without memory they are one step long."""
 
     steps: Step
     memories: Array | None
@@ -74,13 +74,14 @@ class Agent:
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
-        pictures = {"epochs": 4, "learning_rate": 5e-4, "entropy_weight": 0.01} if spaces.has_images else {}
+        for_images = {"epochs": 4, "learning_rate": 5e-4, "entropy_weight": 0.01} if spaces.has_images else {}
         if spaces.kind == "turns":  # without the entropy, self-play settles on one line and forgets all others
-            return pictures | {"gae_lambda": 0.8, "entropy_weight": 0.1}
+            return for_images | {"gae_lambda": 0.8, "entropy_weight": 0.1}
         if spaces.kind == "parallel":  # what the others do drowns an action's later effects
-            return pictures | {"gae_lambda": 0.8, "gamma": 0.95}
-        # Tasks with discrete actions tend to pay late, and continuous control at every step.
-        return pictures or ({} if spaces.action.continuous else {"gamma": 0.995, "gae_lambda": 0.97})
+            return for_images | {"gae_lambda": 0.8, "gamma": 0.95}
+        if spaces.has_images or spaces.action.continuous:
+            return for_images
+        return {"gamma": 0.995, "gae_lambda": 0.97}  # unlike continuous control, discrete tasks tend to pay late
 
     def init(self, key: Array) -> State:
         policy = ActorCriticPolicy.create(self.spaces, self.settings, key)
@@ -90,36 +91,32 @@ class Agent:
 
     def learn(self, state: State, rollout: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings = self.settings
-        moves = transitions(rollout.steps)
-        policy, running_return = state.policy.with_rewards(moves, state.running_return, settings.gamma)
-        moves = moves._replace(reward=moves.reward / policy.reward_scale)
+        transition = transitions(rollout.steps)
+        policy, running_return = state.policy.with_rewards(transition, state.running_return, settings.gamma)
+        transition = transition._replace(reward=transition.reward / policy.reward_scale)
 
         # One pass here is cheaper than computing values at every acting step.
         before = policy.unroll(rollout.memory, rollout.steps)
-        advantages = generalized_advantages(moves, before.values, settings.gamma, settings.gae_lambda)
+        advantages = generalized_advantages(transition, before.values, settings.gamma, settings.gae_lambda)
         steps, (memories, _, values, _) = jax.tree.map(lambda x: x[:-1], (rollout.steps, before))
         targets = values + advantages
         log_probs = steps.extras[ACTED_LOG_PROB]
-        advantages = standardized(advantages, moves.valid)
+        advantages = standardized(advantages, transition.valid)
 
         length = 1 if memories is None else settings.unbroken_steps[0]
-        data = sequences(Batch(steps, memories, rollout.actions, log_probs, advantages, targets, moves.valid), length)
+        whole = Batch(steps, memories, rollout.actions, log_probs, advantages, targets, transition.valid)
+        data = sequences(whole, length)
 
         def update(carry: tuple[Tree, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
             weights, optimizer = carry
             gradients, metrics = jax.grad(self.loss, has_aux=True)(weights, policy, batch, progress)
             return self.optimizer.step(weights, gradients, optimizer, progress), metrics
 
-        ((network, guides), optimizer), metrics = for_each_batch(
-            update,
-            ((policy.network, state.guides), state.optimizer),
-            data,
-            usable=data.valid.any(0),
-            batch_size=max(settings.batch_size // length, 1),
-            epochs=settings.epochs,
-            key=key,
-        )
-        metrics["train/explained_variance"] = explained_variance(values, targets, moves.valid)
+        carry = (policy.network, state.guides), state.optimizer
+        batch_size = max(settings.batch_size // length, 1)
+        carry, metrics = for_each_batch(update, carry, data, data.valid.any(0), batch_size, settings.epochs, key)
+        (network, guides), optimizer = carry
+        metrics["train/explained_variance"] = explained_variance(values, targets, transition.valid)
         metrics["train/learning_rate"] = self.optimizer.learning_rate(progress)
 
         # The normaliser moves last, so that the updates saw observations just as the actor did.
@@ -127,7 +124,9 @@ class Agent:
         return State(policy, guides, optimizer, running_return), metrics
 
     def loss(self, weights: tuple[ActorCritic, Tree], policy: ActorCriticPolicy, batch: Batch, progress: Array) -> Term:
-        settings, (network, guides) = self.settings, weights
+        """Returns the clipped surrogate loss with the value loss, the entropy bonus and the guides' terms."""
+        settings = self.settings
+        network, guides = weights
         memory = None if batch.memories is None else batch.memories[0]
         _, distribution, values, features = policy.with_network(network).unroll(memory, batch.steps)
 
@@ -138,14 +137,14 @@ class Agent:
         value_loss = masked_mean((values - batch.targets) ** 2, batch.valid)
         entropy = masked_mean(distribution.entropy(), batch.valid)
         bounds_loss = masked_mean(overshoot(distribution, self.spaces.action), batch.valid)
-        guided_loss, guided = self.guidance.on_policy(distribution, batch.steps, batch.valid, progress)
-        feature_loss, featured = self.guidance.on_features(guides, features, batch.steps)
+        guided_loss, guided_metrics = self.guidance.on_policy(distribution, batch.steps, batch.valid, progress)
+        feature_loss, feature_metrics = self.guidance.on_features(guides, features, batch.steps)
 
         loss = policy_loss + bounds_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
         loss += guided_loss + feature_loss
         return loss, {
-            **guided,
-            **featured,
+            **guided_metrics,
+            **feature_metrics,
             "loss/total": loss,
             "loss/policy": policy_loss,
             "loss/value": value_loss,

@@ -24,14 +24,33 @@ from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_los
 
 LOG_STD_RANGE = (-5.0, 2.0)
 TEMPERATURE_SPEED = 3.0
-"""Its learning rate over the networks'. It has orders of magnitude to cross."""
+"""The temperature's learning rate over the networks'. It has orders of magnitude to cross."""
 
 
 class Settings(ContinuousSettings):
     target_entropy: float = -1.0
-    """The temperature steers the entropy of each action entry to this."""
+    """The temperature (alpha) is tuned so that each action entry has this entropy."""
     initial_temperature: Positive = 0.02
-    """Weight of the entropy at the start, beside scaled rewards."""
+    """The temperature (alpha) at the start: the weight of the entropy, beside scaled rewards."""
+
+
+def gaussian(actor: MLP, features: Array) -> tuple[Array, Array]:
+    """Returns the mean and the log standard deviation of the action before tanh squashes it."""
+    mean, raw_std = jnp.split(actor(features), 2, -1)
+    low, high = LOG_STD_RANGE
+    return mean, low + (high - low) * jax.nn.sigmoid(raw_std + math.log(-low / high))  # 0 gives a deviation of 1
+
+
+def log_slope_of_tanh(x: Array) -> Array:
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+def squashed_sample(actor: MLP, features: Array, noise: Array) -> tuple[Array, Array]:
+    """Returns a reparameterised sample of the tanh-squashed Gaussian, and its log-density."""
+    mean, log_std = gaussian(actor, features)
+    raw = mean + jnp.exp(log_std) * noise
+    log_probs = -(noise**2 / 2 + log_std + math.log(2 * math.pi) / 2 + log_slope_of_tanh(raw))
+    return jnp.tanh(raw), log_probs.sum(-1)
 
 
 class Policy(eqx.Module):
@@ -43,12 +62,12 @@ class Policy(eqx.Module):
         return NoisyMemory(self.critic.torso.initial_memory(streams), jnp.zeros((streams, self.actor.outputs // 2)))
 
     def predict(self, memory: NoisyMemory, step: Step) -> Prediction:
-        remembered, features = self.scales.acting_features(self.critic.torso, memory.torso, step)
+        torso_memory, features = self.scales.acting_features(self.critic.torso, memory.torso, step)
         mean, log_std = gaussian(self.actor, features)
         action = jnp.tanh(mean)
         distribution = Distribution.continuous(action, log_std + log_slope_of_tanh(mean))
         value = jnp.minimum(*self.critic(features, action)) * self.scales.reward
-        return Prediction(memory._replace(torso=remembered), distribution, value)
+        return Prediction(memory._replace(torso=torso_memory), distribution, value)
 
 
 class State(NamedTuple):
@@ -91,26 +110,26 @@ class Agent:
     def act(
         self, policy: Policy, memory: NoisyMemory, step: Step, key: Array, progress: Array, greedy: bool
     ) -> tuple[NoisyMemory, Array]:
-        remembered, features = policy.scales.acting_features(policy.critic.torso, memory.torso, step)
+        torso_memory, features = policy.scales.acting_features(policy.critic.torso, memory.torso, step)
         mean, log_std = gaussian(policy.actor, features)
         if greedy:
-            return memory._replace(torso=remembered), jnp.tanh(mean)
+            return memory._replace(torso=torso_memory), jnp.tanh(mean)
         noise = next_noise(memory.noise, step.first, self.settings.noise_steps, key)
         action = jnp.where(policy.scales.has_learnt, jnp.tanh(mean + jnp.exp(log_std) * noise), as_uniform(noise))
-        return NoisyMemory(remembered, noise), action
+        return NoisyMemory(torso_memory, noise), action
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
         settings, actor, critic = self.settings, state.policy.actor, state.policy.critic
         batch = Replayed.of(windows, settings, settings.gamma)
         scales = state.policy.scales.updated(batch)
         temperature = jnp.exp(state.log_temperature)
-        noise, later_noise = jax.random.normal(key, (2, *batch.actions.shape))
+        noise, target_noise = jax.random.normal(key, (2, *batch.actions.shape))
 
-        later_actions, later_log_probs = squashed_sample(actor, scales.features(critic.torso, batch)[1], later_noise)
-        later_values = jnp.minimum(*state.target(scales.features(state.target.torso, batch)[1], later_actions))
-        targets = batch.reward / scales.reward + batch.discount * (later_values - temperature * later_log_probs)
+        next_actions, next_log_probs = squashed_sample(actor, scales.features(critic.torso, batch)[1], target_noise)
+        next_values = jnp.minimum(*state.target(scales.features(state.target.torso, batch)[1], next_actions))
+        targets = batch.reward / scales.reward + batch.discount * (next_values - temperature * next_log_probs)
         weights = critic, state.guides
-        gradients, (features, errors, valued) = jax.grad(critic_loss, has_aux=True)(
+        gradients, (features, errors, critic_metrics) = jax.grad(critic_loss, has_aux=True)(
             weights, state.target, self.guidance, scales, batch, targets
         )
         (critic, guides), critic_optimizer = self.optimizer.step(weights, gradients, state.critic_optimizer, progress)
@@ -120,21 +139,21 @@ class Agent:
             actions, log_probs = squashed_sample(actor, features, noise)
             loss = masked_mean(temperature * log_probs - jnp.minimum(*critic(features, actions)), batch.valid)
             greedy = Distribution.continuous(jnp.tanh(gaussian(actor, features)[0]))
-            guided_loss, guided = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
-            return loss + guided_loss, (-masked_mean(log_probs, batch.valid), guided)
+            guided_loss, guided_metrics = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
+            return loss + guided_loss, (-masked_mean(log_probs, batch.valid), guided_metrics)
 
-        (policy_loss, (entropy, guided)), gradients = jax.value_and_grad(actor_loss, has_aux=True)(actor)
+        (policy_loss, (entropy, guided_metrics)), gradients = jax.value_and_grad(actor_loss, has_aux=True)(actor)
         actor, actor_optimizer = self.optimizer.step(actor, gradients, state.actor_optimizer, progress)
 
         excess_entropy = entropy - settings.target_entropy * self.spaces.action.size
         log_temperature, temperature_optimizer = self.temperature_optimizer.step(
             state.log_temperature, excess_entropy, state.temperature_optimizer, progress
         )
-        target = tracking(state.target, critic, settings.target_rate)
+        target = tracking(state.target, critic, settings.target_rate)  # Polyak averaging
         optimizers = (critic_optimizer, actor_optimizer, temperature_optimizer)
         return State(Policy(actor, critic, scales), target, guides, log_temperature, *optimizers), {
-            **guided,
-            **valued,
+            **guided_metrics,
+            **critic_metrics,
             "loss/policy": policy_loss,
             "train/entropy": entropy,
             "train/value": batch.mean(targets) * scales.reward,
@@ -142,21 +161,3 @@ class Agent:
             "train/learning_rate": self.optimizer.learning_rate(progress),
             ERRORS: batch.window_errors(errors),
         }
-
-
-def gaussian(actor: MLP, features: Array) -> tuple[Array, Array]:
-    mean, spread = jnp.split(actor(features), 2, -1)
-    low, high = LOG_STD_RANGE
-    return mean, low + (high - low) * jax.nn.sigmoid(spread + math.log(-low / high))  # 0 gives a spread of 1
-
-
-def squashed_sample(actor: MLP, features: Array, noise: Array) -> tuple[Array, Array]:
-    """An action within the bounds, and its log-density."""
-    mean, log_std = gaussian(actor, features)
-    raw = mean + jnp.exp(log_std) * noise
-    log_probs = -(noise**2 / 2 + log_std + math.log(2 * math.pi) / 2 + log_slope_of_tanh(raw))
-    return jnp.tanh(raw), log_probs.sum(-1)
-
-
-def log_slope_of_tanh(x: Array) -> Array:
-    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))

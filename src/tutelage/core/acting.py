@@ -1,4 +1,4 @@
-"""An agent as collectors run it, with frame stacking added around it."""
+"""An agent as the sources of experience run it, with frame stacking added around it."""
 
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -15,13 +15,15 @@ from tutelage.util.jax_settings import KEY_KIND
 
 
 class ActorMemory(NamedTuple):
+    """What an actor carries from step to step: the frame stack, and the agent's own memory."""
+
     frames: dict[str, Array]
     """The observations before this one, shaped (stream, frame_stack - 1, ...); empty without stacking."""
     agent: Tree
 
 
 class Weights(NamedTuple):
-    """What an actor is given for the length of a rollout."""
+    """The policy's weights and the run's progress, which an actor is given for the length of a rollout."""
 
     leaves: list[Array]
     """The policy's arrays. Taking its modules apart at every call would cost more than acting does."""
@@ -29,41 +31,46 @@ class Weights(NamedTuple):
 
 
 class Chooser(Protocol):
-    """Picks an action for each stream. Any but an `Actor` runs on the host, and may take its time."""
+    """Whatever picks an action for each stream. Any but an `Actor` runs on the host, and may take its time."""
 
-    def initial_memory(self, streams: int) -> Tree: ...
+    def initial_memory(self, streams: int) -> Tree:
+        """Returns the memory that this many streams start with."""
 
     def __call__(self, weights: Any, memory: Any, step: Step, key: Array) -> tuple[Tree, Array]: ...
 
 
 @dataclass(frozen=True)
 class Actor:
+    """The `Chooser` that stacks frames and calls an agent's `act`, in compiled code."""
+
     agent: Agent
     shapes: Policy
     """A policy whose arrays need only have their shapes."""
     greedy: bool
     extras: Extras = field(default_factory=dict)
-    """Those of the agent's own that are wanted. They follow each action in its vector, to save an array a step."""
+    """The extras that are wanted from `act`. They follow each action in its vector, to save an array a step."""
 
     def initial_memory(self, streams: int) -> ActorMemory:
+        """Returns an empty frame stack and the policy's initial memory, for this many streams."""
         earlier = self.agent.settings.frame_stack - 1
         parts = self.agent.spaces.observation.parts if earlier else []
         frames = {part.name: jnp.zeros((streams, earlier, *part.shape), part.stored_dtype) for part in parts}
         return ActorMemory(frames, self.shapes.initial_memory(streams))
 
     def policy(self, weights: Weights) -> Policy:
+        """Returns the policy that has these weights."""
         return jax.tree.unflatten(jax.tree.structure(self.shapes), weights.leaves)
 
     def __call__(self, weights: Weights, memory: ActorMemory, step: Step, key: Array) -> tuple[ActorMemory, Array]:
         frames, step = stack_frames(memory.frames, step)
         policy = self.policy(weights)
         key = jax.random.wrap_key_data(key, impl=KEY_KIND)
-        remembered, action, *returned = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
+        agent_memory, action, *returned = self.agent.act(policy, memory.agent, step, key, weights.progress, self.greedy)
         for name in self.extras:
             if not returned or name not in returned[0]:
                 raise UsageError(f"The agent declares the extra {name}, so its `act` must return it in a third value.")
             action = jnp.concatenate([action, returned[0][name].reshape(len(action), -1)], -1)
-        return ActorMemory(frames, remembered), action
+        return ActorMemory(frames, agent_memory), action
 
 
 def unpack_extras(rollout: Rollout, extras: Extras, xp: ModuleType) -> Rollout:
@@ -81,7 +88,7 @@ def unpack_extras(rollout: Rollout, extras: Extras, xp: ModuleType) -> Rollout:
 
 
 def stack_frames(frames: dict[str, Array], step: Step) -> tuple[dict[str, Array], Step]:
-    """Gives the observation its frame axis. An episode starts with its first observation repeated."""
+    """Returns the next frame stack, and the step with a frame axis. An episode starts with its first frame repeated."""
     stacked = {name: jnp.asarray(values)[:, None] for name, values in step.observation.items()}
     for name, earlier in frames.items():
         first = step.first.reshape(-1, *[1] * (earlier.ndim - 1))
@@ -90,7 +97,7 @@ def stack_frames(frames: dict[str, Array], step: Step) -> tuple[dict[str, Array]
 
 
 def as_seen(rollout: Rollout) -> Rollout:
-    """A collector's rollout as the agent saw it while acting."""
+    """Returns a source's rollout as the agent saw it while acting: with stacked frames, and the agent's own memory."""
     frames, memory = rollout.memory
     if frames:
         steps = jax.lax.scan(stack_frames, frames, rollout.steps)[1]

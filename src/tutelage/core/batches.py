@@ -1,4 +1,4 @@
-"""Shuffled batches of a rollout, inside compiled code."""
+"""Shuffled minibatches of a rollout, inside compiled code."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -26,7 +26,7 @@ def sequences(tree: Tree, length: int) -> Tree:
 
 
 def shuffled(usable: Array, key: Array) -> Array:
-    """The indices at which `usable` holds, in random order, followed by zeros.
+    """Returns the indices at which `usable` holds, in random order, followed by zeros.
 
     Sorting random numbers would take as long as several gradient steps on a CPU. Odd multipliers and
     xor-shifts are each one-to-one on the integers below a power of two, so rounds of them shuffle.
@@ -37,8 +37,8 @@ def shuffled(usable: Array, key: Array) -> Array:
         order = (order * (multiplier | 1) + offset) % 2**bits
         order ^= order >> (bits // 2)
     keep = jnp.pad(usable, (0, 2**bits - len(usable)))[order]
-    place = jnp.where(keep, jnp.cumsum(keep) - 1, len(usable))
-    return jnp.zeros(len(usable), jnp.int32).at[place].set(order.astype(jnp.int32), mode="drop")
+    positions = jnp.where(keep, jnp.cumsum(keep) - 1, len(usable))
+    return jnp.zeros(len(usable), jnp.int32).at[positions].set(order.astype(jnp.int32), mode="drop")
 
 
 def for_each_batch(
@@ -50,10 +50,9 @@ def for_each_batch(
     epochs: int,
     key: Array,
 ) -> tuple[Carry, dict[str, Array]]:
-    """Passes `epochs` times over the usable sequences of `data`, and averages the updates' metrics.
+    """Runs `update` on minibatches of the usable sequences for some epochs, and returns its carry and mean metrics.
 
-    `data` is shaped (length, sequence, ...). A last batch that would be short is filled from the
-    start of the shuffle.
+    `data` is shaped (length, sequence, ...). A last minibatch that would be short is filled from the shuffle's start.
     """
     size = min(batch_size, len(usable))
     count = usable.sum()

@@ -18,18 +18,18 @@ Suggest = Callable[[str, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Briefing:
-    """Brings `--teacher llm` to an environment. Give `actions` or `skills`, or both."""
+    """A description of an environment that lets `--teacher llm` plan in it. Give `actions` or `skills`, or both."""
 
     task: str
     """The goal and the rules, in plain words."""
     describe: Callable[[Any], str]
-    """The situation in an observation. Each distinct text costs queries, so leave out what does not matter."""
+    """Returns an observation's situation as text. Each distinct text costs queries, so leave out what is irrelevant."""
     actions: Sequence[str] = ()
     """A name for each action of a Discrete space, in order. Each is a skill that takes its action."""
     skills: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     """By name, functions of an observation that return an action, or None when they have nothing left to do."""
     table: Table = field(default_factory=dict)
-    """For `--teacher planner`: plans written beforehand."""
+    """Plans written beforehand, for `--teacher planner`."""
 
 
 class Assessment(NamedTuple):
@@ -51,4 +51,4 @@ class Planning(Protocol):
     """What a plan does when none of its skills has an action. Without it, such a plan has no say."""
 
     def assess(self, observations: Mapping[str, np.ndarray], wanted: np.ndarray) -> Assessment:
-        """Only the rows that are `wanted` need to be right."""
+        """Returns the situations in a batch of observations. Only the rows that are `wanted` need to be right."""

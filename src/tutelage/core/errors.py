@@ -12,17 +12,17 @@ class TutelageError(Exception):
 
 
 class UsageError(TutelageError):
-    """Bad input. The message names the cause and the fix."""
+    """An error in the user's input. The message names the cause and the fix."""
 
     status = 2
 
 
 class ContractError(UsageError):
-    """An environment broke the Gymnasium API or disagreed with its own spaces."""
+    """The error for an environment that breaks the Gymnasium API or disagrees with its own spaces."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known name, or nothing if none is near."""
+    """Returns a sentence that names the nearest known name, or "" if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
@@ -30,7 +30,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def needing(extra: str, what: str) -> Iterator[None]:
-    """For imports of packages that only an extra installs."""
+    """Turns a failed import of an optional dependency into a UsageError that says which extra installs it."""
     try:
         yield
     except ModuleNotFoundError as error:

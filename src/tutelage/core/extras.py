@@ -32,6 +32,7 @@ class Extra:
 
     @property
     def size(self) -> int:
+        """The number of entries in one step's array."""
         return math.prod(self.shape)
 
 
@@ -45,24 +46,23 @@ class EnvExtra(Extra):
     """Whether it is summed over the steps of a repeated action. If not, the last one counts."""
 
     def read(self, env: Any, observation: Any, info: Mapping) -> Any:
-        """Its value for one player, from that player's observation and info."""
+        """Returns the extra's value for one player, from that player's observation and info."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class InfoNumber(EnvExtra):
-    """The number under a key of `info`, or under "outer/inner" in a nested one.
-
-    It is NaN at a step that lacks it, or 0 if it is `summed`.
-    """
+    """The extra that is the number under a key of `info`, or under "outer/inner" in a nested one."""
 
     key: str
 
     @property
     def default(self) -> float:
+        """The value at a step whose `info` lacks the key: NaN, or 0 if the number is `summed`."""
         return 0.0 if self.summed else math.nan
 
     def read(self, env: Any, observation: Any, info: Mapping) -> Any:
+        """Returns the number in `info`. Raises ContractError if the key holds anything else."""
         try:
             value = info[self.key] if self.key in info else functools.reduce(_entry, self.key.split("/"), info)
         except KeyError:
@@ -89,7 +89,7 @@ ARRIVED_BY = "arrived_by"
 
 
 def merged_extras(*declarations: Extras) -> dict[str, Extra]:
-    """All of several declarations. Two may share a name only if they ask the environment for the same thing."""
+    """Returns the union of declarations. Two may share a name only if they ask the environment for the same thing."""
     merged: dict[str, Extra] = {}
     for extras in declarations:
         for name, extra in extras.items():
@@ -100,10 +100,10 @@ def merged_extras(*declarations: Extras) -> dict[str, Extra]:
 
 
 def from_the_env(extras: Extras) -> dict[str, EnvExtra]:
-    """Those that are read from the environment."""
+    """Returns the extras that are read from the environment."""
     return {name: extra for name, extra in extras.items() if isinstance(extra, EnvExtra)}
 
 
 def replayed(extras: Extras) -> dict[str, Extra]:
-    """Those that reach the agent's batches."""
+    """Returns the extras that reach the agent's batches."""
     return {name: extra for name, extra in extras.items() if extra.replayed}

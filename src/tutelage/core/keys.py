@@ -7,17 +7,18 @@ import numpy as np
 
 
 def for_group(keys: Any, number: int) -> Any:
-    """Other raw keys for each of several groups that act on the same row."""
+    """Returns different raw keys for each of several groups that act on the same row."""
     return keys ^ np.array([0, number], np.uint32)
 
 
 class Keys:
-    """An endless row of raw JAX keys for one purpose. Threefry gives independent draws for any two keys."""
+    """An endless sequence of raw JAX keys for one purpose. Threefry gives independent samples for any two keys."""
 
     def __init__(self, seed: int, purpose: str) -> None:
         self._origin = np.random.SeedSequence([seed, zlib.crc32(purpose.encode())]).generate_state(1, np.uint64)
 
     def take(self, start: int, count: int) -> np.ndarray:
+        """Returns consecutive keys from `start`, shaped (count, 2)."""
         numbers = self._origin + np.arange(start, start + count, dtype=np.uint64)
         return numbers.view(np.uint32).reshape(count, 2)
 

@@ -8,18 +8,17 @@ from jax import Array
 
 
 def next_noise(noise: Array, first: Array, correlation_steps: float, key: Array) -> Array:
-    """One step of an Ornstein-Uhlenbeck process of unit variance, drawn afresh when an episode starts.
+    """Returns the next Ornstein-Uhlenbeck noise of unit variance, shaped (stream, entry). Each episode restarts it.
 
-    The update is the exact one, so the variance does not depend on the step size. With a correlation
-    time of 0 the draws are independent.
+    The update is exact, so the variance does not depend on the step size. A correlation time of 0 gives white noise.
     """
     fresh = jax.random.normal(key, noise.shape)
     if correlation_steps == 0:
         return fresh
-    kept = math.exp(-1 / correlation_steps)
-    return jnp.where(first[:, None], fresh, kept * noise + math.sqrt(1 - kept**2) * fresh)
+    decay = math.exp(-1 / correlation_steps)
+    return jnp.where(first[:, None], fresh, decay * noise + math.sqrt(1 - decay**2) * fresh)
 
 
 def as_uniform(noise: Array) -> Array:
-    """Unit normal noise as noise that is even over (-1, 1), keeping its correlation in time."""
+    """Returns unit normal noise as noise that is uniform over (-1, 1), keeping its correlation in time."""
     return jax.lax.erf(noise / math.sqrt(2))

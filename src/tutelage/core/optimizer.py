@@ -17,6 +17,8 @@ Weights = TypeVar("Weights")
 
 
 class Optimizer:
+    """Adam or RMSProp, with gradient clipping by global norm and a linear learning-rate schedule."""
+
     def __init__(self, settings: AgentSettings, speed: float = 1.0, decay: float | None = None) -> None:
         """`speed` multiplies the learning rate, and `decay` is that of the mean squared gradient."""
         self.settings = settings
@@ -29,19 +31,22 @@ class Optimizer:
         self._chain = optax.chain(clip, scale)
 
     def init(self, weights: Tree) -> optax.OptState:
+        """Returns the optimiser's initial state for these weights."""
         return self._transform(weights).init(weights)
 
     def learning_rate(self, progress: Array) -> Array:
+        """Returns the learning rate at this point of the schedule."""
         return self.speed * self.settings.learning_rate * linear(1.0, self.settings.learning_rate_end, progress)
 
     def step(
         self, weights: Weights, gradients: Weights, state: optax.OptState, progress: Array
     ) -> tuple[Weights, optax.OptState]:
+        """Returns the weights and the optimiser's state after one step of gradient descent."""
         directions, state = self._transform(weights).update(gradients, state)
         rate = self.learning_rate(progress)
         return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state
 
     def _transform(self, weights: Tree) -> optax.GradientTransformation:
-        """Small networks spend their time on overhead for each array, and large ones on joining the arrays."""
+        """Joins a small network's arrays, to save the overhead for each. For a large one, joining costs more."""
         small = sum(array.size for array in jax.tree.leaves(weights)) <= LARGEST_JOINED
         return optax.flatten(self._chain) if small else self._chain

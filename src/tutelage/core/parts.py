@@ -26,23 +26,25 @@ class Part:
     low: np.ndarray
     high: np.ndarray
     encoder: tuple[str, str] | None = None
-    """For text, which is held as token vectors: its encoder's name and digest."""
+    """The name and digest of the encoder, for text, which is held as token vectors."""
     image_layout: str | None = None
-    """For a picture, a letter for each axis, as in "HW", "HWC" or "CCHW". Every C axis holds channels."""
+    """A letter for each axis of an image, as in "HW", "HWC" or "CCHW". Every C axis holds channels."""
     origin: np.ndarray | None = None
-    """Subtracted before a value is stored, where 32 bits could not hold its changes beside its size."""
+    """What is subtracted before a value is stored, where 32 bits could not hold its changes beside its size."""
 
     @property
     def size(self) -> int:
+        """The number of entries."""
         return self.low.size
 
     @cached_property
     def discrete(self) -> bool:
+        """Whether the entries are categorical: Discrete, MultiDiscrete or MultiBinary."""
         return self.kind not in ("Box", "Text")
 
     @property
     def levels(self) -> tuple[int, ...]:
-        """How many values each entry of a discrete part can take."""
+        """The number of values that each entry of a discrete part can take."""
         return tuple(int(count) for count in (self.high - self.low + 1).flat)
 
     @cached_property
@@ -54,9 +56,8 @@ class Part:
 
     @property
     def picture_shape(self) -> tuple[int, int, int]:
-        """The height, the width and the number of channels."""
-        first = self._height_axis
-        height, width = self.shape[first : first + 2]
+        """An image's height, width and number of channels."""
+        height, width = self.shape[self._height_axis : self._height_axis + 2]
         return height, width, self.size // (height * width)
 
     @property
@@ -65,31 +66,32 @@ class Part:
         return self.image_layout.index("H")
 
     def as_picture(self, values: Array) -> Array:
-        """From (..., *shape) to (..., height, width, channel)."""
-        batch, (height, width, _) = values.shape[: -len(self.shape)], self.picture_shape
+        """Returns images with their channels last: from (..., *shape) to (..., height, width, channel)."""
+        batch = values.shape[: -len(self.shape)]
+        height, width, _ = self.picture_shape
         planes = values.reshape(*batch, math.prod(self.shape[: self._height_axis]), height * width, -1)
         return planes.swapaxes(-3, -2).reshape(*batch, *self.picture_shape)
 
     def from_picture(self, pictures: Array) -> Array:
-        """The inverse of `as_picture`."""
-        batch, (height, width, _) = pictures.shape[:-3], self.picture_shape
+        """Returns channels-last images in the environment's layout. The inverse of `as_picture`."""
+        *batch, height, width, _ = pictures.shape
         pixels = pictures.reshape(*batch, height * width, math.prod(self.shape[: self._height_axis]), -1)
         return pixels.swapaxes(-3, -2).reshape(*batch, *self.shape)
 
     def to_stored(self, values: np.ndarray) -> np.ndarray:
-        """From the environment's values to those in rollouts and replay, before they are cut to 32 bits."""
+        """Returns the environment's values less the origin, as rollouts and replay hold them but not yet in 32 bits."""
         return values if self.origin is None else values - self.origin
 
     def to_raw(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of `to_stored`."""
+        """Returns stored values in the environment's units. The inverse of `to_stored`."""
         return values if self.origin is None else values + self.origin
 
     def entry_name(self, index: int) -> str:
-        """What messages call the entry at a flat index."""
+        """Returns the name that messages give the entry at a flat index."""
         return f"{self.name}[{index}]"
 
     def select(self, whole: Any, xp: ModuleType = np) -> Any:
-        """This part's value inside a nested observation or action. Compiled code passes `jax.numpy` as `xp`."""
+        """Returns this part's value in a nested observation or action. Compiled code passes `jax.numpy` as `xp`."""
         try:
             for key in self.path:
                 whole = whole[key]
@@ -125,7 +127,7 @@ class Part:
         if self.encoder:
             return f"Text(read by {self.encoder[0]})"
         if self.kind == "Discrete":
-            return f"Discrete({self.levels[0]}{f', start={self.low:g}' if self.low else ''})"
+            return f"Discrete({self.levels[0]}, start={self.low:g})" if self.low else f"Discrete({self.levels[0]})"
         return f"{self.kind}({self.low.min():g}, {self.high.max():g}, {self.shape}, {self.dtype})"
 
 
@@ -137,6 +139,7 @@ class Bundle(Part):
 
     @classmethod
     def of(cls, name: str, kind: str, members: Sequence[Part]) -> "Bundle":
+        """Returns the bundle of these parts, which are all of one kind."""
         low = np.concatenate([member.low for member in members], axis=None)
         high = np.concatenate([member.high for member in members], axis=None)
         origin = np.concatenate([member.to_raw(np.zeros(member.shape)) for member in members], axis=None)
@@ -145,18 +148,18 @@ class Bundle(Part):
         return cls(name, (name,), kind, low.shape, dtype, low, high, origin=origins, members=tuple(members))
 
     def joined(self, values: Mapping[str, Array], xp: ModuleType = np) -> Array:
-        """One array from the members' arrays, which may have leading axes."""
+        """Returns one array shaped (..., size) from the members' arrays, which may have leading axes."""
         flat = []
         for member in self.members:
-            own = xp.asarray(values[member.name])
-            batch = own.shape[: own.ndim - len(member.shape)]
-            if own.shape[len(batch) :] != member.shape:
-                raise ContractError(f"{member.name} has shape {own.shape}, but its space says {member.shape}")
-            flat.append(own.reshape(*batch, member.size))
+            array = xp.asarray(values[member.name])
+            batch = array.shape[: array.ndim - len(member.shape)]
+            if array.shape[len(batch) :] != member.shape:
+                raise ContractError(f"{member.name} has shape {array.shape}, but its space says {member.shape}")
+            flat.append(array.reshape(*batch, member.size))
         return xp.concatenate(flat, -1)
 
     def split(self, values: Array) -> dict[str, Array]:
-        """The inverse of `joined`."""
+        """Returns the members' arrays by name. The inverse of `joined`."""
         ends = np.cumsum([member.size for member in self.members])
         return {
             member.name: values[..., end - member.size : end].reshape((*values.shape[:-1], *member.shape))
@@ -164,6 +167,7 @@ class Bundle(Part):
         }
 
     def entry_name(self, index: int) -> str:
+        """Returns the name of the entry at a flat index, as the member that holds it has it."""
         for member in self.members:
             if index < member.size:
                 break
@@ -171,9 +175,11 @@ class Bundle(Part):
         return member.entry_name(index)
 
     def select(self, whole: Any, xp: ModuleType = np) -> Any:
+        """Returns the members' values in a nested observation, joined."""
         return self.joined({member.name: member.select(whole) for member in self.members}, xp)
 
     def write(self, whole: Any, out: np.ndarray) -> None:
+        """Copies the members' values in `whole` into `out`, refusing any that the space does not describe."""
         values = [member.select(whole) for member in self.members]
         try:
             self._store(np.concatenate(values, axis=None), out)

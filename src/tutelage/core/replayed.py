@@ -11,49 +11,52 @@ from tutelage.core.rollout import Rollout, Step, Transitions, Tree, transitions
 from tutelage.core.settings import ReplaySettings
 
 ERRORS = "errors"
-"""Under this key, `learn` returns the size of each window's error beside its metrics. It sets priorities."""
+"""The key under which `learn` returns each window's absolute TD error beside its metrics. It sets priorities."""
 
 
 class Replayed(NamedTuple):
-    """Arrays shaped (time, window, ...). Without memory a window has one transition to learn from."""
+    """A batch of n-step transitions from replay, shaped (time, window, ...). Without memory a window has just one."""
 
     steps: Step
     """The whole windows."""
     rows: slice
     """The rows of `steps` at which the transitions start."""
-    later: Array
+    next_rows: Array
     """The row that each transition bootstraps from."""
     actions: Array
     reward: Array
-    """The discounted sum of the rewards up to `later`."""
+    """The discounted sum of the rewards up to the next row."""
     discount: Array
-    """What the value at `later` counts for: 0 after a true ending."""
+    """The discount of the value at the next row: 0 after a terminal state."""
     valid: Array
     weights: Array
 
     @classmethod
     def of(cls, windows: Rollout, settings: ReplaySettings, gamma: float) -> "Replayed":
-        burn_in, length, ahead = settings.window
+        """Returns the n-step transitions in windows of steps, leaving out the burn-in."""
+        burn_in, length, n_step = settings.window
         rows = slice(burn_in, burn_in + length)
-        moves = Transitions._make(field[burn_in:] for field in transitions(windows.steps))
-        reward, discount, taken = n_step_returns(moves, ahead, gamma)
-        later = jnp.arange(burn_in, burn_in + length)[:, None] + taken
-        valid = moves.valid[:length]
+        transition = Transitions._make(field[burn_in:] for field in transitions(windows.steps))
+        reward, discount, lengths = n_step_returns(transition, n_step, gamma)
+        next_rows = jnp.arange(burn_in, burn_in + length)[:, None] + lengths
+        valid = transition.valid[:length]
         weights = valid * (1.0 if windows.weights is None else windows.weights)
-        return cls(windows.steps, rows, later, windows.actions[rows], reward, discount, valid, weights)
+        return cls(windows.steps, rows, next_rows, windows.actions[rows], reward, discount, valid, weights)
 
     def now(self, whole: Tree) -> Tree:
+        """Picks each transition's first row from arrays that cover the whole windows."""
         return jax.tree.map(lambda array: array[self.rows], whole)
 
     def then(self, whole: Tree) -> Tree:
-        """Picks each transition's `later` row from arrays that cover the whole windows."""
+        """Picks the row that each transition bootstraps from, from arrays that cover the whole windows."""
         if len(self.steps.valid) == 2:
             return jax.tree.map(lambda array: array[1:], whole)
-        return jax.tree.map(lambda array: array[self.later, jnp.arange(array.shape[1])], whole)
+        return jax.tree.map(lambda array: array[self.next_rows, jnp.arange(array.shape[1])], whole)
 
     def mean(self, values: Array) -> Array:
-        """Over the valid transitions, weighted to undo prioritised sampling."""
+        """Returns the mean over the valid transitions, with the importance weights of prioritised replay."""
         return (self.weights * values).sum() / jnp.maximum(self.valid.sum(), 1)
 
     def window_errors(self, errors: Array) -> Array:
+        """Returns each window's mean absolute error, from errors shaped (time, window)."""
         return (abs(errors) * self.valid).sum(0) / jnp.maximum(self.valid.sum(0), 1)

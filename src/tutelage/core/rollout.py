@@ -1,4 +1,4 @@
-"""Steps and rollouts: what collectors make and agents learn from."""
+"""Steps and rollouts: what sources make and agents learn from."""
 
 from typing import Any, NamedTuple
 
@@ -18,32 +18,32 @@ class Step(NamedTuple):
     first: Array
     last: Array
     terminal: Array
-    """A true ending, after which nothing is worth anything. A time limit is `last` but not `terminal`."""
+    """Whether the state is terminal, with no value to bootstrap from. A truncation is `last` but not `terminal`."""
     valid: Array
     """False for padding."""
     mask: Array
-    """Which options of the discrete choices are allowed; None if all always are."""
+    """The action mask: which options of the discrete choices are allowed. None if all always are."""
     extras: dict[str, Array] | None = None
     """Whatever else the step carries, such as a teacher's label (see `core.extras`)."""
 
 
 class Rollout(NamedTuple):
-    """Arrays shaped (time, stream, ...). The last of the T+1 steps is the next rollout's first."""
+    """T actions and T+1 steps of each stream, shaped (time, stream, ...). The last step is the next rollout's first."""
 
     steps: Step
     actions: Array
     memory: Tree
     """What the actor remembered just before the first step."""
     weights: Array | None = None
-    """From prioritised replay: how much each stream should count, to undo the bias of its sampling."""
+    """Each stream's importance weight, which undoes the bias of prioritised replay."""
 
     def with_extras(self, extras: dict[str, Array]) -> "Rollout":
-        """The rollout with these extras added to its steps."""
+        """Returns the rollout with these extras added to its steps."""
         return self._replace(steps=self.steps._replace(extras=(self.steps.extras or {}) | extras or None))
 
 
 class Transitions(NamedTuple):
-    """What became of each of a rollout's T actions."""
+    """The outcome of each of a rollout's T actions, shaped (time, stream)."""
 
     reward: Array
     terminal: Array
@@ -52,6 +52,7 @@ class Transitions(NamedTuple):
 
 
 def transitions(steps: Step) -> Transitions:
+    """Returns the T transitions between T+1 steps. Those that are not valid have no reward and are not terminal."""
     # A `first` row with no `last` before it follows an episode that a fault cut short.
     valid = steps.valid[:-1] & steps.valid[1:] & ~steps.last[:-1] & ~steps.first[1:]
     return Transitions(steps.reward[1:] * valid, steps.terminal[1:] & valid, valid)

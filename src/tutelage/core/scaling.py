@@ -37,6 +37,7 @@ class Population(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, members: Array) -> "Population":
+        """Returns the moments of each column of `rows`, over the values that `members` marks."""
         size = members.sum(0, dtype=jnp.float32)
         weights = members / jnp.maximum(size, 1)
         # Measuring from a member keeps float32 accurate far from zero.
@@ -46,7 +47,7 @@ class Population(NamedTuple):
         return cls(size, origin + offset, (weights * (offsets - offset) ** 2).sum(0))
 
     def joined(self, other: "Population") -> "Population":
-        """The two together, by the pairwise formula of Chan, Golub and LeVeque (1979)."""
+        """Returns the moments of both together, by the pairwise formula of Chan, Golub and LeVeque (1979)."""
         size = self.size + other.size
         # A GPU's x / x can fall short of 1, which would let the first shift, however large, into the variance.
         share = jnp.where(self.size > 0, other.size / jnp.maximum(size, 1), 1.0)
@@ -56,14 +57,17 @@ class Population(NamedTuple):
 
     @property
     def deviation(self) -> Array:
+        """The standard deviation."""
         return jnp.sqrt(self.variance)
 
 
 class Statistics(NamedTuple):
+    """The running moments of each entry, with its outliers kept apart from the bulk of its values."""
+
     bulk: Population
     outliers: Population
     gaps: Population
-    """Of the logarithm of the difference between two unequal values, which a few outliers hardly move."""
+    """The moments of the log of the difference between two unequal values, which a few outliers hardly move."""
 
     @property
     def typical_gap(self) -> Array:
@@ -71,6 +75,7 @@ class Statistics(NamedTuple):
         return jnp.where(self.gaps.size > 0, jnp.exp(self.gaps.mean), 0.0)
 
     def updated(self, rows: Array, valid: Array) -> "Statistics":
+        """Returns the statistics with the valid ones of rows shaped (count, size) added."""
         differences = abs(rows - rows[::-1])
         unequal = (valid & valid[::-1])[:, None] & (differences > 4 * _rounding(rows))
         count = unequal.sum(0, dtype=jnp.float32)
@@ -93,7 +98,7 @@ class Statistics(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """Standardises the last axis. Its numbers lie in two arrays, since each array adds to the cost of a call."""
+    """An outlier-robust standardisation of the last axis. It is two arrays, since each adds to the cost of a call."""
 
     curve: Array
     """Rows for the centre, the deviation, the gain (0 for a constant entry), the knee and the tail's slope."""
@@ -101,19 +106,22 @@ class Scaling(NamedTuple):
 
     @classmethod
     def start(cls, size: int) -> "Scaling":
+        """Returns the scaling of this many entries before it has seen any values."""
         curve = jnp.array([0.0, 1.0, 1.0, KNEE, TAIL_SLOPE])
         return cls(jnp.tile(curve[:, None], size), jnp.zeros((3, 3, size)))
 
     @property
     def centre(self) -> Array:
+        """The value of each entry that is standardised to 0."""
         return self.curve[0]
 
     @property
     def deviation(self) -> Array:
-        """1 for an entry that has never changed."""
+        """The standard deviation of each entry, or 1 for one that has never changed."""
         return self.curve[1]
 
     def standardize(self, values: Array, bounded: bool = True) -> Array:
+        """Returns z-scores for values shaped (..., size). If `bounded`, their tails are compressed and clipped."""
         centre, _, gain, knee, slope = self.curve
         scores = (_in_range(values) - centre) * gain
         if not bounded:
@@ -122,7 +130,7 @@ class Scaling(NamedTuple):
         return inner + jnp.clip((scores - inner) * slope, -TAIL_LENGTH, TAIL_LENGTH)
 
     def restored(self, scores: Array) -> Array:
-        """The inverse of `standardize` without bounds."""
+        """Returns the values that have these z-scores. The inverse of `standardize` without bounds."""
         return self.centre + jnp.where(self.curve[2] > 0, scores * self.deviation, 0.0)
 
     def updated(self, rows: Array, valid: Array, largest_gap: float, hide_constants: bool) -> "Scaling":
@@ -132,11 +140,11 @@ class Scaling(NamedTuple):
         return Scaling(jnp.where(valid.any(), curve, self.curve), jnp.array(statistics))
 
     def shifted(self, shift: Array) -> "Scaling":
-        """The same scaling for values that are greater by `shift`."""
+        """Returns the same scaling for values that are greater by `shift`."""
         return Scaling(self.curve.at[0].add(shift), self.statistics.at[:2, 1].add(shift))
 
     def forgetful(self, most: float) -> "Scaling":
-        """With all that it has seen counting as at most this many values, so that new ones soon move it."""
+        """Returns the scaling with all that it has seen counting as at most `most` values, so new ones soon move it."""
         sizes = self.statistics[:, 0]
         kept = jnp.minimum(most / jnp.maximum(sizes[0] + sizes[1], 1), 1.0)
         return self._replace(statistics=self.statistics.at[:, 0].set(sizes * kept))
@@ -144,7 +152,8 @@ class Scaling(NamedTuple):
 
 def _curve(statistics: Statistics, largest_gap: float, hide_constants: bool) -> Array:
     bulk, outliers, _ = statistics
-    whole, least = bulk.joined(outliers), statistics.typical_gap / largest_gap
+    whole = bulk.joined(outliers)
+    least = statistics.typical_gap / largest_gap
     narrow = jnp.maximum(jnp.maximum(bulk.deviation, least), ABSOLUTE_ROUNDING)
     wide = jnp.maximum(whole.deviation, narrow)
     distance = abs(outliers.mean - bulk.mean)

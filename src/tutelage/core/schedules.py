@@ -5,5 +5,5 @@ from jax import Array
 
 
 def linear(start: float, end: float, progress: Array) -> Array:
-    """From `start` to `end`, where it stays when the run is extended."""
+    """Returns the value of a linear schedule from `start` to `end`, where it stays when the run is extended."""
     return start + (end - start) * jnp.clip(progress, 0.0, 1.0)

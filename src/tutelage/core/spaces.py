@@ -13,6 +13,7 @@ import numpy as np
 from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.parts import Bundle, Part
 from tutelage.core.rollout import Array
+from tutelage.util.spelling import option
 from tutelage.util.text_encoder import TOKENS, WIDTH, sentence_encoder
 
 Description = dict[str, Any]
@@ -35,12 +36,12 @@ MOST_LEVELS = 2**24  # float32, which holds actions, counts exactly up to here
 
 
 class Space:
-    """A nested space. `root` names its only part when there is no nesting."""
+    """A nested space as a flat list of named parts. `root` names its only part when there is no nesting."""
 
     def __init__(self, description: Description, root: str) -> None:
         self.description, self.root = description, root
         leaves = [(_name(path, root), path, leaf) for path, leaf in _leaves(description, ())]
-        self.leaves = [_part(*named) for named in leaves if _has_entries(named[2])]
+        self.leaves = [_part(name, path, leaf) for name, path, leaf in leaves if _has_entries(leaf)]
         """The parts as the environment has them."""
         self.parts = _bundled(self.leaves, root) if description.get("bundled") else self.leaves
         """The parts as steps have them, which are the same unless there are very many."""
@@ -57,6 +58,7 @@ class Space:
 
     @cached_property
     def pictures(self) -> list[Part]:
+        """The parts that are images."""
         return [part for part in self.parts if part.image_layout]
 
     @cached_property
@@ -66,7 +68,7 @@ class Space:
         return sorted(plain, key=lambda part: part.name)
 
     def by_leaf(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        """Arrays by name, with those of any bundles taken apart."""
+        """Returns the parts' arrays by name, with those of any bundles taken apart."""
         separate = dict(values)
         for part in self.parts:
             if isinstance(part, Bundle) and part.name in values:
@@ -75,18 +77,18 @@ class Space:
         return separate
 
     def by_part(self, values: Mapping[str, Array], xp: ModuleType = np) -> dict[str, Array]:
-        """The inverse of `by_leaf`."""
+        """Returns the leaves' arrays by name, with those of any bundles joined. The inverse of `by_leaf`."""
         return {
             part.name: part.joined(values, xp) if isinstance(part, Bundle) else values[part.name] for part in self.parts
         }
 
     def with_origins(self, origins: Mapping[str, np.ndarray]) -> "Space":
-        """Takes an origin for some leaves, by name."""
+        """Returns the space with an origin for some leaves, by name."""
         sources = {name: {"origin": origin.ravel().tolist()} for name, origin in origins.items()}
         return Space(self._reading(sources, ["origin"]), self.root)
 
     def read_as(self, other: "Space") -> "Space":
-        """Bundled if another space is, and with its layouts and origins for the leaves of the same name and shape."""
+        """Returns the space bundled as another is, with the layouts and origins of that one's matching leaves."""
         if other.description == self.description:
             return self
         shapes = {part.name: list(part.shape) for part in self.leaves}
@@ -97,7 +99,7 @@ class Space:
         return Space(description | ({"bundled": True} if other.description.get("bundled") else {}), self.root)
 
     def _reading(self, sources: Mapping[str, Description], keys: Sequence[str]) -> Description:
-        """Each part that has a source takes these keys from it."""
+        """Returns the description in which each leaf that has a source takes these keys from it."""
         description = copy.deepcopy(self.description)
         for path, leaf in _leaves(description, ()):
             if (source := sources.get(_name(path, self.root))) is not None:
@@ -125,6 +127,7 @@ class Space:
 
 
 def describe(space: gymnasium.Space) -> Description:
+    """Returns the description of a Gymnasium space. Raises ContractError for a kind that is not supported."""
     spaces = gymnasium.spaces
     if isinstance(space, spaces.Dict):
         return {"kind": "Dict", "items": [[key, describe(child)] for key, child in space.items()]}
@@ -143,38 +146,40 @@ def describe(space: gymnasium.Space) -> Description:
         return {"kind": "Text"}
     raise ContractError(
         f"{type(space).__module__}.{type(space).__name__} is not a supported space. Use Gymnasium's Box, "
-        "Discrete, MultiDiscrete or MultiBinary, or Dict and Tuple of them; a --wrapper can convert it."
+        f"Discrete, MultiDiscrete or MultiBinary, or Dict and Tuple of them; a {option('wrapper')} can convert it."
     )
 
 
 def describe_observations(space: gymnasium.Space) -> Description:
+    """Returns the description of an observation space, which is marked as bundled if it has very many parts."""
     description = describe(space)
     is_crowded = len(list(_leaves(description, ()))) > MOST_SEPARATE_PARTS
     return description | ({"bundled": True} if is_crowded else {})
 
 
 def is_text(space: Any) -> bool:
+    """Whether something is a Gymnasium space of strings."""
     return isinstance(space, gymnasium.Space) and space.dtype is not None and space.dtype.kind == "U"
 
 
 def map_leaves(change: Callable[[Description], Description], node: Description) -> Description:
-    """A description with each of its parts changed."""
+    """Returns a description with `change` applied to each of its leaves."""
     if "items" in node:
         return node | {"items": [[key, map_leaves(change, child)] for key, child in node["items"]]}
     return change(node)
 
 
 def with_text_read(leaf: Description, encoder: str) -> Description:
-    """Gives a text an encoder, which is loaded only if the part is one."""
+    """Returns a leaf's description with this encoder if it is text. Only then is the encoder loaded."""
     if leaf["kind"] != "Text":
         return leaf
     reader = sentence_encoder(encoder)
-    bytes_ = {"shape": [TOKENS, WIDTH], "dtype": "int8", "low": [-127.0], "high": [127.0]}
-    return leaf | bytes_ | {"encoder": [reader.name, reader.digest]}
+    tokens = {"shape": [TOKENS, WIDTH], "dtype": "int8", "low": [-127.0], "high": [127.0]}
+    return leaf | tokens | {"encoder": [reader.name, reader.digest]}
 
 
 def image_layout(shape: tuple[int, ...], dtype: Any) -> str | None:
-    """Which two neighbouring axes of a Box are a picture's rows and columns, if it is best seen as one."""
+    """Returns a Box's layout, such as "HWC" or "CHW", if it is best seen as an image."""
     if len(shape) < 2 or (len(shape) == 2 and dtype != np.uint8):
         return None
     candidates = []
@@ -192,7 +197,7 @@ def image_layout(shape: tuple[int, ...], dtype: Any) -> str | None:
 
 
 def listed_bound(bound: Any) -> list[float | str]:
-    """A bound in JSON's terms: one number if all are equal, and text for infinity."""
+    """Returns a bound in JSON's terms: one number if all are equal, and text for infinity."""
     values = np.asarray(bound, np.float64).ravel()
     values = values[:1] if (values == values[:1]).all() else values
     return [float(value) if np.isfinite(value) else str(value) for value in values]
@@ -214,7 +219,8 @@ def _leaves(node: Description, path: tuple) -> Iterator[tuple[tuple, Description
 
 def _bundled(leaves: list[Part], root: str) -> list[Part]:
     names = {"Box": "*numbers", "MultiDiscrete": "*choices", "MultiBinary": "*bits"}
-    separate, members = [], {kind: list[Part]() for kind in names}
+    separate = []
+    members: dict[str, list[Part]] = {kind: [] for kind in names}
     for leaf in leaves:
         if leaf.encoder or leaf.image_layout or leaf.path[0] in READ_BY_NAME:
             separate.append(leaf)
@@ -224,7 +230,7 @@ def _bundled(leaves: list[Part], root: str) -> list[Part]:
 
 
 def _as_declared(values: Array, leaf: Part) -> Array:
-    """A bundle has one type, where its members may have several."""
+    """Returns a member's values in its own type, which may differ from its bundle's."""
     return values.astype(leaf.dtype)[()] if isinstance(values, np.ndarray) else values
 
 
@@ -246,6 +252,5 @@ def _part(name: str, path: tuple, leaf: Description) -> Part:
     encoder = tuple(leaf["encoder"]) if "encoder" in leaf else None
     low, high = bound(leaf["low"]), bound(leaf["high"])
     origin = bound(leaf["origin"]) if "origin" in leaf else None
-    return Part(
-        name, path, leaf["kind"], shape, np.dtype(leaf["dtype"]), low, high, encoder, leaf.get("layout"), origin
-    )
+    dtype = np.dtype(leaf["dtype"])
+    return Part(name, path, leaf["kind"], shape, dtype, low, high, encoder, leaf.get("layout"), origin)

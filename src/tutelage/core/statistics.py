@@ -12,15 +12,17 @@ FEWEST_TO_STANDARDIZE = 8
 
 
 def masked_mean(values: Array, valid: Array) -> Array:
+    """Returns the mean of the valid values, or 0 if there are none."""
     return jnp.where(valid, values, 0.0).sum() / jnp.maximum(valid.sum(), 1)
 
 
 def masked_variance(values: Array, valid: Array) -> Array:
+    """Returns the variance of the valid values."""
     return masked_mean((values - masked_mean(values, valid)) ** 2, valid)
 
 
 def standardized(values: Array, valid: Array) -> Array:
-    """Values with a mean of 0 and a deviation of 1, unless there are too few to tell those from the values.
+    """Returns the values with a mean of 0 and a standard deviation of 1, as advantages are normalised.
 
     One value less its own mean is always 0, and two are always -1 and 1. So a handful are left as they are.
     """
@@ -29,13 +31,13 @@ def standardized(values: Array, valid: Array) -> Array:
 
 
 def explained_variance(predictions: Array, targets: Array, valid: Array) -> Array:
-    """1 for perfect predictions, 0 for ones no better than the targets' mean."""
+    """Returns the explained variance: 1 for perfect predictions, 0 for ones no better than the targets' mean."""
     total = masked_variance(targets, valid)
     return jnp.where(total > 1e-12, 1 - masked_variance(targets - predictions, valid) / total, 0.0)
 
 
 class Moments(NamedTuple):
-    """The mean and variance of everything seen so far, for each entry of the last axis."""
+    """The running mean and variance of everything seen so far, for each entry of the last axis."""
 
     seen: Array
     mean: Array
@@ -43,6 +45,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def start(cls, size: int) -> "Moments":
+        """Returns the moments of this many entries before any values: a mean of 0 and a variance of 1."""
         return cls(jnp.zeros(()), jnp.zeros(size), jnp.ones(size))
 
     def updated(self, values: Array, valid: Array) -> "Moments":
@@ -62,13 +65,12 @@ class Moments(NamedTuple):
         return Moments(self.seen + added, self.mean + share * shift, pooled)
 
     def standardize(self, values: Array) -> Array:
+        """Returns the z-scores of values shaped (..., size)."""
         return (values - self.mean) / self.deviation
-
-    def restored(self, standardized: Array) -> Array:
-        return self.mean + standardized * self.deviation
 
     @property
     def deviation(self) -> Array:
+        """The standard deviation, which is never quite 0."""
         rounding = (1e-6 * self.mean) ** 2  # or float32's own noise would pass for a signal
         return jnp.sqrt(self.variance + rounding + 1e-10)
 
@@ -80,6 +82,6 @@ class Moments(NamedTuple):
 
 
 def counted(names: Iterable[str], values: Array) -> Array:
-    """What to sum for metrics' means: their values and counts, stacked. NaN is left out, but for a loss's."""
+    """Returns metrics' values and counts, stacked, to be summed for their means. NaN counts only in a loss."""
     counts = ~jnp.isnan(values) | np.array([name.startswith(LOSSES) for name in names], bool)
     return jnp.stack([jnp.where(counts, values, 0.0), counts])

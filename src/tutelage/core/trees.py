@@ -18,34 +18,37 @@ def _name(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+def _signature(array: Array | None) -> str:
+    return "absent" if array is None else f"{array.dtype} of shape {array.shape}"
+
+
 def to_arrays(tree: Tree) -> Arrays:
+    """Returns a tree's leaves as NumPy arrays, each named by its path."""
     return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def from_arrays(like: Like, arrays: Mapping[str, np.ndarray]) -> Like:
-    """A tree with the structure and shapes of `like` and the values of `arrays`."""
+    """Returns a tree with the structure and shapes of `like` and the values of `arrays`."""
     expected = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(like)}
     for name in sorted(expected.keys() | arrays.keys()):
-        stored, needed = (
-            f"{side[name].dtype} of shape {side[name].shape}" if name in side else "absent"
-            for side in (arrays, expected)
-        )
+        stored, needed = _signature(arrays.get(name)), _signature(expected.get(name))
         if stored != needed:
             raise UsageError(f"The stored arrays do not fit: {name} is {stored} in the file but {needed} here.")
     return jax.tree.unflatten(jax.tree.structure(like), [jax.device_put(arrays[name]) for name in expected])
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Returns the arrays with "prefix/" before each name."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    """The inverse of `prefixed`, leaving other arrays out."""
+    """Returns the arrays whose names start with "prefix/", without it. The inverse of `prefixed`."""
     return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
-    """`condition` covers the first axes of every array."""
+    """Returns `jnp.where` of two trees, for a `condition` that covers the first axes of every array."""
 
     def where(a: Array, b: Array) -> Array:
         return jnp.where(condition.reshape(condition.shape + (1,) * (jnp.ndim(a) - condition.ndim)), a, b)
@@ -54,4 +57,5 @@ def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
 
 
 def byte_size(tree: Tree) -> int:
+    """Returns the number of bytes in a tree's arrays."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

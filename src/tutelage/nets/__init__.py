@@ -1,1 +1,1 @@
-"""Networks. Masks, memory, pictures and nested spaces live here, so every agent has them all."""
+"""Networks. Action masks, memory, images and nested spaces live here, so every agent has them all."""

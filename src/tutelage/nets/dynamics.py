@@ -1,4 +1,4 @@
-"""The recurrent state-space model's core (Hafner et al., 2019): a memory, and a random code beside it."""
+"""The recurrent state-space model, RSSM (Hafner et al., 2019): a deterministic memory and a stochastic code."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,34 +16,39 @@ LEAST_STD = 0.1
 
 
 class Latent(NamedTuple):
+    """An RSSM's latent state: the deterministic `memory` and the stochastic `code`, each shaped (..., size)."""
+
     memory: Array
     code: Array
 
     @property
     def features(self) -> Array:
+        """The memory and the code side by side, which is what heads take."""
         return jnp.concatenate(self, -1)
 
 
 @dataclass(frozen=True)
 class GaussianCodes:
-    """PlaNet's. Their statistics are the means, then the raw spreads."""
+    """PlaNet's diagonal Gaussian latent variables. Their statistics are the means, then the raw deviations."""
 
     variables: int
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """Of a code, and of its statistics."""
+        """The sizes of a code and of its statistics."""
         return self.variables, 2 * self.variables
 
     def noise(self, key: Array, batch: tuple[int, ...]) -> Array:
+        """Returns the normal noise that `sample` takes, shaped (*batch, variable)."""
         return jax.random.normal(key, (*batch, self.variables))
 
-    def draw(self, statistics: Array, noise: Array | None) -> Array:
-        """Without noise, the likeliest code."""
+    def sample(self, statistics: Array, noise: Array | None) -> Array:
+        """Returns a reparameterised sample, or the mean without noise."""
         mean, std = self._moments(statistics)
         return mean if noise is None else mean + std * noise
 
-    def divergence(self, posterior: Array, prior: Array) -> Array:
+    def kl_divergence(self, posterior: Array, prior: Array) -> Array:
+        """Returns KL(posterior || prior) from their statistics, summed over the variables."""
         (mean, std), (prior_mean, prior_std) = self._moments(posterior), self._moments(prior)
         return (jnp.log(prior_std / std) + (std**2 + (mean - prior_mean) ** 2) / (2 * prior_std**2) - 0.5).sum(-1)
 
@@ -53,35 +58,39 @@ class GaussianCodes:
 
 @dataclass(frozen=True)
 class CategoricalCodes:
-    """DreamerV3's: one-hot, with gradients passed straight through to the probabilities."""
+    """DreamerV3's categorical latent variables: one-hot, with straight-through gradients. Statistics are logits."""
 
     variables: int
     classes: int
 
     @property
     def sizes(self) -> tuple[int, int]:
+        """The sizes of a code and of its statistics, which are equal."""
         return self.classes * self.variables, self.classes * self.variables
 
     def noise(self, key: Array, batch: tuple[int, ...]) -> Array:
+        """Returns the uniform noise that `sample` takes, shaped (*batch, 1, variable)."""
         return jax.random.uniform(key, (*batch, 1, self.variables))
 
-    def draw(self, statistics: Array, noise: Array | None) -> Array:
-        chances = self._chances(statistics)
-        drawn = chances.argmax(-2) if noise is None else (noise > jnp.cumsum(chances[..., :-1, :], -2)).sum(-2)
-        code = jax.nn.one_hot(drawn, self.classes, axis=-2) + (chances - jax.lax.stop_gradient(chances))
+    def sample(self, statistics: Array, noise: Array | None) -> Array:
+        """Returns a flat one-hot sample, or the mode without noise."""
+        probs = self._probs(statistics)
+        sampled = probs.argmax(-2) if noise is None else (noise > jnp.cumsum(probs[..., :-1, :], -2)).sum(-2)
+        code = jax.nn.one_hot(sampled, self.classes, axis=-2) + (probs - jax.lax.stop_gradient(probs))
         return code.reshape(statistics.shape)
 
-    def divergence(self, posterior: Array, prior: Array) -> Array:
-        chances = self._chances(posterior)
-        return (chances * jnp.log(chances / self._chances(prior))).sum((-2, -1))
+    def kl_divergence(self, posterior: Array, prior: Array) -> Array:
+        """Returns KL(posterior || prior) from their logits, summed over the variables."""
+        probs = self._probs(posterior)
+        return (probs * jnp.log(probs / self._probs(prior))).sum((-2, -1))
 
-    def _chances(self, statistics: Array) -> Array:
+    def _probs(self, statistics: Array) -> Array:
         logits = statistics.reshape(*statistics.shape[:-1], self.classes, self.variables)
         return (1 - UNIFORM_SHARE) * jax.nn.softmax(logits, -2) + UNIFORM_SHARE / self.classes
 
 
-class Dynamics(eqx.Module):
-    """The prior guesses the next code from memory alone. The posterior also sees the observation."""
+class RSSM(eqx.Module):
+    """The latent dynamics. The prior predicts the next code from memory; the posterior also sees the observation."""
 
     mix: Dense
     from_mix: Dense
@@ -100,33 +109,34 @@ class Dynamics(eqx.Module):
         code, statistics = self.codes.sizes
         self.mix = with_offsets(Dense(size + code + actions, width, keys[0]), keys[6])
         self.from_mix = Dense(width, 3 * size, keys[1])
-        self.from_memory = (
-            jax.random.normal(keys[2], (blocks, size // blocks, 3 * size // blocks)) * (blocks / size) ** 0.5
-        )
+        block_shape = (blocks, size // blocks, 3 * size // blocks)
+        self.from_memory = jax.random.normal(keys[2], block_shape) * (blocks / size) ** 0.5
         self.prior = silu_mlp(size, [width], statistics, keys[3])
         self.recall = Dense(size, width, keys[4], gain=1.0)
         self.posterior = Dense(width, statistics, keys[5], gain=1.0)
 
     @property
     def size(self) -> int:
-        """Of a latent state's features."""
+        """The size of a latent state's features."""
         return len(self.recall.weight) + self.codes.sizes[0]
 
-    def blank(self, streams: int) -> Latent:
+    def initial_state(self, streams: int) -> Latent:
+        """Returns a latent state of zeros for this many streams."""
         return Latent(jnp.zeros((streams, len(self.recall.weight))), jnp.zeros((streams, self.codes.sizes[0])))
 
     def imagine(self, latent: Latent, action: Array, noise: Array | None) -> Latent:
+        """Returns the next latent state by the prior, after a one-hot or continuous action shaped (stream, entry)."""
         memory = self._advance(latent, action)
-        return Latent(memory, self.codes.draw(self.prior(memory), noise))
+        return Latent(memory, self.codes.sample(self.prior(memory), noise))
 
     def observe(
         self, latent: Latent, action: Array, embedding: Array, restart: Array, noise: Array | None
     ) -> tuple[Latent, Array]:
-        """The next state and its posterior. At a restart, memory, code and action are all forgotten."""
+        """Returns the next latent state and its posterior. At a restart, memory, code and action are all forgotten."""
         latent, action = jax.tree.map(lambda x: jnp.where(restart[:, None], 0.0, x), (latent, action))
         memory = self._advance(latent, action)
         posterior = self.posterior(rms_silu(self.recall(memory) + embedding))
-        return Latent(memory, self.codes.draw(posterior, noise)), posterior
+        return Latent(memory, self.codes.sample(posterior, noise)), posterior
 
     def _advance(self, latent: Latent, action: Array) -> Array:
         rows, blocks = len(action), len(self.from_memory)

@@ -18,19 +18,18 @@ from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelEncoder
 from tutelage.nets.text import TextEncoder
 from tutelage.util.code import Code, summary
-
-BUILT_IN = ("keypoints", "map")
-Shapes = dict[str, tuple[int, ...]]
+from tutelage.util.spelling import option
 
 
 class Encoder(eqx.Module):
-    """Pictures and text go through an encoder each, and vectors pass as they are."""
+    """The default encoder, in which images and text go through a network each, and vectors pass as they are."""
 
     pixels: dict[str, PixelEncoder | KeypointEncoder]
     texts: dict[str, TextEncoder]
 
     def __init__(self, space: Space, settings: AgentSettings, key: Array) -> None:
-        shapes, kind = input_shapes(space, settings.frame_stack), KeypointEncoder if settings.network else PixelEncoder
+        shapes = input_shapes(space, settings.frame_stack)
+        kind = KeypointEncoder if settings.network else PixelEncoder
         keys = {name: jax.random.fold_in(key, index) for index, name in enumerate(sorted(shapes))}
         self.pixels = {name: kind(shape, keys[name], settings.channels) for name, shape in shapes.items() if shape[1:]}
         self.texts = {part.name: TextEncoder(keys[part.name]) for part in space.parts if part.encoder}
@@ -42,7 +41,7 @@ class Encoder(eqx.Module):
 
 
 class UserEncoder(eqx.Module):
-    """Runs a user's module, written for one observation, on batches."""
+    """A user's encoder, which is written for one observation, run on batches."""
 
     weights: Any
     rest: Any = eqx.field(static=True)
@@ -50,11 +49,12 @@ class UserEncoder(eqx.Module):
     space: Space = eqx.field(static=True)
 
     def __init__(self, code: Code, space: Space, frames: int, key: Array) -> None:
-        build, normalized = code.load(), _one_input(space, frames).normalized
-        self.space, self.rank = space, next((name, part.ndim) for name, part in normalized.items())
-        shapes = {
-            name: part.shape for name, part in jax.eval_shape(partial(_as_users_see_it, space), normalized).items()
-        }
+        build = code.load()
+        normalized = _one_input(space, frames).normalized
+        self.space = space
+        self.rank = next((name, part.ndim) for name, part in normalized.items())
+        parts = jax.eval_shape(partial(_as_users_see_it, space), normalized)
+        shapes = {name: part.shape for name, part in parts.items()}
         try:
             module = build(shapes, key)
             features = jax.eval_shape(lambda: module({name: jnp.zeros(shape) for name, shape in shapes.items()}))
@@ -76,25 +76,25 @@ AnyEncoder = Encoder | MapEncoder | UserEncoder
 
 
 def encoder_for(space: Space, settings: AgentSettings, key: Array) -> tuple[AnyEncoder, int]:
-    """Returns also the number of its features."""
+    """Returns the encoder that the settings ask for, and the number of its features."""
     encoder: AnyEncoder
     name = settings.network and settings.network.name
-    if settings.network and not settings.network.imports and name not in BUILT_IN:
-        raise UsageError(
-            f"There is no network {name}. Choose {' or '.join(BUILT_IN)}, or name your own as file.py:Name."
-        )
-    if name == "keypoints" and not any(part.image_layout for part in space.parts):
-        raise UsageError("--network keypoints needs a picture in the observation. To learn from frames, add --pixels.")
+    if name == "keypoints" and not space.pictures:
+        network, pixels = option("network", name), option("pixels", True)
+        raise UsageError(f"{network} needs a picture in the observation. To learn from frames, add {pixels}.")
     if settings.network is None or name == "keypoints":
         encoder = Encoder(space, settings, key)
     elif name == "map":
         encoder = MapEncoder(space)
-    else:
+    elif settings.network.imports:
         encoder = UserEncoder(settings.network, space, settings.frame_stack, key)
+    else:
+        raise UsageError(f"There is no network {name}. Choose keypoints or map, or name your own as file.py:Name.")
     return encoder, jax.eval_shape(lambda x: encoder(x), _one_input(space, settings.frame_stack)).shape[0]
 
 
-def input_shapes(space: Space, frames: int) -> Shapes:
+def input_shapes(space: Space, frames: int) -> dict[str, tuple[int, ...]]:
+    """Returns the shape of each part of one normalised observation with this many frames."""
     return {name: x.shape for name, x in _one_input(space, frames).normalized.items()}
 
 
@@ -104,7 +104,7 @@ def _one_input(space: Space, frames: int) -> Inputs:
 
 
 def _as_users_see_it(space: Space, normalized: dict[str, Array]) -> dict[str, Array]:
-    """One observation's parts under the environment's own keys. A picture's frames become further channels."""
+    """Returns one observation's parts under the environment's own keys. An image's frames become further channels."""
     seen: dict[str, Array] = {}
     for part in space.parts:
         values = normalized[part.name]
@@ -113,8 +113,8 @@ def _as_users_see_it(space: Space, normalized: dict[str, Array]) -> dict[str, Ar
             sizes = [sum(member.levels) if is_one_hot else member.size for member in part.members]
             pieces = jax.lax.split(values.reshape(-1, sum(sizes)), sizes, 1)
             seen |= {member.name: piece.ravel() for member, piece in zip(part.members, pieces, strict=True)}
+        elif part.image_layout:
+            seen[part.name] = jnp.moveaxis(values, 0, 2).reshape(*values.shape[1:3], -1)
         else:
-            seen[part.name] = (
-                jnp.moveaxis(values, 0, 2).reshape(*values.shape[1:3], -1) if part.image_layout else values
-            )
+            seen[part.name] = values
     return seen

@@ -15,7 +15,7 @@ LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, IDLE = range(7)
 
 
 def pose(headings: Array) -> tuple[Array, Array, Array]:
-    """The agent's x, y and heading, from the channel that is NO_AGENT wherever it is not."""
+    """Returns the agent's x, y and heading, from the channel that is NO_AGENT wherever it is not."""
     width, height = headings.shape
     codes = (jnp.arange(width)[:, None] * height + jnp.arange(height)) * 4 + headings
     code = jnp.where(headings < NO_AGENT, codes, 0).max()
@@ -23,6 +23,6 @@ def pose(headings: Array) -> tuple[Array, Array, Array]:
 
 
 def channels(cells: Array) -> tuple[Array, Array, Array]:
-    """A map's kinds, colours and headings. XLA is slow at reading every fourth byte, so it reads four at once."""
+    """Returns a map's kinds, colours and headings. XLA is slow at reading every fourth byte, so it reads all four."""
     packed = jax.lax.bitcast_convert_type(cells.astype(jnp.uint8), jnp.int32)
     return packed & 255, packed >> 8 & 255, packed >> 24

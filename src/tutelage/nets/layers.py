@@ -11,6 +11,8 @@ from jax import Array
 
 
 class Dense(eqx.Module):
+    """A fully connected layer with orthogonal initialisation, from (..., inputs) to (..., outputs)."""
+
     weight: Array
     bias: Array
 
@@ -24,6 +26,8 @@ class Dense(eqx.Module):
 
 
 class MLP(eqx.Module):
+    """A multilayer perceptron, from (..., inputs) to (..., outputs), with no activation after its last layer."""
+
     layers: list[Dense]
     activation: Callable[[Array], Array] = eqx.field(static=True)
 
@@ -44,6 +48,7 @@ class MLP(eqx.Module):
 
     @property
     def outputs(self) -> int:
+        """The width of the last layer."""
         return self.layers[-1].bias.shape[0]
 
     def __call__(self, x: Array) -> Array:
@@ -53,7 +58,7 @@ class MLP(eqx.Module):
 
 
 def with_offsets(layer: Dense, key: Array) -> Dense:
-    """For a layer that is normalised, which would hide an input's size if the biases started at zero."""
+    """Returns the layer with random biases. With zero ones, a normalisation after it would hide an input's size."""
     bias = jax.random.normal(key, layer.bias.shape) * jnp.sqrt((layer.weight**2).sum(0).mean())
     return eqx.tree_at(lambda layer: layer.bias, layer, bias)
 
@@ -61,15 +66,17 @@ def with_offsets(layer: Dense, key: Array) -> Dense:
 def normalized_mlp(
     inputs: int, hidden: Sequence[int], outputs: int, key: Array, output_gain: float, activation: Callable
 ) -> MLP:
-    """For an activation that normalises (Ba et al., 2016)."""
+    """Returns an MLP for an activation that includes layer normalisation (Ba et al., 2016)."""
     weights_key, bias_key = jax.random.split(key)
     mlp = MLP(inputs, hidden, outputs, weights_key, output_gain, activation)
     return eqx.tree_at(lambda mlp: mlp.layers[0], mlp, with_offsets(mlp.layers[0], bias_key))
 
 
 def silu_mlp(inputs: int, hidden: Sequence[int], outputs: int, key: Array, output_gain: float = 1.0) -> MLP:
+    """Returns an MLP with RMSNorm and SiLU, as DreamerV3 has."""
     return normalized_mlp(inputs, hidden, outputs, key, output_gain, rms_silu)
 
 
 def rms_silu(x: Array) -> Array:
+    """Applies RMSNorm over the last axis, with no learnt scale, and then SiLU."""
     return jax.nn.silu(x * jax.lax.rsqrt((x**2).mean(-1, keepdims=True) + 1e-4))

@@ -14,6 +14,7 @@ from tutelage.core.errors import UsageError
 from tutelage.core.spaces import Space
 from tutelage.nets import grid
 from tutelage.nets.normalizer import Inputs
+from tutelage.util.spelling import option
 
 EDGES = np.array([-999, -5, -2, -1, 0, 1, 2, 3, 6, 1000])
 """Offsets from the agent are pooled between these."""
@@ -23,12 +24,14 @@ GAINS = np.array([0.3, 0.5, 2, 2, 2, 2], np.float32)
 
 
 class MapEncoder(eqx.Module):
+    """An egocentric encoder, with no weights, of maps shaped (..., frame, width, height, 4)."""
+
     part: str = eqx.field(static=True)
 
     def __init__(self, space: Space) -> None:
         part = space.parts[0]
         if len(space.parts) > 1 or part.shape[2:] != (4,) or part.dtype.kind not in "iu":
-            raise UsageError(f"--network map needs integers shaped (width, height, 4), not {space}.")
+            raise UsageError(f"{option('network', 'map')} needs integers shaped (width, height, 4), not {space}.")
         self.part = part.name
 
     def __call__(self, inputs: Inputs) -> Array:
@@ -51,8 +54,8 @@ def _features(cells: Array) -> Array:
 
     to_middle = (jnp.array(kind.shape) - 1) / 2 - jnp.stack([x, y])
     ahead = jnp.array(grid.HEADINGS)[facing]
-    place = jnp.stack([to_middle @ ahead, to_middle[1] * ahead[0] - to_middle[0] * ahead[1]])
-    return jnp.concatenate([seen.ravel(), place / 4, jnp.clip(place / 2, -1, 1)])
+    position = jnp.stack([to_middle @ ahead, to_middle[1] * ahead[0] - to_middle[0] * ahead[1]])
+    return jnp.concatenate([seen.ravel(), position / 4, jnp.clip(position / 2, -1, 1)])
 
 
 def _pooled(bits: Array, centre: Array) -> Array:

@@ -9,7 +9,7 @@ from tutelage.nets.layers import Dense
 
 
 class GRU(eqx.Module):
-    """Cho et al. (2014)."""
+    """A gated recurrent unit (Cho et al., 2014)."""
 
     from_input: Dense
     from_state: Dense
@@ -21,18 +21,20 @@ class GRU(eqx.Module):
 
     @property
     def state_size(self) -> int:
+        """The width of the hidden state."""
         return self.from_state.weight.shape[0]
 
     def advance(self, state: Array, drive: Array) -> tuple[Array, Array]:
-        drives, echoes = jnp.split(drive, 3, -1), jnp.split(self.from_state(state), 3, -1)
-        reset = jax.nn.sigmoid(drives[0] + echoes[0])
-        keep = jax.nn.sigmoid(drives[1] + echoes[1] + 1)  # the 1 makes a new cell slow to forget
-        state = keep * state + (1 - keep) * jnp.tanh(drives[2] + reset * echoes[2])
+        """Returns the next state (stream, state_size), which is also the output. `drive` is `from_input`'s result."""
+        drives, recurrent = jnp.split(drive, 3, -1), jnp.split(self.from_state(state), 3, -1)
+        reset = jax.nn.sigmoid(drives[0] + recurrent[0])
+        keep = jax.nn.sigmoid(drives[1] + recurrent[1] + 1)  # the 1 makes a new cell slow to forget
+        state = keep * state + (1 - keep) * jnp.tanh(drives[2] + reset * recurrent[2])
         return state, state
 
 
 class LSTM(eqx.Module):
-    """Hochreiter and Schmidhuber (1997), with the forget gate of Gers et al. (2000)."""
+    """A long short-term memory (Hochreiter and Schmidhuber, 1997), with the forget gate of Gers et al. (2000)."""
 
     from_input: Dense
     from_state: Dense
@@ -44,13 +46,15 @@ class LSTM(eqx.Module):
 
     @property
     def state_size(self) -> int:
+        """The width of the hidden state and the cell state side by side."""
         return 2 * self.from_state.weight.shape[0]
 
     def advance(self, state: Array, drive: Array) -> tuple[Array, Array]:
+        """Returns the next state (stream, state_size) and its first half, the output. `drive` is from `from_input`."""
         output, cell = jnp.split(state, 2, -1)
-        keep, admit, show, candidate = jnp.split(drive + self.from_state(output), 4, -1)
-        cell = jax.nn.sigmoid(keep + 2) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
-        output = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        forget_gate, input_gate, output_gate, candidate = jnp.split(drive + self.from_state(output), 4, -1)
+        cell = jax.nn.sigmoid(forget_gate + 2) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+        output = jax.nn.sigmoid(output_gate) * jnp.tanh(cell)
         return jnp.concatenate([output, cell], -1), output
 
 

@@ -9,32 +9,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tutelage.core.distributions import one_hot
 from tutelage.core.rollout import Tree
 from tutelage.core.scaling import Scaling
 from tutelage.core.spaces import Part, Space
 from tutelage.util.text_encoder import UNIT
 
-PIXEL_STRIDE = 5  # a sample of a picture's pixels is enough for its channels' statistics
-# The most deviations that a typical change spans. A picture's few marks must stand out from its many pixels.
-LARGEST_VECTOR_GAP, LARGEST_PICTURE_GAP = 5.0, 10.0
+PIXEL_STRIDE = 5  # a sample of an image's pixels is enough for its channels' statistics
+# The most deviations that a typical change spans. An image's few marks must stand out from its many pixels.
+LARGEST_VECTOR_GAP, LARGEST_IMAGE_GAP = 5.0, 10.0
 
 
 class Inputs(NamedTuple):
-    """An encoder reads one or the other, and the one that goes unread is not computed."""
+    """An observation, both raw and normalised. An encoder reads just one, and the other is not computed."""
 
     raw: dict[str, Array]
     normalized: dict[str, Array]
 
 
 class Normalizer(eqx.Module):
-    """Keeps running statistics for each entry of a vector and each channel of a picture (see `core.scaling`).
+    """Observation normalisation, by running statistics of each vector entry and image channel (see `core.scaling`).
 
-    Takes parts shaped (..., frame, *shape). Gives pictures as (..., frame, height, width, channel)
+    Takes parts shaped (..., frame, *shape). Gives images as (..., frame, height, width, channel)
     and every other part as (..., features).
     """
 
     vectors: Scaling | None
-    """For all vectors one after another, so that many small parts cost no more than one large one."""
+    """One scaling for all vectors together, so that many small parts cost no more than one large one."""
     pictures: dict[str, Scaling]
     space: Space = eqx.field(static=True)
 
@@ -50,7 +51,7 @@ class Normalizer(eqx.Module):
             inputs |= _by_part(self.space.vectors, scores)
         for part in self.space.parts:
             if part.discrete:
-                inputs[part.name] = _coded(part, observation[part.name])
+                inputs[part.name] = _encoded(part, observation[part.name])
             elif part.encoder:  # its scale is fixed, and the same at every place in a sentence
                 inputs[part.name] = _flat(part, observation[part.name]) / UNIT
         inputs = {name: values.reshape(*values.shape[:-2], -1) for name, values in inputs.items()}
@@ -59,7 +60,7 @@ class Normalizer(eqx.Module):
         return Inputs(observation, {part.name: inputs[part.name] for part in self.space.parts})
 
     def restored(self, inputs: dict[str, Array]) -> dict[str, Array]:
-        """The nearest observations to inputs of one frame, which have no axis for it."""
+        """Returns the observations nearest to normalised inputs of one frame, which have no axis for it."""
         vectors = {}
         if self.vectors:
             scores = jnp.concatenate([inputs[part.name] for part in self.space.vectors], -1)
@@ -80,7 +81,7 @@ class Normalizer(eqx.Module):
         return observation
 
     def spreads(self) -> dict[str, Array]:
-        """The deviations of each Box: of its entries, or a picture's mean one. An entry that has never moved has 1."""
+        """Returns each Box's standard deviations: of its entries, or an image's mean one. A constant entry has 1."""
         spreads = {name: scaling.deviation.mean() for name, scaling in self.pictures.items()}
         spreads |= {part.name: jnp.float32(UNIT) for part in self.space.parts if part.encoder}
         if self.vectors:
@@ -89,35 +90,36 @@ class Normalizer(eqx.Module):
         return spreads
 
     def updated(self, observation: dict[str, Array], valid: Array) -> "Normalizer":
-        """Adds the newest frame of each valid row."""
+        """Returns the normaliser with the newest frame of each valid row added to its statistics."""
         newest = (slice(None),) * valid.ndim + (-1,)
-        vectors, pictures = self.vectors, {}
+        vectors = self.vectors
         if vectors:
             rows = _joined(self.space.vectors, observation)[newest].reshape(valid.size, -1)
             vectors = vectors.updated(rows, valid.ravel(), LARGEST_VECTOR_GAP, hide_constants=True)
+        pictures = dict(self.pictures)
         for part in self.space.pictures:
             pixels = part.as_picture(observation[part.name][newest])[..., 1::PIXEL_STRIDE, 1::PIXEL_STRIDE, :]
             rows = pixels.reshape(-1, pixels.shape[-1])
             counted = jnp.repeat(valid.ravel(), len(rows) // valid.size)
             # A channel that is constant in the sample may still change between its pixels.
-            pictures[part.name] = self.pictures[part.name].updated(
-                rows, counted, LARGEST_PICTURE_GAP, hide_constants=False
-            )
+            pictures[part.name] = pictures[part.name].updated(rows, counted, LARGEST_IMAGE_GAP, hide_constants=False)
         return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves((vectors, pictures)))
 
     def measured_in(self, space: Space) -> "Normalizer":
-        """The same normaliser for a space that differs in its origins alone."""
-        theirs, moved = {part.name: part for part in space.parts}, Normalizer(space)
+        """Returns the same normaliser for a space that differs in its origins alone."""
+        theirs = {part.name: part for part in space.parts}
         shifts = [theirs[part.name].to_stored(part.to_raw(np.zeros(part.shape))).ravel() for part in self.space.vectors]
         vectors = self.vectors and self.vectors.shifted(jnp.asarray(np.concatenate(shifts), jnp.float32))
-        return jax.tree.unflatten(jax.tree.structure(moved), jax.tree.leaves((vectors, self.pictures)))
+        return jax.tree.unflatten(jax.tree.structure(Normalizer(space)), jax.tree.leaves((vectors, self.pictures)))
 
 
 def map_normalizers(change: Callable[[Normalizer], Normalizer], tree: Tree) -> Tree:
-    def is_one(node: Tree) -> bool:
+    """Returns a tree with `change` applied to every `Normalizer` in it."""
+
+    def is_normalizer(node: Tree) -> bool:
         return isinstance(node, Normalizer)
 
-    return jax.tree.map(lambda node: change(node) if is_one(node) else node, tree, is_leaf=is_one)
+    return jax.tree.map(lambda node: change(node) if is_normalizer(node) else node, tree, is_leaf=is_normalizer)
 
 
 def _flat(part: Part, values: Array) -> Array:
@@ -133,13 +135,13 @@ def _by_part(parts: Sequence[Part], values: Array) -> dict[str, Array]:
     return {part.name: piece for part, piece in zip(parts, pieces, strict=True)}
 
 
-def _coded(part: Part, values: Array) -> Array:
+def _encoded(part: Part, values: Array) -> Array:
     flat = _flat(part, values)
     if part.kind == "MultiBinary":
         return flat.astype(jnp.float32)
     flat = flat.astype(jnp.int32)
     if len(set(part.levels)) == 1 and not part.low.any():
-        return (flat[..., None] == np.arange(part.levels[0])).astype(jnp.float32).reshape(*flat.shape[:-1], -1)
+        return one_hot(flat, part.levels[0]).astype(jnp.float32).reshape(*flat.shape[:-1], -1)
     entry = np.repeat(np.arange(part.size), part.levels)
     level = np.concatenate([np.arange(count) for count in part.levels]) + part.low.ravel()[entry]
     return ((flat[..., entry] if part.size > 1 else flat) == level.astype(np.int32)).astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""What the agents that learn from replay share: scaling, features of a batch, and target networks."""
+"""What off-policy agents share: scaling, the features of a batch, twin critics and target networks."""
 
 import math
 from typing import Any, NamedTuple, TypeVar
@@ -22,12 +22,14 @@ Network = TypeVar("Network")
 
 
 class NoisyMemory(NamedTuple):
+    """The memory of an agent with correlated exploration noise: the torso's recurrent state, and the latest noise."""
+
     torso: Array | None
     noise: Array
 
 
 class Scales(eqx.Module):
-    """The scales of observations and rewards, taken from the batches that are learnt from."""
+    """The normalisation of observations and rewards, from the batches that are learnt from."""
 
     normalizer: Normalizer
     rewards: Moments
@@ -35,35 +37,39 @@ class Scales(eqx.Module):
 
     @classmethod
     def create(cls, space: Space, gamma: float) -> "Scales":
-        """`gamma` is the discount for one step."""
+        """Returns scales that have seen nothing yet. `gamma` is the discount factor for one step."""
         return cls(Normalizer(space), Moments.start(1), 1 / max(1 - gamma, 1e-6))
 
     @property
     def has_learnt(self) -> Array:
+        """Whether any batch has been learnt from, so that the warm-up is over."""
         return self.rewards.seen > 0
 
     @property
     def reward(self) -> Array:
-        """Rewards are divided by this: about the size of a return whose rewards have random signs."""
+        """The divisor of rewards: about the size of a return whose rewards have random signs."""
         return self.rewards.magnitude[0] * math.sqrt(min(self.horizon, 1000))
 
     def updated(self, batch: Replayed) -> "Scales":
+        """Returns the scales with a batch's observations and rewards added."""
         normalizer = self.normalizer.updated(batch.now(batch.steps.observation), batch.valid)
-        moves = transitions(batch.steps)
-        return Scales(normalizer, self.rewards.updated(moves.reward.reshape(-1, 1), moves.valid.ravel()), self.horizon)
+        reward, _, valid = transitions(batch.steps)
+        return Scales(normalizer, self.rewards.updated(reward.reshape(-1, 1), valid.ravel()), self.horizon)
 
     def acting_features(self, torso: Torso, memory: Array | None, step: Step) -> tuple[Array | None, Array]:
+        """Returns the torso's next memory and its features, shaped (stream, feature), for one step."""
         return torso.step(memory, self.normalizer(step.observation), step.first)
 
     def encoding(self, torso: Torso) -> Encode:
+        """Returns the function from raw observations to the features of the torso's encoder, without memory."""
         return lambda observation: torso.encoder(self.normalizer(observation))
 
     def features(self, torso: Torso, batch: Replayed) -> tuple[Array, Array]:
-        """The features at each transition's start and at its `later` row. One that goes unused costs nothing."""
+        """Returns the features of states and of next states, shaped (time, window, feature). Unused ones are free."""
         observation = batch.steps.observation
         if torso.cell is None:
-            now, later = (torso.encoder(self.normalizer(pick(observation))) for pick in (batch.now, batch.then))
-            return now, later
+            encode = self.encoding(torso)
+            return encode(batch.now(observation)), encode(batch.then(observation))
 
         def unroll(memory: Array | None, rows: slice) -> tuple[Any, Array]:
             inputs = self.normalizer({name: values[rows] for name, values in observation.items()})
@@ -81,7 +87,7 @@ class Scales(eqx.Module):
 
 
 class TwinCritic(eqx.Module):
-    """Two estimates of an action's value. Taking the lower one curbs overestimation (Fujimoto et al., 2018)."""
+    """Two Q-functions on one torso. Taking the lower value curbs overestimation (Fujimoto et al., 2018)."""
 
     torso: Torso
     heads: tuple[MLP, MLP]
@@ -105,26 +111,28 @@ def critic_loss(
     batch: Replayed,
     targets: Array,
 ) -> tuple[Array, tuple[Array, Array, dict[str, Array]]]:
-    """Of a critic and its guides' weights. Returns also the features, the first estimate's errors and metrics."""
+    """Returns the TD loss of a twin critic plus its guides', with the features, the first head's errors and metrics."""
     critic, guides = weights
     features = scales.features(critic.torso, batch)[0]
     first, second = (values - targets for values in critic(features, batch.actions))
     loss = batch.mean(first**2 + second**2) / 2
-    guided_loss, guided = guidance.on_features(guides, features, batch.now(batch.steps), scales.encoding(slow.torso))
-    return loss + guided_loss, (features, first, guided | {"loss/value": loss})
+    guided_loss, metrics = guidance.on_features(guides, features, batch.now(batch.steps), scales.encoding(slow.torso))
+    return loss + guided_loss, (features, first, metrics | {"loss/value": loss})
 
 
 def relu_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
+    """Returns an MLP with ReLU and the settings' hidden widths."""
     return MLP(inputs, settings.hidden, outputs, key, output_gain, jax.nn.relu)
 
 
 def layer_norm_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:
+    """Returns an MLP with layer normalisation, ReLU and the settings' hidden widths."""
     return normalized_mlp(inputs, settings.hidden, outputs, key, output_gain, _normalized_relu)
 
 
 def tracking(target: Network, online: Network, rate: float) -> Network:
-    """Moves a target network a little towards the online one."""
-    return jax.tree.map(lambda slow, fast: slow + rate * (fast - slow), target, online)
+    """Returns a target network moved towards the online one by Polyak averaging, where `rate` is tau."""
+    return jax.tree.map(lambda old, new: old + rate * (new - old), target, online)
 
 
 def _normalized_relu(x: Array) -> Array:
@@ -132,5 +140,5 @@ def _normalized_relu(x: Array) -> Array:
 
 
 def saturation(raw: Array) -> Array:
-    """A penalty that keeps a deterministic actor out of the flat tails of tanh, from which no gradient leads back."""
+    """Returns a penalty that keeps a deterministic actor out of the tails of tanh, where its gradient vanishes."""
     return 1e-3 * (jax.nn.relu(abs(raw) - 2.5) ** 2).sum(-1)

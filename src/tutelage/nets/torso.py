@@ -13,7 +13,7 @@ from tutelage.nets.normalizer import Inputs
 
 
 class Torso(eqx.Module):
-    """Memory is an array shaped (stream, size), or None. The heads see the features beside it."""
+    """An encoder and an optional recurrent cell. Its `size` features are the encoder's, then the cell's output."""
 
     encoder: AnyEncoder
     cell: GRU | LSTM | None
@@ -24,13 +24,14 @@ class Torso(eqx.Module):
         self.encoder, features = encoder_for(space, settings, encoder_key)
         remembers = settings.memory != "none"
         self.cell = CELLS[settings.memory](features, settings.memory_size, cell_key) if remembers else None
-        self.size = features + settings.memory_size * remembers
+        self.size = features + (settings.memory_size if remembers else 0)
 
     def initial_memory(self, streams: int) -> Array | None:
+        """Returns zeros shaped (stream, state), or None without a cell."""
         return None if self.cell is None else jnp.zeros((streams, self.cell.state_size))
 
     def __call__(self, memory: Array | None, inputs: Inputs, first: Array) -> tuple[Array | None, Array]:
-        """The memory after each row and the features of each row, for inputs shaped (time, stream, ...)."""
+        """Returns the memory after each row and the features of each row, for inputs shaped (time, stream, ...)."""
         features = self.encoder(inputs)
         cell = self.cell
         if cell is None or memory is None:
@@ -45,6 +46,6 @@ class Torso(eqx.Module):
         return memories, jnp.concatenate([features, outputs], -1)
 
     def step(self, memory: Array | None, inputs: Inputs, first: Array) -> tuple[Array | None, Array]:
-        """The same for one row."""
+        """Returns the next memory and the features for one row, whose inputs are shaped (stream, ...)."""
         outputs = self(memory, jax.tree.map(lambda x: x[None], inputs), first[None])
         return jax.tree.map(lambda x: x[0], outputs)

@@ -1,6 +1,6 @@
 """A JAX function of one example as an ONNX model of a batch.
 
-Its trace is walked once. Whatever does not depend on the inputs is worked out then, and loops are unrolled.
+The function's trace is walked once. Whatever does not depend on the inputs is worked out then, and loops are unrolled.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ LONGEST_LOOP = 16
 
 
 class InexpressibleError(Exception):
-    pass
+    """The error for an output that needs an operation with no ONNX rule. Its message is that operation's name."""
 
 
 class Unknown(NamedTuple):
@@ -36,7 +36,7 @@ def as_onnx(
     metadata: Mapping[str, str],
     origins: Mapping[str, np.ndarray] | None = None,
 ) -> bytes:
-    """`examples` has a batch for each of the function's arguments, by name.
+    """Returns a function as a serialised ONNX model. `examples` has a batch for each of its arguments, by name.
 
     An input's origin, if it has one, is subtracted in 64 bits before the function gets it in 32.
     """
@@ -62,9 +62,10 @@ def as_onnx(
         if needed.intersection(node.output):
             nodes.append(node)
             needed.update(node.input)
-    given = [declared(name, x.dtype, x.shape[1:]) for name, x in examples.items()]
-    made = [declared(*entry, result.shape) for entry, result in zip(outputs.items(), results, strict=True)]
-    whole = helper.make_graph(nodes[::-1], "tutelage", given, made, [x for x in graph.arrays if x.name in needed])
+    graph_inputs = [declared(name, x.dtype, x.shape[1:]) for name, x in examples.items()]
+    graph_outputs = [declared(name, outputs[name], result.shape) for name, result in zip(outputs, results, strict=True)]
+    constants = [array for array in graph.arrays if array.name in needed]
+    whole = helper.make_graph(nodes[::-1], "tutelage", graph_inputs, graph_outputs, constants)
     model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
     helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()
@@ -75,6 +76,7 @@ def run_onnx(model: bytes, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]
 
 
 def makes_choices(model: bytes) -> bool:
+    """Whether a model picks among options, by an argmax or a top-k."""
     return any(node.op_type in ("ArgMax", "TopK") for node in load_from_string(model).graph.node)
 
 
@@ -90,9 +92,12 @@ def _walk(graph: Graph, traced: Any, arguments: Sequence[Any]) -> list[Any]:
 
 
 def _apply(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
-    name, params, wanted = equation.primitive.name, equation.params, [x.aval for x in equation.outvars]
-    if inner := params.get("call_jaxpr") or (params["jaxpr"] if name == "jit" and _varies(inputs) else None):
+    """Returns an equation's results: nodes, constants if its inputs all are, or `Unknown` if it has no rule."""
+    name, params = equation.primitive.name, equation.params
+    if inner := params.get("call_jaxpr"):
         return _walk(graph, inner, inputs)
+    if name == "jit" and _varies(inputs):
+        return _walk(graph, params["jaxpr"], inputs)
     if name == "cond" and not _varies(inputs[:1]):
         return _walk(graph, params["branches"][int(inputs[0])], inputs[1:])
     if not _varies(inputs):
@@ -100,10 +105,12 @@ def _apply(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
         return list(results) if equation.primitive.multiple_results else [results]
     if name == "scan" and 0 < params["length"] <= LONGEST_LOOP and not params["reverse"]:
         return _unrolled(graph, equation, inputs)
+    wanted = [x.aval for x in equation.outvars]
     if all(aval.size == 0 for aval in wanted):
         return [np.zeros(aval.shape, aval.dtype) for aval in wanted]
-    if unknown := next((x for x in inputs if isinstance(x, Unknown)), None if name in RULES else Unknown(name)):
-        return [unknown] * len(wanted)
+    unknowns = [x for x in inputs if isinstance(x, Unknown)]
+    if unknowns or name not in RULES:
+        return [unknowns[0] if unknowns else Unknown(name)] * len(wanted)
     names = RULES[name](graph, equation, *inputs)
     names = [names] if names is None or isinstance(names, str) else names
     return [Node(made, aval.shape) if made else Unknown(name) for made, aval in zip(names, wanted, strict=True)]
@@ -121,10 +128,12 @@ def _unrolled(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
     fixed = sum(x.ndim == inner.ndim for x, inner in zip(shapes, body.in_avals, strict=True)) - carried
 
     def loop(*arguments: Any) -> list[Any]:
-        carry, rows = arguments[fixed : fixed + carried], list[Any]()
+        carry = arguments[fixed : fixed + carried]
+        rows = []
         for index in range(params["length"]):
             results = jaxpr_as_fun(body)(*arguments[:fixed], *carry, *(x[index] for x in arguments[fixed + carried :]))
-            carry, rows = results[:carried], [*rows, results[carried:]]
+            carry = results[:carried]
+            rows.append(results[carried:])
         return [*carry, *(jax.numpy.stack(column) for column in zip(*rows, strict=True))]
 
     return _walk(graph, jax.make_jaxpr(loop)(*shapes), inputs)

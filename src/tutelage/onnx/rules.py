@@ -15,28 +15,32 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 class Node(NamedTuple):
+    """A value in the graph, with its shape less the batch axis."""
+
     name: str
     shape: tuple[int, ...]
 
 
-def _inside(dtype: Any) -> np.dtype:
+def _onnx_dtype(dtype: Any) -> np.dtype:
     return np.dtype(np.float32 if np.dtype(dtype).kind == "f" else np.int64)
 
 
 class Graph:
+    """An ONNX graph under construction: its nodes, and the constant arrays that they read."""
+
     def __init__(self, first_input: str) -> None:
         self.nodes: list[Any] = []
         self.arrays: list[Any] = []
         self._batch = self.add("Shape", first_input, end=1)
 
     def add(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Takes nodes, their names, and constants."""
+        """Adds an operator on nodes, their names or constants, and returns the name of each output."""
         names = [f"_{len(self.nodes)}_{number}" for number in range(outputs)]
         self.nodes.append(helper.make_node(operator, [self._name(x) for x in inputs], names, **attributes))
         return names if outputs > 1 else names[0]
 
     def cast(self, node: Node, dtype: Any) -> Node:
-        return node._replace(name=self.add("Cast", node, to=helper.np_dtype_to_tensor_dtype(_inside(dtype))))
+        return node._replace(name=self.add("Cast", node, to=helper.np_dtype_to_tensor_dtype(_onnx_dtype(dtype))))
 
     def less_origin(self, name: str, origin: np.ndarray) -> str:
         constant = self.add("Constant", value=numpy_helper.from_array(np.asarray(origin, np.float64)))
@@ -52,37 +56,36 @@ class Graph:
         return Node(self.add("Expand", np.asarray(value)[None], shape), value.shape)
 
     def aligned(self, values: Any) -> list[Any]:
-        """JAX lets a scalar stand beside arrays, whose axes its batch axis must not meet."""
+        """Gives scalar nodes the rank of the arrays beside them, or their batch axis would meet those arrays' axes."""
         rank = max(len(value.shape) for value in values)
         return [self.reshaped(x, [1] * rank) if isinstance(x, Node) and len(x.shape) < rank else x for x in values]
 
     def _name(self, value: Any) -> str:
         if isinstance(value, Node | str):
-            return value if isinstance(value, str) else value.name
+            return value.name if isinstance(value, Node) else value
         array = np.asarray(value)
-        self.arrays.append(numpy_helper.from_array(array.astype(_inside(array.dtype)), f"_array_{len(self.arrays)}"))
+        array = array.astype(_onnx_dtype(array.dtype))
+        self.arrays.append(numpy_helper.from_array(array, f"_array_{len(self.arrays)}"))
         return self.arrays[-1].name
 
 
 Rule = Callable[..., Any]
-"""From the graph, an equation and its inputs to the names of its results, or to None if it cannot be done."""
+"""A function from the graph, an equation and its inputs to its results' names, or to None if it cannot be done."""
 
 
-def _each(operator: str) -> Rule:
+def _elementwise(operator: str) -> Rule:
     return lambda graph, _, *inputs: graph.add(operator, *graph.aligned(inputs))
 
 
-def _test(operator: str) -> Rule:
-    return lambda graph, *rest: graph.add("Cast", _each(operator)(graph, *rest), to=TensorProto.INT64)
+def _comparison(operator: str) -> Rule:
+    return lambda graph, *rest: graph.add("Cast", _elementwise(operator)(graph, *rest), to=TensorProto.INT64)
 
 
 def _logical(rule: Rule) -> Rule:
-    return lambda graph, equation, *inputs: (
-        rule(graph, equation, *inputs) if _made(equation).dtype.kind == "b" else None
-    )
+    return lambda graph, eq, *inputs: rule(graph, eq, *inputs) if _output(eq).dtype.kind == "b" else None
 
 
-def _over_axes(operator: str) -> Rule:
+def _reduction(operator: str) -> Rule:
     def rule(graph: Graph, equation: Any, x: Node) -> str:
         axes = np.array(equation.params["axes"], int) + 1
         return graph.add(operator, x, axes, keepdims=0, noop_with_empty_axes=1)
@@ -90,16 +93,16 @@ def _over_axes(operator: str) -> Rule:
     return rule
 
 
-def _place_of(operator: str) -> Rule:
+def _arg_reduction(operator: str) -> Rule:
     return lambda graph, equation, x: graph.add(operator, x, axis=equation.params["axes"][0] + 1, keepdims=0)
 
 
-def _made(equation: Any) -> Any:
+def _output(equation: Any) -> Any:
     return equation.outvars[0].aval
 
 
 def _converted(graph: Graph, equation: Any, x: Node) -> str:
-    if (dtype := _made(equation).dtype).kind == "b":
+    if (dtype := _output(equation).dtype).kind == "b":
         return graph.add("Cast", graph.add("Cast", x, to=TensorProto.BOOL), to=TensorProto.INT64)
     return graph.cast(x, dtype).name
 
@@ -111,12 +114,12 @@ def _selected(graph: Graph, _: Any, *inputs: Any) -> str:
     return result
 
 
-def _spread(graph: Graph, x: Any, axes: Any, shape: Any) -> str:
+def _broadcast(graph: Graph, x: Any, axes: Any, shape: Any) -> str:
     sides = dict(zip(axes, x.shape, strict=True))
     return graph.add("Expand", graph.reshaped(x, [sides.get(axis, 1) for axis in range(len(shape))]), [1, *shape])
 
 
-def _joined(graph: Graph, equation: Any, *inputs: Any) -> str:
+def _concatenated(graph: Graph, equation: Any, *inputs: Any) -> str:
     parts = [graph.batched(x) for x in inputs if math.prod(x.shape)]
     return graph.add("Concat", *parts, axis=equation.params["dimension"] + 1)
 
@@ -126,53 +129,59 @@ def _stacked(graph: Graph, equation: Any, *inputs: Any) -> str:
     return graph.add("Concat", *(graph.add("Unsqueeze", graph.batched(x), [axis]) for x in inputs), axis=axis)
 
 
-def _picked(graph: Graph, equation: Any, *inputs: Any) -> list[str] | None:
-    """For whatever only moves numbers about, by running it on their places. Any indices must be constants."""
-    is_index = [place > 0 for place in range(len(inputs))]
+def _rearranged(graph: Graph, equation: Any, *inputs: Any) -> list[str] | None:
+    """Translates what only moves numbers about, by running it on their positions. Any indices must be constants."""
+    is_index = [number > 0 for number in range(len(inputs))]
     is_index[-1] &= equation.primitive.name not in ("pad", "scatter")
     if any(index and isinstance(x, Node) for x, index in zip(inputs, is_index, strict=True)):
         return None
-    pool, places = list[Any](), list[Any]()
-    for x, index in zip(inputs, is_index, strict=True):
-        start = sum(math.prod(its.shape) for its in pool)
-        places.append(x if index else start + np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape))
-        pool += [] if index else [x]
-    flat = [graph.reshaped(graph.batched(x), [math.prod(x.shape)]) for x in pool if math.prod(x.shape)]
-    moved = equation.primitive.bind(*places, **equation.params)
-    return [graph.add("Gather", graph.add("Concat", *flat, axis=1), its, axis=1) for its in jax.tree.leaves(moved)]
+    operands = list(inputs)
+    flat = []
+    start = 0
+    for number, x in enumerate(inputs):
+        if not is_index[number]:
+            size = math.prod(x.shape)
+            operands[number] = start + np.arange(size, dtype=np.int32).reshape(x.shape)
+            start += size
+            if size:
+                flat.append(graph.reshaped(graph.batched(x), [size]))
+    moved = jax.tree.leaves(equation.primitive.bind(*operands, **equation.params))
+    return [graph.add("Gather", graph.add("Concat", *flat, axis=1), positions, axis=1) for positions in moved]
 
 
 def _gathered(graph: Graph, equation: Any, x: Any, indices: Any) -> Any:
-    """Indices are kept inside the array."""
-    params, shape = (
-        equation.params | {"fill_value": None, "mode": jax.lax.GatherScatterMode.CLIP},
-        _made(equation).shape,
-    )
-    numbers, places = params["dimension_numbers"], np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape)
-    flat = graph.reshaped(graph.batched(x), [places.size])
+    """Translates a gather, with its indices clipped to the array."""
+    params = equation.params | {"fill_value": None, "mode": jax.lax.GatherScatterMode.CLIP}
+    numbers = params["dimension_numbers"]
+    shape = _output(equation).shape
+    positions = np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape)
+    flat = graph.reshaped(graph.batched(x), [positions.size])
     if not isinstance(indices, Node):
-        return graph.add("Gather", flat, equation.primitive.bind(places, indices, **params), axis=1)
-    origins = equation.primitive.bind(places, np.zeros(indices.shape, np.int32), **params)
+        return graph.add("Gather", flat, equation.primitive.bind(positions, indices, **params), axis=1)
+    origins = equation.primitive.bind(positions, np.zeros(indices.shape, np.int32), **params)
     axes = list(numbers.start_index_map)
     within = graph.add("Min", graph.add("Max", indices, 0), np.subtract(x.shape, params["slice_sizes"])[axes])
-    steps = graph.add("Mul", within, np.array(places.strides)[axes] // places.itemsize)
+    steps = graph.add("Mul", within, np.array(positions.strides)[axes] // positions.itemsize)
     offsets = Node(graph.add("ReduceSum", steps, [-1], keepdims=0), indices.shape[:-1])
-    spread = _spread(graph, offsets, [axis for axis in range(len(shape)) if axis not in numbers.offset_dims], shape)
-    wanted = graph.reshaped(graph.add("Add", spread, origins), [math.prod(shape)])
+    batch_axes = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
+    wanted = graph.add("Add", _broadcast(graph, offsets, batch_axes, shape), origins)
+    wanted = graph.reshaped(wanted, [math.prod(shape)])
     return graph.reshaped(graph.add("GatherElements", flat, wanted, axis=1), shape)
 
 
-def _product(graph: Graph, equation: Any, left: Any, right: Any) -> str:
+def _dot_general(graph: Graph, equation: Any, left: Any, right: Any) -> str:
     summed, paired = equation.params["dimension_numbers"]
     if not isinstance(right, Node) and right.ndim == 2 and (*summed, *paired) == ((len(left.shape) - 1,), (0,), (), ()):
         return graph.add("MatMul", left, right)
     letters = iter(string.ascii_lowercase[1:])
-    ours, theirs = ([next(letters) for _ in x.shape] for x in (left, right))
+    left_axes, right_axes = ([next(letters) for _ in x.shape] for x in (left, right))
     for one, other in [*zip(*summed, strict=True), *zip(*paired, strict=True)]:
-        theirs[other] = ours[one]
-    kept = [ours[axis] for axis in paired[0]] + [x for x in ours + theirs if (x in ours) != (x in theirs)]
-    terms = ["a" * isinstance(x, Node) + "".join(names) for x, names in ((left, ours), (right, theirs))]
-    return graph.add("Einsum", left, right, equation=f"{','.join(terms)}->a{''.join(kept)}")
+        right_axes[other] = left_axes[one]
+    kept = [left_axes[axis] for axis in paired[0]]
+    kept += [letter for letter in left_axes + right_axes if (letter in left_axes) != (letter in right_axes)]
+    left_term = ["a", *left_axes] if isinstance(left, Node) else left_axes  # a is the batch axis
+    right_term = ["a", *right_axes] if isinstance(right, Node) else right_axes
+    return graph.add("Einsum", left, right, equation=f"{''.join(left_term)},{''.join(right_term)}->a{''.join(kept)}")
 
 
 def _convolved(graph: Graph, equation: Any, x: Any, kernel: Any) -> str | None:
@@ -189,26 +198,26 @@ def _convolved(graph: Graph, equation: Any, x: Any, kernel: Any) -> str | None:
         dilations=params["rhs_dilation"],
         group=params["feature_group_count"],
     )
-    unfolded = graph.reshaped(result, [_made(equation).shape[axis] for axis in numbers.out_spec])
+    unfolded = graph.reshaped(result, [_output(equation).shape[axis] for axis in numbers.out_spec])
     return graph.add("Transpose", unfolded, perm=[0, *np.argsort(numbers.out_spec) + 1])
 
 
-_PLAIN = {"add": "Add", "add_any": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs"}
-_PLAIN |= {"max": "Max", "min": "Min", "pow": "Pow", "sqrt": "Sqrt", "exp": "Exp", "log": "Log", "tanh": "Tanh"}
-_PLAIN |= {"logistic": "Sigmoid", "erf": "Erf", "sin": "Sin", "cos": "Cos", "sign": "Sign", "floor": "Floor"}
-_PLAIN |= {"ceil": "Ceil", "round": "Round", "copy": "Identity", "stop_gradient": "Identity"}
-_TESTS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+_SAME_NAME = ["add", "sub", "mul", "div", "neg", "abs", "max", "min", "pow", "sqrt", "exp", "log", "tanh", "erf"]
+_SAME_NAME += ["sin", "cos", "sign", "floor", "ceil", "round"]
+_RENAMED = {"add_any": "Add", "logistic": "Sigmoid", "copy": "Identity", "stop_gradient": "Identity"}
+_COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 _REDUCTIONS = {"sum": "Sum", "max": "Max", "min": "Min", "prod": "Prod", "or": "Max", "and": "Min"}
 
 RULES: dict[str, Rule] = {
-    **{name: _each(operator) for name, operator in _PLAIN.items()},
-    **{name: _test(operator) for name, operator in _TESTS.items()},
-    **{f"reduce_{name}": _over_axes(f"Reduce{operator}") for name, operator in _REDUCTIONS.items()},
-    **dict.fromkeys(["slice", "split", "unstack", "rev", "pad", "tile", "dynamic_slice", "scatter"], _picked),
-    **dict.fromkeys(["reshape", "squeeze"], lambda graph, equation, x: graph.reshaped(x, _made(equation).shape)),
-    "ne": lambda graph, *rest: graph.add("Sub", 1, _test("Equal")(graph, *rest)),
-    "and": _logical(_each("Min")),
-    "or": _logical(_each("Max")),
+    **{name: _elementwise(name.capitalize()) for name in _SAME_NAME},
+    **{name: _elementwise(operator) for name, operator in _RENAMED.items()},
+    **{name: _comparison(operator) for name, operator in _COMPARISONS.items()},
+    **{f"reduce_{name}": _reduction(f"Reduce{operator}") for name, operator in _REDUCTIONS.items()},
+    **dict.fromkeys(["slice", "split", "unstack", "rev", "pad", "tile", "dynamic_slice", "scatter"], _rearranged),
+    **dict.fromkeys(["reshape", "squeeze"], lambda graph, equation, x: graph.reshaped(x, _output(equation).shape)),
+    "ne": lambda graph, *rest: graph.add("Sub", 1, _comparison("Equal")(graph, *rest)),
+    "and": _logical(_elementwise("Min")),
+    "or": _logical(_elementwise("Max")),
     "not": _logical(lambda graph, _, x: graph.add("Sub", 1, x)),
     "square": lambda graph, _, x: graph.add("Mul", x, x),
     "integer_pow": lambda graph, equation, x: graph.add("Pow", x, equation.params["y"]),
@@ -216,17 +225,17 @@ RULES: dict[str, Rule] = {
     "log1p": lambda graph, _, x: graph.add("Log", graph.add("Add", x, 1.0)),
     "expm1": lambda graph, _, x: graph.add("Sub", graph.add("Exp", x), 1.0),
     "erfc": lambda graph, _, x: graph.add("Sub", 1.0, graph.add("Erf", x)),
-    "argmax": _place_of("ArgMax"),
-    "argmin": _place_of("ArgMin"),
+    "argmax": _arg_reduction("ArgMax"),
+    "argmin": _arg_reduction("ArgMin"),
     "cumsum": lambda graph, eq, x: graph.add("CumSum", x, eq.params["axis"] + 1, reverse=eq.params["reverse"]),
     "top_k": lambda graph, eq, x: graph.add("TopK", x, [eq.params["k"]], outputs=2, axis=eq.params["axis"] + 1),
     "transpose": lambda graph, eq, x: graph.add("Transpose", x, perm=[0, *np.add(eq.params["permutation"], 1)]),
-    "broadcast_in_dim": lambda graph, eq, x: _spread(graph, x, eq.params["broadcast_dimensions"], _made(eq).shape),
+    "broadcast_in_dim": lambda graph, eq, x: _broadcast(graph, x, eq.params["broadcast_dimensions"], _output(eq).shape),
     "convert_element_type": _converted,
     "select_n": _selected,
-    "concatenate": _joined,
+    "concatenate": _concatenated,
     "stack": _stacked,
     "gather": _gathered,
-    "dot_general": _product,
+    "dot_general": _dot_general,
     "conv_general_dilated": _convolved,
 }
