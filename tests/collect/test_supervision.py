@@ -116,7 +116,7 @@ def test_back_off_grows_and_progress_ends_a_streak():
 def test_the_default_time_limits_suit_quick_and_slow_environments():
     timeouts = Timeouts()
     assert timeouts.limit(Phase.STEP) == 20 and timeouts.limit(Phase.CONSTRUCTION) > 120
-    timeouts.note(Phase.FIRST_RESET, 60)
+    timeouts.record(Phase.FIRST_RESET, 60)
     assert timeouts.limit(Phase.RESET) == 600
 
 

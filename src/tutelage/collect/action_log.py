@@ -9,12 +9,12 @@ from collections.abc import Mapping
 import numpy as np
 
 LONGEST_EPISODE = 30_000
-"""Rows kept for one episode. A longer one starts anew when the run resumes."""
+"""The most rows that are kept for one episode. A longer one starts anew when the run resumes."""
 ROWS_AT_A_TIME = 128
 
 
 class ActionLog:
-    """For each copy, an entry for each row of its current episode: the action before it, and its checksum."""
+    """A log of each copy's current episode, with an entry for each row: the action before it, and its checksum."""
 
     def __init__(self, copies: int, action_size: int) -> None:
         self._width = action_size + 1
@@ -23,14 +23,13 @@ class ActionLog:
         self._pending: list[tuple[np.ndarray, ...]] = []
 
     def add(self, actions: np.ndarray, records: np.ndarray) -> None:
-        """Takes T rows of actions and the T rows of records that followed them."""
-        self._pending.append(
-            (actions, records["checksum"].copy(), records["last"] | ~records["valid"], records["first"].copy())
-        )
+        """Logs T rows of actions and the T rows of records that followed them."""
+        ended = records["last"] | ~records["valid"]
+        self._pending.append((actions, records["checksum"].copy(), ended, records["first"].copy()))
         if len(self._pending) * len(actions) >= ROWS_AT_A_TIME:
-            self._settle()
+            self._flush()
 
-    def _settle(self) -> None:
+    def _flush(self) -> None:
         if not self._pending:
             return
         actions, checksums, ended, first = map(np.concatenate, zip(*self._pending, strict=True))
@@ -47,7 +46,7 @@ class ActionLog:
                 kept += entries[starts[copy] :, copy].tobytes()
 
     def episodes(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """After `restore`: the actions and checksums of each episode under way that was kept."""
+        """Returns, after `restore`, the actions and checksums of each episode under way that was kept."""
         tables = {copy: self._table(kept) for copy, kept in enumerate(self._entries) if kept}
         return {copy: (table[1:, :-1].view(np.float32), table[:, -1]) for copy, table in tables.items()}
 
@@ -55,7 +54,7 @@ class ActionLog:
         return np.flatnonzero(self._lengths > LONGEST_EPISODE).tolist()
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        self._settle()
+        self._flush()
         return {"lengths": self._lengths.copy(), "entries": self._table(b"".join(self._entries))}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:

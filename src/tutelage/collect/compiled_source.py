@@ -1,4 +1,4 @@
-"""The collector for compiled worlds: a whole rollout is one scan."""
+"""Collecting from compiled worlds."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -34,20 +34,21 @@ class Row(NamedTuple):
     step: Step
     actions: dict[str, Array]
     playing: Array
-    tally: Array
+    totals: Array
     fault: Array
 
 
 class CompiledSource:
+    """The source for a compiled world: a whole rollout, with the policies' actions, is one scan."""
+
     def __init__(
         self, world: WorldSteps, policy_mapping: PolicyMapping, copies: int, timeouts: Timeouts, name: str
     ) -> None:
         self._world = world
-        self._groups = {
-            name: (group.players, group.actor)
-            for name, group in policy_mapping.items()
-            if isinstance(group.actor, Actor)
-        }
+        self._groups: dict[str, tuple[tuple[str, ...], Actor]] = {}
+        for group_name, group in policy_mapping.items():
+            if isinstance(group.actor, Actor):
+                self._groups[group_name] = group.players, group.actor
         self._copies = copies
         self._supervisor = Supervisor(name, timeouts, endless_progress=True)
         self._rows = 0
@@ -59,19 +60,18 @@ class CompiledSource:
         self._supervisor.endless_progress = seeds.episodes is None
         copies, step = self._world.blank(self._copies)
         playing = np.arange(self._copies, dtype=np.int32)
-        memory = {
-            name: actor.initial_memory(self._copies * len(players)) for name, (players, actor) in self._groups.items()
-        }
+        memory = {}
+        for name, (players, actor) in self._groups.items():
+            memory[name] = actor.initial_memory(self._copies * len(players))
         self._position = jax.device_put(Position(copies, step, playing, memory))
 
     def collect(self, weights: Mapping[str, Weights], keys: Array) -> Collected:
         quota = np.int32(-1 if self._seeds.episodes is None else self._seeds.episodes)
-        self._uncommitted, rollouts, log = self._rollout(
-            dict(weights), self._position, keys, np.uint32(self._seeds.start), quota
-        )
-        last, playing, tallies, faults, calls = jax.device_get(log)
-        restarts = self._supervise(last, faults, tallies)
-        columns = {"index": playing[last]} | dict(zip(self._world.tally_names, tallies[last].T, strict=True))
+        first_seed = np.uint32(self._seeds.start)
+        self._uncommitted, rollouts, log = self._rollout(dict(weights), self._position, keys, first_seed, quota)
+        last, playing, totals, faults, calls = jax.device_get(log)
+        restarts = self._supervise(last, faults, totals)
+        columns = {"index": playing[last]} | dict(zip(self._world.total_names, totals[last].T, strict=True))
         episodes = {name: values.astype(np.float64) for name, values in columns.items()} if last.any() else {}
         return Collected(rollouts, episodes, int(calls), restarts)
 
@@ -90,13 +90,15 @@ class CompiledSource:
     def _scan(
         self, weights: dict[str, Weights], start: Position, keys: Array, first_seed: Array, quota: Array
     ) -> tuple[Position, dict[str, Rollout], Tree]:
-        training, specs = quota < 0, self._world.specs
+        training = quota < 0
+        specs = self._world.specs
 
         def advance(position: Position, key: Array) -> tuple[Position, Tree]:
             memory, actions = {}, {}
             by_role = jax.tree.map(jnp.asarray, self._world.no_actions(self._copies))
             for number, (name, (players, actor)) in enumerate(self._groups.items()):
-                step, role = _streams(position.step, specs, players), specs.players[players[0]]
+                step = _streams(position.step, specs, players)
+                role = specs.players[players[0]]
                 memory[name], actions[name] = actor(weights[name], position.memory[name], step, for_group(key, number))
                 chosen = actions[name].reshape(self._copies, len(players), -1)[..., : specs.spaces[role].action.size]
                 by_role[role] = by_role[role].at[:, _indices(specs.indices_in_role(players))].set(chosen)
@@ -111,7 +113,7 @@ class CompiledSource:
 
         end, (rows, calls) = jax.lax.scan(advance, start, keys)
         steps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start.step, rows.step)
-        log = (rows.step.last, rows.playing, rows.tally, rows.fault, calls.sum())
+        log = (rows.step.last, rows.playing, rows.totals, rows.fault, calls.sum())
         rollouts = {}
         for name, (players, actor) in self._groups.items():
             own_steps = jax.vmap(partial(_streams, specs=specs, players=players))(steps)
@@ -119,8 +121,8 @@ class CompiledSource:
             rollouts[name] = unpack_extras(rollout, actor.extras, jnp)
         return end, rollouts, log
 
-    def _supervise(self, last: np.ndarray, faults: np.ndarray, tallies: np.ndarray) -> int:
-        """A world cannot crash, but it can give numbers that are not finite."""
+    def _supervise(self, last: np.ndarray, faults: np.ndarray, totals: np.ndarray) -> int:
+        """Reports and counts a rollout's faults. A world cannot crash, but it can give numbers that are not finite."""
         self._rows += len(last)
         if not faults.any() and not self._supervisor.streaks:
             return 0
@@ -128,7 +130,7 @@ class CompiledSource:
             if last[row, copy]:
                 self._supervisor.finished_episode(copy)
             else:
-                step = int(tallies[row, copy, self._world.tally_names.index("length")])
+                step = int(totals[row, copy, self._world.total_names.index("length")])
                 cause = self._world.fault_causes[faults[row, copy] - 1]
                 fault = Fault(copy, Phase.STEP if step else Phase.RESET, step, cause, bad_input=True)
                 self._supervisor.failed(fault, self._rows - len(last) + row)
@@ -136,9 +138,10 @@ class CompiledSource:
 
 
 def _streams(row: Step, specs: PlayerSpecs, players: tuple[str, ...]) -> Step:
-    """From a row of whole copies, that of some players of one role."""
-    role, indices_in_role = specs.players[players[0]], _indices(specs.indices_in_role(players))
-    places = _indices(list(map(list(specs.players).index, players)))
+    """Returns the row of some players of one role, from a row of whole copies."""
+    role = specs.players[players[0]]
+    indices_in_role = _indices(specs.indices_in_role(players))
+    indices_in_game = _indices([list(specs.players).index(player) for player in players])
 
     def own(values: Array, indices: slice | np.ndarray = indices_in_role) -> Array:
         return values[:, indices].reshape(-1, *values.shape[2:])
@@ -147,10 +150,10 @@ def _streams(row: Step, specs: PlayerSpecs, players: tuple[str, ...]) -> Step:
     flags = (jnp.repeat(flag, len(players)) for flag in (row.first, row.last, row.terminal, row.valid))
     extras = {name: jnp.repeat(values, len(players)) for name, values in (row.extras or {}).get(role, {}).items()}
     if specs.is_game:
-        extras[PEERS] = own(jnp.matmul(row.reward, specs.peers, precision="highest"), places)
-    return Step._make((observation, own(row.reward, places), *flags, mask, extras or None))
+        extras[PEERS] = own(jnp.matmul(row.reward, specs.peers, precision="highest"), indices_in_game)
+    return Step._make((observation, own(row.reward, indices_in_game), *flags, mask, extras or None))
 
 
 def _indices(numbers: list[int]) -> slice | np.ndarray:
-    """A slice costs less."""
+    """Returns an index for these numbers: a slice if possible, which costs less."""
     return slice(numbers[0], numbers[-1] + 1) if (np.diff(numbers) == 1).all() else np.array(numbers)

@@ -1,4 +1,4 @@
-"""An environment that is known to work, from which collectors are made."""
+"""An environment that is known to work, from which sources are made."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.extras import Extras
 from tutelage.core.roles import PlayerSpecs, Spaces
 from tutelage.envs.config import EnvConfig
-from tutelage.envs.probe import EnvInfo, Prober, probed
+from tutelage.envs.probe import EnvInfo, Prober, probe_in
 from tutelage.envs.runners.runner import NO_HABITS
 from tutelage.envs.study.habits import Habits
 from tutelage.envs.study.study import StudyProber, study
@@ -25,6 +25,7 @@ from tutelage.envs.workers.service import Service
 from tutelage.envs.workers.supervision import Timeouts
 from tutelage.envs.workers.worker_envs import WorkerConfig
 from tutelage.util.code import summary
+from tutelage.util.spelling import option
 from tutelage.worlds.world import World
 
 MOST_PROCESSES = 64
@@ -32,6 +33,8 @@ MOST_PROCESSES = 64
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """Makes sources and services for an environment that has been probed and studied."""
+
     env_config: EnvConfig
     env_info: EnvInfo
     world: World | None
@@ -43,7 +46,7 @@ class EnvFactory:
     def open(
         cls, env_config: EnvConfig, placement: WorkerPlacement, timeouts: Timeouts, alone: bool = False
     ) -> "EnvFactory":
-        """Probes and studies it. With `alone`, no two instances of it exist at once meanwhile."""
+        """Probes and studies an environment. With `alone`, no two instances of it exist at once meanwhile."""
         env_config = env_config.located()
         try:
             world = env_config.world()
@@ -53,29 +56,30 @@ class EnvFactory:
         except Exception as error:
             raise ContractError(f"The world {env_config.env} does not work: {summary(error)}") from None
         if world and placement.address:
-            raise UsageError(f"{env_config.env} is compiled and needs no workers, so --address would have no effect.")
+            address = option("address")
+            raise UsageError(f"{env_config.env} is compiled and needs no workers, so {address} would have no effect.")
         if env_info:
             return cls(env_config, env_info, world, WorkerPlacement(0), timeouts).repeating(env_config.action_repeat)
         with closing(Service(StudyProber, env_config, timeouts, placement, env_config.env.name)) as service:
-            env_info = probed(service, env_config)
+            env_info = probe_in(service, env_config)
             habits, origins, _ = study(service, env_info.specs, alone, env_config.env.name)
         factory = cls(env_config, env_info, None, placement, timeouts, habits)
         return factory.with_specs(env_info.specs.with_origins(origins)).repeating(env_config.action_repeat)
 
     def with_specs(self, specs: PlayerSpecs) -> "EnvFactory":
-        """For another way of reading the same spaces."""
+        """Returns the factory with another way of reading the same spaces."""
         return replace(self, env_info=self.env_info._replace(specs=specs))
 
     def with_extras(self, role: str, extras: Extras) -> "EnvFactory":
-        """With a role's steps also carrying these."""
+        """Returns the factory with a role's steps also carrying these extras."""
         return self.with_specs(self.specs.with_extras(role, extras))
 
     def read_as(self, stored: Mapping[str, Spaces]) -> "EnvFactory":
-        """With the spaces of some roles read as stored policies read them."""
+        """Returns the factory with the spaces of some roles read as stored policies read them."""
         return self.with_specs(self.specs.read_as(stored))
 
     def as_trained(self, stored: Mapping[str, Spaces]) -> "EnvFactory":
-        """For a run that resumes. Its stored steps and values also depend on its masks and its time step."""
+        """Returns the factory for a resumed run, whose stored steps and values also depend on its masks and `dt`."""
         specs = self.specs.read_as(stored)
         roles = [role for role in specs.spaces if role in stored and not stored[role].mask]
         unmasked = {role: replace(specs.spaces[role], mask=None) for role in roles}
@@ -86,22 +90,18 @@ class EnvFactory:
         return factory
 
     def shortcomings(self) -> list[str]:
-        """What a user must know about it, since nothing can be done about it here."""
-        said = self.habits.shortcomings()
+        """Returns what a user must know about the environment, since nothing can be done about it here."""
+        sentences = self.habits.shortcomings()
         if not all(spaces.action.bounded for spaces in self.specs.spaces.values()):
-            said.append(
+            sentences.append(
                 "An action has no bound, or a huge one, so it is explored in steps of about 1. "
                 "Give it true bounds if that is wrong."
             )
-        return said
-
-    def evaluation_copies(self, wanted: int) -> int:
-        """How many copies may share a fixed set of episodes."""
-        return 1 if self.habits.walks or self.habits.shared else wanted
+        return sentences
 
     def repeating(self, action_repeat: int) -> "EnvFactory":
         if action_repeat > 1:
-            self.specs.only("--action-repeat")
+            self.specs.only(option("action_repeat"))
         return replace(self, env_config=replace(self.env_config, action_repeat=action_repeat))
 
     @property
@@ -118,17 +118,20 @@ class EnvFactory:
         return self.env_config.dt or self.env_info.dt
 
     def preset(self, *tables: str) -> dict[str, Any]:
-        """With its tables of these names on top, the later winning."""
-        settings = self.env_info.preset
-        return {**settings, **{name: x for table in tables for name, x in settings.get(table, {}).items()}}
+        """Returns the environment's preset, with its tables of these names on top. The last table wins."""
+        settings = dict(self.env_info.preset)
+        for table in tables:
+            settings.update(self.env_info.preset.get(table, {}))
+        return settings
 
     def source(self, policy_mapping: PolicyMapping, copies: int, name: str, cap: float | None = None) -> Source:
-        """The quickest way to play this environment. `name` is what messages call it.
+        """Returns the fastest source for this environment. `name` is what messages call it.
 
-        With a `cap` on their length, it is for a fixed set of episodes, and may use fewer copies.
+        With a `cap` on an episode's length, it is for a fixed set of episodes, and may use fewer copies.
         """
         if not (self.world and self._compiles(policy_mapping)):
-            copies = copies if cap is None else self.evaluation_copies(copies)
+            if cap is not None and (self.habits.walks or self.habits.shared):
+                copies = 1
             return self.worker_source(policy_mapping, copies, name, cap)
         scripts = {player: code.name for player, code in scripts_in(policy_mapping).items()}
         steps = WorldSteps(self.world, self.specs, self.env_config.action_repeat, cap or math.inf, scripts)
@@ -137,30 +140,28 @@ class EnvFactory:
     def _compiles(self, policy_mapping: PolicyMapping) -> bool:
         """Whether every policy and every extra can be part of a world's compiled rollout."""
         scripts = self.env_info.scripts if self.specs.is_game else ()
-        are_policies_compiled = all(
-            isinstance(group.actor, Actor) or str(group.script) in scripts for group in policy_mapping.values()
-        )
+        groups = policy_mapping.values()
+        are_policies_compiled = all(isinstance(group.actor, Actor) or str(group.script) in scripts for group in groups)
         return are_policies_compiled and all(info_numbers(extras) == extras for extras in self.specs.extras.values())
 
     def worker_source(self, policy_mapping: PolicyMapping, copies: int, name: str, cap: float | None) -> WorkerSource:
-        """Through the Gymnasium or PettingZoo API, which rendering and most scripts need."""
+        """Returns a source that uses the Gymnasium or PettingZoo API, which rendering and most scripts need."""
         placement = self.placement
         if self.habits.shared and placement.count(copies) < copies:
             if placement.workers == 0 or copies > MOST_PROCESSES:
                 raise UsageError(self.sharing_refusal)
             placement = placement._replace(workers=copies)
         staggered = bool(self.habits.walks) and (cap is None or copies > 1)
-        worker_config = WorkerConfig(
-            self.env_config, self.specs, scripts_in(policy_mapping), cap or math.inf, self.habits, staggered
-        )
+        scripts = scripts_in(policy_mapping)
+        worker_config = WorkerConfig(self.env_config, self.specs, scripts, cap or math.inf, self.habits, staggered)
         return WorkerSource(Pool(worker_config, copies, placement, self.timeouts, name), policy_mapping)
 
     @property
     def sharing_refusal(self) -> str:
         return (
             f"The copies of {self.env_config.env} share an object or a variable, so each needs a process of its own, "
-            f"for at most {MOST_PROCESSES} --envs and not --workers 0. Better, make each call build a whole new "
-            "environment, as `lambda: MyEnv()` does and `lambda: env` does not."
+            f"for at most {MOST_PROCESSES} {option('envs')} and not {option('workers', 0)}. Better, make each call "
+            "build a whole new environment, as `lambda: MyEnv()` does and `lambda: env` does not."
         )
 
     def service(self, prober: type[Prober], purpose: str) -> Service:

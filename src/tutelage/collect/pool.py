@@ -18,6 +18,7 @@ from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.envs.workers.shared_buffer import IDLE, Phase, SharedBuffer, slot_records
 from tutelage.envs.workers.supervision import Supervisor, Timeouts
 from tutelage.envs.workers.worker_envs import Event, Frames, WorkerConfig, WorkerEnvs
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +28,14 @@ FAILURES_FOR_A_NEW_WORKER, FAILURES_FOR_A_CLEAN_START = 2, 3
 
 
 class Pool:
+    """A vectorized environment whose workers each step a share of the copies, and are replaced when they fail."""
+
     def __init__(
         self, worker_config: WorkerConfig, copies: int, placement: WorkerPlacement, timeouts: Timeouts, name: str
     ) -> None:
         if copies > MOST_COPIES:
-            raise UsageError(f"--envs cannot be {copies:,}: the limit outside compiled worlds is {MOST_COPIES:,}.")
+            limit = f"the limit outside compiled worlds is {MOST_COPIES:,}"
+            raise UsageError(f"{option('envs')} cannot be {copies:,}: {limit}.")
         self.worker_config = worker_config
         self.copies = copies
         self.restarts = 0
@@ -49,26 +53,28 @@ class Pool:
         """The copies that are being tried without what they kept."""
         edges = np.linspace(0, copies, placement.count(copies) + 1).astype(int)
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
-        self._places = [
-            (index, slot) for index, share in enumerate(self._shares) for slot in range(share.stop - share.start)
-        ]
-        started = [self._start(share) for share in self._shares]
+        self._numbers = [range(share.start, share.stop) for share in self._shares]
+        self._places = [(index, offset) for index, own in enumerate(self._numbers) for offset in range(len(own))]
+        """For each copy, its worker's index and its own among that worker's copies."""
+        started = [self._start(index) for index in range(len(self._shares))]
         self._workers = [worker for worker, _ in started]
         self._buffers = [buffer for _, buffer in started]
 
     def assign(self, seeds: Seeds, playing: np.ndarray) -> None:
+        """Sets the episode that each copy plays next."""
         if self._rows:
             self._forget()
         self._seeds = seeds
         self._supervisor.endless_progress = seeds.episodes is None
         for copy, episode in enumerate(playing):
-            self._order(copy, episode)
+            self._set_episode(copy, episode)
 
     def restore(self, kept: dict[int, Kept]) -> None:
-        """Says what the copies had kept, before any has been built."""
+        """Sets what the copies had kept, before any has been built."""
         self.kept = dict(kept)
-        for index in range(len(self._workers)) if kept else ():
-            self._ask(index, "keep", self._kept_by(self._shares[index]))
+        if kept:
+            for index in range(len(self._workers)):
+                self._ask(index, "keep", self._kept_by(index))
 
     def step(self, actions: np.ndarray, out: np.ndarray) -> list[dict[str, float]]:
         """Writes every copy's next record into the bytes `out`, and returns the episodes that ended.
@@ -92,12 +98,13 @@ class Pool:
         return episodes
 
     def replay_actions(self, episodes: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[int, str]:
-        """Brings copies back into their episodes, from actions and checksums. Says which did not get there."""
+        """Brings copies back into their episodes, from actions and checksums. Returns why any did not get there."""
         lost = {}
-        for slot in range(max(slot for _, slot in self._places) + 1):
-            wave = [copy for copy in episodes if self._places[copy][1] == slot]
+        for offset in range(max(offset for _, offset in self._places) + 1):
+            wave = [copy for copy in episodes if self._places[copy][1] == offset]
             for copy in wave:
-                self._workers[self._places[copy][0]].request("replay_actions", slot, self._seed(copy), *episodes[copy])
+                index = self._places[copy][0]
+                self._workers[index].request("replay_actions", offset, self._seed(copy), *episodes[copy])
             for copy in wave:
                 index = self._places[copy][0]
                 result = self._workers[index].reply()
@@ -110,18 +117,18 @@ class Pool:
                     gone = range(self._shares[index].start, copy)
                     lost |= {other: "its worker was restarted" for other in gone if other in episodes}
         for copy in lost:
-            self._order(copy, self.playing[copy] + self.copies)
+            self._set_episode(copy, self.playing[copy] + self.copies)
         return lost
 
     def render(self) -> list[Frames | None]:
         for worker in self._workers:
             worker.request("render")
         frames: list[Frames | None] = []
-        for index, share in enumerate(self._shares):
+        for index, numbers in enumerate(self._numbers):
             result = self._workers[index].reply()
             if isinstance(result, Fault):
                 self._handle(index, result)
-                result = [None] * (share.stop - share.start)
+                result = [None] * len(numbers)
             frames += result
         return frames
 
@@ -131,38 +138,36 @@ class Pool:
         for worker in self._workers:
             worker.close()
 
-    def _start(self, share: slice) -> tuple[Any, SharedBuffer]:
-        numbers = range(share.start, share.stop)
-        make_handler = functools.partial(
-            WorkerEnvs, config=self.worker_config, numbers=numbers, kept=self._kept_by(share)
-        )
-        size = SharedBuffer.size(self.worker_config.specs, len(numbers))
+    def _start(self, index: int) -> tuple[Any, SharedBuffer]:
+        config, numbers = self.worker_config, self._numbers[index]
+        make_handler = functools.partial(WorkerEnvs, config=config, numbers=numbers, kept=self._kept_by(index))
+        size = SharedBuffer.size(config.specs, len(numbers))
         timeouts = self._supervisor.timeouts
-        worker = self._placement.start(make_handler, size, share.start, timeouts, self.worker_config.env_config.render)
-        buffer = SharedBuffer(worker.memory, self.worker_config.specs, len(numbers))
-        for player, records in slot_records(buffer.records, self.worker_config.specs).items():
-            if self.worker_config.specs.spaces_of(player).mask:
+        worker = self._placement.start(make_handler, size, numbers.start, timeouts, config.env_config.render)
+        buffer = SharedBuffer(worker.memory, config.specs, len(numbers))
+        for player, records in slot_records(buffer.records, config.specs).items():
+            if config.specs.spaces_of(player).mask:
                 records["mask"] = True
         return worker, buffer
 
     def _replace(self, index: int) -> None:
-        share = self._shares[index]
         self._workers[index].close()
-        self._workers[index], self._buffers[index] = self._start(share)
-        for copy in range(share.start, share.stop):
-            self._order(copy, self.playing[copy])
+        self._workers[index], self._buffers[index] = self._start(index)
+        for copy in self._numbers[index]:
+            self._set_episode(copy, self.playing[copy])
 
     def _replace_in_mid_episode(self, index: int) -> None:
         self._replace(index)
-        self._move_on(range(self._shares[index].start, self._shares[index].stop))
+        self._move_on(self._numbers[index])
 
     def _move_on(self, cut: Iterable[int]) -> None:
-        """Training leaves an episode that was cut short, and an evaluation plays it again."""
-        for copy in cut if self._seeds.episodes is None else ():
-            self._order(copy, self.playing[copy] + self.copies)
+        """Has training leave the episodes that were cut short. An evaluation plays them again."""
+        if self._seeds.episodes is None:
+            for copy in cut:
+                self._set_episode(copy, self.playing[copy] + self.copies)
 
     def _forget(self) -> None:
-        """Playing from the start again must not depend on what was played before."""
+        """Clears the copies' pasts, since playing from the start again must not depend on what was played before."""
         self.kept, self._set_aside = {}, set()
         for index in range(len(self._workers)):
             if self.worker_config.habits.shared:
@@ -171,14 +176,14 @@ class Pool:
                 self._ask(index, "forget")
 
     def _ask(self, index: int, method: str, *arguments: Any) -> None:
-        """For a request that a new worker would not need."""
+        """Makes a request that a new worker would not need, and replaces the worker if it fails."""
         self._workers[index].request(method, *arguments)
         if isinstance(self._workers[index].reply(), Fault):
             self._replace(index)
 
-    def _kept_by(self, share: slice) -> dict[int, Kept]:
+    def _kept_by(self, index: int) -> dict[int, Kept]:
         copies = self.kept.keys() - self._set_aside
-        return {copy: self.kept[copy] for copy in range(share.start, share.stop) if copy in copies}
+        return {copy: self.kept[copy] for copy in self._numbers[index] if copy in copies}
 
     def _seed(self, copy: int) -> int:
         episode = int(self.playing[copy])
@@ -186,13 +191,16 @@ class Pool:
             return IDLE
         return (self._seeds.start + episode) % SEED_RANGE
 
-    def _order(self, copy: int, episode: int) -> None:
+    def _set_episode(self, copy: int, episode: int) -> None:
         self.playing[copy] = episode
-        index, slot = self._places[copy]
-        self._buffers[index].seeds[slot] = self._seed(copy)
+        index, offset = self._places[copy]
+        self._buffers[index].seeds[offset] = self._seed(copy)
 
     def _handle(self, index: int, events: list[Event] | Fault) -> list[dict[str, float]]:
-        episodes, cut, wait, set_aside = [], set(), 0.0, set(self._set_aside)
+        """Deals with a worker's faults, and returns its finished episodes."""
+        episodes, cut = [], set()
+        wait = 0.0
+        set_aside = set(self._set_aside)
         for event in [events] if isinstance(events, Fault) else events:
             if isinstance(event, Fault):
                 self.restarts += 1
@@ -203,7 +211,7 @@ class Pool:
                 copy, episode, kept = event
                 episodes.append(episode | {"index": float(self.playing[copy])})
                 self._supervisor.finished_episode(copy)
-                self._order(copy, self.playing[copy] + self.copies)
+                self._set_episode(copy, self.playing[copy] + self.copies)
                 self._set_aside.discard(copy)
                 if kept:
                     self.kept[copy] = kept
@@ -213,28 +221,26 @@ class Pool:
         elif index not in self._suspect:
             self._move_on(cut)
             if set_aside != self._set_aside:
-                self._ask(index, "keep", self._kept_by(self._shares[index]))
+                self._ask(index, "keep", self._kept_by(index))
         if wait:
             time.sleep(wait)
         return episodes
 
     def _escalate(self, index: int, fault: Fault) -> None:
-        """A new instance is no help if the cause lies in its process, as a leak does, or in what it is given."""
-        failures = self._supervisor.streaks[fault.copy].count
-        if self._placement.workers != 0 and (
-            failures == FAILURES_FOR_A_NEW_WORKER or fault.cause.startswith("MemoryError")
-        ):
+        """Goes further than a new instance, in case the cause lies in its process, as a leak does, or in its past."""
+        failures = self._supervisor.streaks[fault.copy].length
+        needs_new_worker = failures == FAILURES_FOR_A_NEW_WORKER or fault.cause.startswith("MemoryError")
+        if needs_new_worker and self._placement.workers != 0:
             self._suspect.add(index)
         kept = self.kept.get(fault.copy)
-        names = kept.values.keys() - self.worker_config.habits.per_episode if kept else ()
         self._set_aside.discard(fault.copy)
         if kept and failures == FAILURES_FOR_A_CLEAN_START and fault.phase is not Phase.CONSTRUCTION:
             self._set_aside.add(fault.copy)
-            if names:
-                said = ", ".join(sorted(name.rpartition(".")[2] for name in names))
-                logger.warning("Copy %d is tried once without the %s that it had kept.", fault.copy, said)
+            if names := kept.values.keys() - self.worker_config.habits.per_episode:
+                listed = ", ".join(sorted(name.rpartition(".")[2] for name in names))
+                logger.warning("Copy %d is tried once without the %s that it had kept.", fault.copy, listed)
 
     def _advice(self, fault: Fault) -> str:
         if fault.phase in (Phase.CONSTRUCTION, Phase.FIRST_RESET) and self._places[fault.copy][1] > 0:
-            return f" If only one instance can exist in a process, use --workers {self.copies}."
+            return f" If only one instance can exist in a process, use {option('workers', self.copies)}."
         return ""

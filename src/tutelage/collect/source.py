@@ -19,15 +19,15 @@ NaN is absent.
 
 
 class Seeds(NamedTuple):
-    """Copy c of n plays the episodes numbered c, c + n, c + 2n..., and episode i is reset with `start` + i."""
+    """The episodes' seeds. Copy c of n plays episodes c, c + n, c + 2n..., and episode i is reset with `start` + i."""
 
     start: int
     episodes: int | None = None
-    """For an evaluation: no more episodes than this are played, and one cut by a fault is played again."""
+    """The number of episodes of an evaluation, in which one cut by a fault is played again. None in training."""
 
     @classmethod
     def for_training(cls, seed: int) -> "Seeds":
-        """Far above the small seeds that evaluations use."""
+        """Returns seeds far above the small ones that evaluations use."""
         return cls(int(np.random.default_rng(seed).integers(2**24, 2**30)))
 
 
@@ -48,14 +48,16 @@ def scripts_in(policy_mapping: PolicyMapping) -> dict[str, Code]:
 
 
 class Collected(NamedTuple):
+    """The result of one call to `collect`."""
+
     rollouts: dict[str, Rollout]
-    """One for each group that has an actor, and always for a lone player."""
+    """A rollout for each group that has an actor, and always for a lone player."""
     episodes: Episodes
     steps: int
-    """Calls to the environment's `step`."""
+    """The number of calls to the environment's `step`."""
     restarts: int
     acting_seconds: float = 0.0
-    """Where it can be told apart from the environment's time."""
+    """The policies' time, where it can be told apart from the environment's time."""
 
 
 class Source(Protocol):
@@ -85,7 +87,5 @@ def as_columns(rows: list[dict[str, float]]) -> Episodes:
 def joined(tables: Iterable[Episodes]) -> Episodes:
     tables = [table for table in tables if table]
     names = sorted({name for table in tables for name in table})
-    return {
-        name: np.concatenate([table.get(name, np.full(len(table["index"]), np.nan)) for table in tables])
-        for name in names
-    }
+    padded = [{name: np.full(len(table["index"]), np.nan) for name in names} | table for table in tables]
+    return {name: np.concatenate([table[name] for table in padded]) for name in names}

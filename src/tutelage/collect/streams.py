@@ -15,17 +15,20 @@ from tutelage.envs.workers.shared_buffer import as_steps, copy_dtype, role_field
 
 
 class Streams:
-    """For players that get a row at every step while they are in the game."""
+    """Acts for a group, and makes its rollouts. Its players get a row at every step while they are in the game."""
 
     def __init__(self, specs: PlayerSpecs, group: PlayerGroup, copies: int) -> None:
-        self.actor, self.count = group.actor, copies * len(group.players)
-        self._specs, self._role = specs, specs.players[group.players[0]]
-        self._spaces, self._indices = specs.spaces[self._role], specs.indices_in_role(group.players)
+        self.actor = group.actor
+        self.count = copies * len(group.players)
+        self._specs = specs
+        self._role = specs.players[group.players[0]]
+        self._spaces = specs.spaces[self._role]
+        self._indices = specs.indices_in_role(group.players)
         self._columns = np.r_[tuple(specs.columns[player] for player in group.players)]
         self._extras = self.actor.extras if isinstance(self.actor, Actor) else {}
         self._extras_size = sum(extra.size for extra in self._extras.values())
         self._acted_extras: list[np.ndarray] = []
-        """For each row of the rollout under way."""
+        """The actor's extras at each row of the rollout under way."""
         self._choose = repeatable(self._compiled) if isinstance(self.actor, Actor) else self.actor
 
     def initial_memory(self) -> Tree:
@@ -43,7 +46,7 @@ class Streams:
         return memory
 
     def rollout(self, records: np.ndarray, actions: np.ndarray, before: Tree, after: Tree) -> tuple[Rollout, Tree]:
-        """Takes the memories around the rollout, and returns also the one to carry on from."""
+        """Returns the group's rollout and the memory to carry on from, given the memories before and after it."""
         rollout = Rollout(as_steps(self._own(records), self._spaces), self._own_actions(actions), before)
         return unpack_extras(rollout, self._extras, np), after
 
@@ -57,24 +60,25 @@ class Streams:
         return records[role_field(self._role)].take(self._indices, -1).reshape(*records.shape[:-1], self.count)
 
     def _own_actions(self, actions: np.ndarray) -> np.ndarray:
-        """This group's actions in a rollout, each followed by its extras."""
+        """Returns this group's actions in a rollout, each followed by its extras."""
         own = actions.take(self._columns, -1).reshape(len(actions), self.count, -1)
         extras, self._acted_extras = self._acted_extras[-len(actions) :], []
         return np.concatenate([own, extras], -1) if self._extras else own
 
 
 class Waiting(NamedTuple):
+    """What streams hold between turns: the memory after and before the latest row, its bytes, and its action."""
+
     memory: Tree
     before: Tree
-    """The memory before each stream's latest row, which is here as bytes, with the action taken there."""
     record: Array
     action: Array
 
 
 class TurnStreams(Streams):
-    """A stream advances on its own turns alone. Its rows are moved together, and padding fills the rollout's end.
+    """The streams of a turn-based game, each of which advances on its own turns alone.
 
-    Its latest row is still the next rollout's first.
+    A stream's rows are moved together, and padding fills the rollout's end. Its latest row is the next rollout's first.
     """
 
     def initial_memory(self) -> Waiting:
@@ -86,17 +90,19 @@ class TurnStreams(Streams):
     def act(
         self, weights: Weights | None, memory: Waiting, records: np.ndarray, key: Array, out: np.ndarray
     ) -> Waiting:
-        later, before = super().act(weights, memory[:2], records, key, out)
-        return memory._replace(memory=later, before=before)
+        next_memory, before = super().act(weights, memory[:2], records, key, out)
+        return memory._replace(memory=next_memory, before=before)
 
     def rollout(
         self, records: np.ndarray, actions: np.ndarray, before: Waiting, after: Waiting
     ) -> tuple[Rollout, Tree]:
         own = self._own(records)
-        rows, taken = own[..., None].view(np.uint8), np.pad(self._own_actions(actions), [(0, 1), (0, 0), (0, 0)])
+        rows = own[..., None].view(np.uint8)
+        taken = np.pad(self._own_actions(actions), [(0, 1), (0, 0), (0, 0)])
         waiting = ~own["valid"][0]
         rows[0, waiting], taken[0, waiting] = np.asarray(before.record)[waiting], np.asarray(before.action)[waiting]
-        streams, latest = np.arange(self.count), np.maximum(own["valid"].sum(0) - 1, 0)
+        streams = np.arange(self.count)
+        latest = np.maximum(own["valid"].sum(0) - 1, 0)
         order = np.argsort(~own["valid"], 0, stable=True)
         rows, taken = rows[order, streams], taken[order, streams]
         steps = as_steps(rows.view(own.dtype)[..., 0], self._spaces)
@@ -105,5 +111,5 @@ class TurnStreams(Streams):
         return unpack_extras(rollout, self._extras, np), after
 
     def _compiled(self, weights: Weights, memory: Tree, step: Step, key: Array) -> tuple[Tree, Array]:
-        later, action = super()._compiled(weights, memory[0], step, key)
-        return select(jnp.asarray(step.valid), (later, memory[0]), tuple(memory)), action
+        next_memory, action = super()._compiled(weights, memory[0], step, key)
+        return select(jnp.asarray(step.valid), (next_memory, memory[0]), tuple(memory)), action

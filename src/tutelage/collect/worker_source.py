@@ -1,4 +1,4 @@
-"""The collector for ordinary environments: workers step the copies, and the parent acts on all at once."""
+"""Collecting from Gymnasium and PettingZoo environments."""
 
 import logging
 import time
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 
 class WorkerSource:
+    """The source for an ordinary environment: workers step the copies, and the parent acts on all at once."""
+
     def __init__(self, pool: Pool, policy_mapping: PolicyMapping) -> None:
         self.pool = pool
         specs = self._specs = pool.worker_config.specs
@@ -52,8 +54,12 @@ class WorkerSource:
         raw[0] = self._latest
         records = raw.view(self._dtype)[..., 0]
         actions = np.zeros((len(keys), self.pool.copies, self._specs.action_size), np.float32)
-        memory, restarts = dict(self._memory), self.pool.restarts
-        acting = [(name, its, for_group(keys, n)) for n, (name, its) in enumerate(self.streams.items()) if its.actor]
+        memory = dict(self._memory)
+        restarts = self.pool.restarts
+        acting = []
+        for number, (name, streams) in enumerate(self.streams.items()):
+            if streams.actor:
+                acting.append((name, streams, for_group(keys, number)))
         episodes, seconds = [], 0.0
         with interrupts.allowed():
             for row in range(len(keys)):
@@ -90,7 +96,7 @@ class WorkerSource:
         playing[too_long] += self.pool.copies
         self.pool.assign(self._seeds, playing)
         self._kept = attributes.from_bytes(snapshot["kept"]) if "kept" in snapshot else {}
-        self._say_what_is_lost("kept" in snapshot)
+        self._warn_of_lost_attributes("kept" in snapshot)
         with interrupts.allowed():
             self.pool.restore(self._kept)
             lost = self.pool.replay_actions(self._action_log.episodes())
@@ -99,16 +105,17 @@ class WorkerSource:
             logger.warning(
                 "The environment did not repeat itself, so the run will differ from an unbroken one. "
                 "Copies that start a new episode: %s. For copy %d, %s.",
-                *(", ".join(map(str, sorted(lost))), min(lost), lost[min(lost)]),
+                ", ".join(map(str, sorted(lost))),
+                *min(lost.items()),
             )
 
     def close(self) -> None:
         self.pool.close()
 
-    def _say_what_is_lost(self, were_kept: bool) -> None:
-        """Format 1 kept no attributes."""
+    def _warn_of_lost_attributes(self, were_kept: bool) -> None:
         lost = {name for kept in self._kept.values() for name in kept.lost}
-        lost |= set() if were_kept else self.pool.worker_config.habits.carried
+        if not were_kept:  # format 1 kept no attributes
+            lost |= self.pool.worker_config.habits.carried
         if lost:
             logger.warning(
                 "The checkpoint does not hold the environment's %s, which thus starts anew. To keep what is large or "

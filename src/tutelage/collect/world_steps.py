@@ -29,7 +29,7 @@ class WorldCopy(NamedTuple):
     state: Tree
     seed: Array
     tally: Array
-    """The episode so far, in the order of `tally_names`."""
+    """The totals of the episode so far, in the order of `total_names`."""
     rounding: Array
     """What rounding has added to each of those sums, which the next step takes off again (Kahan, 1965)."""
 
@@ -41,15 +41,17 @@ def world_specs(world: World) -> PlayerSpecs:
     if not isinstance(world, Game):
         return PlayerSpecs.solo(spaces(world))
     players = {player: role for player, (role, _) in world.players.items()}
-    return PlayerSpecs(players, {role: spaces(its) for role, its in world.roles.items()}, "parallel")
+    return PlayerSpecs(players, {role: spaces(members) for role, members in world.roles.items()}, "parallel")
 
 
 def info_numbers(extras: Extras) -> dict[str, InfoNumber]:
-    """The only extras that a compiled world can give."""
+    """Returns the only extras that a compiled world can give."""
     return {name: extra for name, extra in extras.items() if type(extra) is InfoNumber}
 
 
 class WorldSteps:
+    """Resets and steps a batch of a world's copies. `scripts` names the world's own scripts that play some players."""
+
     def __init__(
         self,
         world: World,
@@ -58,8 +60,8 @@ class WorldSteps:
         cap: float = np.inf,
         scripts: Mapping[str, str] | None = None,
     ) -> None:
-        """`scripts` names, for some players, the world's own script that replaces their actions."""
-        self.world, self.specs, self.action_repeat, self.cap = world, specs, action_repeat, cap
+        self.world, self.specs = world, specs
+        self.action_repeat, self.cap = action_repeat, cap
         self._scripts = scripts or {}
 
         def one_step(actions: ByRole) -> tuple[Tree, Tree, dict]:
@@ -75,21 +77,21 @@ class WorldSteps:
             raise ContractError(f"The world's reset gives the state {outlines[0]}, but its step gives {outlines[1]}.")
         self._info = sorted(info)
         self._extras = {role: info_numbers(specs.extras_of(role)) for role in specs.spaces}
-        self.tally_names = ["return", "length", "capped"]
-        self.tally_names += [f"{kind}/{key}" for kind in ("info", "info_sum") for key in self._info]
-        self.tally_names += [f"return/{player}" for player in specs.players if specs.is_game]
+        self.total_names = ["return", "length", "capped"]
+        self.total_names += [f"{kind}/{key}" for kind in ("info", "info_sum") for key in self._info]
+        self.total_names += [f"return/{player}" for player in specs.players if specs.is_game]
         fields = ["reward", *(part.name for spaces in specs.spaces.values() for part in spaces.observation.parts)]
         self.fault_causes = [f"{field} is not a finite number" for field in fields]
         self.fault_causes.append("the action mask allows no action")
 
     def no_actions(self, *batch: int) -> ByRole:
-        sizes = {
-            role: (len(self.specs.members(role)), spaces.action.size) for role, spaces in self.specs.spaces.items()
-        }
-        return {role: np.zeros((*batch, *size), np.float32) for role, size in sizes.items()}
+        actions = {}
+        for role, spaces in self.specs.spaces.items():
+            actions[role] = np.zeros((*batch, len(self.specs.members(role)), spaces.action.size), np.float32)
+        return actions
 
     def blank(self, count: int) -> tuple[WorldCopy, Step]:
-        """Copies in no episode, and their row of padding."""
+        """Returns copies that are in no episode, and their row of padding."""
 
         def one() -> tuple[WorldCopy, Step]:
             copy = self._reset(jnp.uint32(0))
@@ -102,7 +104,7 @@ class WorldSteps:
     def advance(
         self, copies: WorldCopy, actions: ByRole, seeds: Array, running: Array, starting: Array
     ) -> tuple[WorldCopy, Step, Array, Array]:
-        """The copies' next row, its count of `step` calls, and each copy's fault: 0 or 1 + its cause's index."""
+        """Returns the copies, their next row, the count of `step` calls, and faults: 0 or 1 + its cause's index."""
         before = copies
         stepped, reward, terminal, last = jax.vmap(self._repeat)(copies, actions)
         calls = jnp.where(running, stepped.tally[:, 1] - copies.tally[:, 1], 0).astype(jnp.int32).sum()
@@ -111,18 +113,17 @@ class WorldSteps:
             starting.any(), lambda: select(starting, jax.vmap(self._reset)(seeds), stepped), lambda: stepped
         )
         reward = jnp.where(running[:, None], reward, 0.0)
-        step, fault = jax.vmap(self._row)(
-            copies, reward, starting, last & running, terminal & running, running | starting
-        )
+        valid = running | starting
+        step, fault = jax.vmap(self._row)(copies, reward, starting, last & running, terminal & running, valid)
         return copies, step._replace(extras=self._read_extras(before, copies, running)), calls, fault
 
     def _read_extras(self, before: WorldCopy, after: WorldCopy, stepped: Array) -> ByRole:
-        """The numbers from info that each role's steps carry. The tallies hold them already."""
+        """Returns the numbers from info that each role's steps carry. The totals hold them already."""
 
         def read(extra: InfoNumber) -> Array:
             if extra.key not in self._info:
                 return jnp.full(stepped.shape, extra.default, jnp.float32)
-            column = self.tally_names.index(f"{'info_sum' if extra.summed else 'info'}/{extra.key}")
+            column = self.total_names.index(f"{'info_sum' if extra.summed else 'info'}/{extra.key}")
             values = after.tally[:, column]
             if extra.summed:
                 values = (values - before.tally[:, column]) - (after.rounding - before.rounding)[:, column]
@@ -131,33 +132,34 @@ class WorldSteps:
         return {role: {name: read(extra) for name, extra in extras.items()} for role, extras in self._extras.items()}
 
     def _reset(self, seed: Array) -> WorldCopy:
-        zeros = jnp.zeros(len(self.tally_names))
+        zeros = jnp.zeros(len(self.total_names))
         return WorldCopy(self.world.reset(step_key(seed, 0)), seed, zeros, zeros)
 
     def _step(self, copy: WorldCopy, actions: ByRole) -> tuple[WorldCopy, Array, Array, Array]:
         length = copy.tally[1] + 1
         key = step_key(copy.seed, length.astype(int))
         state, outcome = self.world.step(copy.state, self._decoded(copy.state, actions), key)
-        rewards, terminal = self._rewards(outcome.reward), jnp.asarray(outcome.terminated, bool)
+        rewards = self._rewards(outcome.reward)
+        terminal = jnp.asarray(outcome.terminated, bool)
         over = terminal | (length >= self.world.max_steps)
         capped = ~over & (length >= self.cap)
         info = jnp.array([outcome.info[key] for key in self._info], jnp.float32)
         summed = [info, rewards] if self.specs.is_game else [info]
         added = jnp.concatenate([rewards.sum()[None], jnp.zeros(2 + len(info)), *summed]) - copy.rounding
         sums = copy.tally + added
-        tally = sums.at[1 : 3 + len(info)].set(jnp.concatenate([jnp.stack([length, capped]), info]))
+        totals = sums.at[1 : 3 + len(info)].set(jnp.concatenate([jnp.stack([length, capped]), info]))
         rounding = jnp.nan_to_num((sums - copy.tally) - added, posinf=0.0, neginf=0.0)
-        return WorldCopy(state, copy.seed, tally, rounding), rewards, terminal, over | capped
+        return WorldCopy(state, copy.seed, totals, rounding), rewards, terminal, over | capped
 
     def _repeat(self, copy: WorldCopy, actions: ByRole) -> tuple[WorldCopy, Array, Array, Array]:
         def again(_index: int, so_far: tuple[WorldCopy, Array, Array, Array]) -> tuple[WorldCopy, Array, Array, Array]:
             copy, rewards, _, stop = so_far
-            later, reward, terminal, over = self._step(copy, actions)
+            next_copy, reward, terminal, over = self._step(copy, actions)
             for role, mask in self._observed(copy.state)[1].items():
                 options = self._options(role, mask)
                 chosen = actions[role][:, : options.shape[1], None] == jnp.arange(options.shape[2])
                 stop |= (chosen & ~options).any()
-            return select(stop, so_far, (later, rewards + reward, terminal, over))
+            return select(stop, so_far, (next_copy, rewards + reward, terminal, over))
 
         once = self._step(copy, actions)
         return jax.lax.fori_loop(1, self.action_repeat, again, once) if self.action_repeat > 1 else once
@@ -180,17 +182,18 @@ class WorldSteps:
         return step._replace(mask={role: mask | ~allows_some | ~valid for role, mask in masks.items()}), fault
 
     def _observed(self, state: Tree) -> tuple[ByRole, ByRole]:
-        """The observations, and the masks of those roles that have one."""
-        whole, observations, masks = self.world.observe(state), {}, {}
+        """Returns the observations, and the masks of those roles that have one."""
+        whole = self.world.observe(state)
+        observations, masks = {}, {}
         for role, spaces in self.specs.spaces.items():
-            count, parts = len(self.specs.members(role)), spaces.observation.parts
+            count = len(self.specs.members(role))
             seen = observations[role] = dict[str, Array]()
-            for part in parts:
+            for part in spaces.observation.parts:
                 values = jnp.asarray(part.select(whole[role] if self.specs.is_game else whole, jnp))
-                if values.shape != (expected := (count,) * self.specs.is_game + part.shape):
-                    raise ContractError(
-                        f"The world's {part.name} has shape {values.shape}, but its space says {expected}."
-                    )
+                shape = (count, *part.shape) if self.specs.is_game else part.shape
+                if values.shape != shape:
+                    message = f"The world's {part.name} has shape {values.shape}, but its space says {shape}."
+                    raise ContractError(message)
                 seen[part.name] = values.astype(part.stored_dtype).reshape(count, *part.shape)
             if spaces.mask:
                 flags = [seen[part.name].reshape(count, -1) != 0 for part in spaces.mask_parts]

@@ -23,6 +23,7 @@ from tutelage.envs.wrappers.pictures import ImageConfig
 from tutelage.envs.wrappers.vector import single_env
 from tutelage.envs.wrappers.video_reward import VideoReward, VideoRewardConfig
 from tutelage.util.code import Code, summary
+from tutelage.util.spelling import option
 from tutelage.worlds import WORLDS, as_env, world_class
 from tutelage.worlds.world import World
 
@@ -43,12 +44,14 @@ Env = gymnasium.Env | pettingzoo.ParallelEnv | pettingzoo.AECEnv
 
 @dataclass(frozen=True)
 class EnvConfig:
+    """An environment's name, with its arguments and the wrappers that go around it."""
+
     env: Code
     arguments: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[Code, ...] = ()
     action_repeat: int = 1
     dt: float | None = None
-    """Overrides what the environment says about its time step."""
+    """The seconds of a step, in place of what the environment says."""
     render: bool = False
     image_config: ImageConfig = field(default_factory=ImageConfig)
     atari: bool = True
@@ -56,19 +59,20 @@ class EnvConfig:
     instruction_config: InstructionConfig = field(default_factory=InstructionConfig)
     video_reward_config: VideoRewardConfig | None = None
     spec: Spec | None = None
-    """For a plain id: what it means in the parent, where the user may have registered it."""
+    """What a plain id means in the parent process, where the user may have registered it."""
 
     def located(self) -> "EnvConfig":
         """Checks every name now, so that a mistake is reported before any process starts."""
         maker = self._maker()
         self._keywords(maker)
+        no_atari = option("atari", False)
         if self.is_atari and (decided := self.arguments.keys() & set(ATARI_DECIDES)):
-            raise UsageError(f"The standard Atari preprocessing decides {min(decided)}. To set it, add --no-atari.")
+            raise UsageError(f"The standard Atari preprocessing decides {min(decided)}. To set it, add {no_atari}.")
         if self.atari and self._has_older_atari_id and not self.is_atari:
             logger.warning(
-                "%s is the bare game here, because your --wrapper or --env-arg may be preprocessing of its own. "
-                "An ALE/... id always gets the standard one, and --no-atari says that you want none.",
-                self.env,
+                f"{self.env} is the bare game here, because your {option('wrapper')} or {option('env_args')} may be "
+                "preprocessing of its own. An ALE/... id always gets the standard one, and "
+                f"{no_atari} says that you want none."
             )
         for wrapper in self.wrappers:
             wrapper.load()
@@ -80,35 +84,28 @@ class EnvConfig:
         if not self.atari:
             return False
         # Wrappers that were written for the older ids skip frames and shrink them themselves.
-        has_its_own = self.wrappers or self.arguments.keys() & set(ATARI_DECIDES)
-        return self.env.attribute.startswith("ALE/") or (self._has_older_atari_id and not has_its_own)
+        is_preprocessed = self.wrappers or self.arguments.keys() & set(ATARI_DECIDES)
+        return self.env.attribute.startswith("ALE/") or (self._has_older_atari_id and not is_preprocessed)
 
     @property
     def _has_older_atari_id(self) -> bool:
-        if not OLDER_ID.fullmatch(self.env.attribute):
-            return False
-        return getattr(self._maker(), "entry_point", None) == ATARI_ENTRY_POINT
+        looks_older = bool(OLDER_ID.fullmatch(self.env.attribute))
+        return looks_older and getattr(self._maker(), "entry_point", None) == ATARI_ENTRY_POINT
 
     def world(self) -> World | None:
-        """The compiled world behind this recipe, unless a wrapper needs its ordinary face."""
+        """Returns the compiled world, or None if there is none or a wrapper needs the Gymnasium API."""
         maker = self._world_class()
-        if (
-            maker is None
-            or self.wrappers
-            or self.image_config != ImageConfig()
-            or self.instruction_config.is_particular
-            or self.video_reward_config
-        ):
-            return None
-        return self._call(maker, self._keywords(maker))
+        is_wrapped = self.wrappers or self.image_config != ImageConfig() or self.video_reward_config
+        is_instructed = self.instruction_config.needs_tasks or self.instruction_config.say
+        return None if maker is None or is_wrapped or is_instructed else self._call(maker)
 
     def for_evaluation(self) -> "EnvConfig":
         world = self._world_class()
         return dataclasses.replace(self, arguments={**world.evaluation_arguments, **self.arguments}) if world else self
 
     def make(self) -> Any:
-        maker = self._world_class() or self._maker()
-        env = self._call(maker, self._keywords(maker))
+        """Builds one copy of the environment, with all its wrappers."""
+        env = self._call(self._world_class() or self._maker())
         if isinstance(env, World):
             if not self._world_class():
                 raise UsageError(f"{self.env} makes a World, which is compiled only if you name its class instead.")
@@ -160,7 +157,8 @@ class EnvConfig:
             keywords["render_mode"] = "rgb_array"
         return keywords
 
-    def _call(self, maker: Any, keywords: dict[str, Any]) -> Any:
+    def _call(self, maker: Any) -> Any:
+        keywords = self._keywords(maker)
         if inspect.isclass(maker) and inspect.isabstract(maker):
             missing = ", ".join(sorted(getattr(maker, "__abstractmethods__", ())))
             raise UsageError(f"{self.env} lacks methods that its base class requires. Define: {missing}.")
@@ -175,7 +173,7 @@ class EnvConfig:
                 raise
             known = _parameters(maker)
             hint = "".join(suggestion(name, known) for name in self.arguments if name not in known)
-            raise UsageError(f"{self.env} refused its --env-arg values: {summary(error)}.{hint}") from None
+            raise UsageError(f"{self.env} refused its {option('env_args')} values: {summary(error)}.{hint}") from None
 
 
 def _find_spec(env_id: str) -> Spec:
@@ -209,7 +207,7 @@ def _has_package(name: str) -> bool:
 
 
 def _resolved(name: str, value: Any) -> Any:
-    """An argument with the variables that it names read, also within tables."""
+    """Returns an argument with each env:NAME replaced by that environment variable, also within dicts."""
     if type(value) is dict:
         table = {key: _resolved(f"{name}.{key}", entry) for key, entry in value.items()}
         return value if all(table[key] is entry for key, entry in value.items()) else table
@@ -217,23 +215,18 @@ def _resolved(name: str, value: Any) -> Any:
         return value
     variable = value.removeprefix(VARIABLE)
     if variable not in os.environ:
-        raise UsageError(f"--env-arg {name} reads the variable {variable}, which is not set.")
+        raise UsageError(f"{option('env_args')} {name} reads the variable {variable}, which is not set.")
     return os.environ[variable]
 
 
-def _creator(maker: Any) -> Any:
-    creator = maker.entry_point if isinstance(maker, Spec) else maker
-    return load_env_creator(creator) if isinstance(creator, str) else creator
-
-
 def _parameters(maker: Any) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(_creator(maker)).parameters
+    creator: Any = maker.entry_point if isinstance(maker, Spec) else maker
+    return inspect.signature(load_env_creator(creator) if isinstance(creator, str) else creator).parameters
 
 
 def _takes_render_mode(maker: Any) -> bool:
     parameters = _parameters(maker)
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return "render_mode" in parameters or takes_any
+    return "render_mode" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def _require_env(env: Any, source: Code) -> Any:

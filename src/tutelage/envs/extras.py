@@ -15,7 +15,7 @@ from tutelage.envs.runners.player_slot import checked_reward
 from tutelage.envs.wrappers.instructions import TASK_REWARDS, task_rewards
 
 TEXT = "text of "
-"""Starts the name of the extra that holds a text."""
+"""The prefix of the name of an extra that holds a text."""
 LONGEST_TEXT = 4096
 
 
@@ -34,8 +34,8 @@ class TaskRewards(EnvExtra):
     tasks: tuple[str, ...]
 
     def read(self, env: Any, observation: Any, info: Mapping) -> Any:
-        paid = task_rewards(info)
-        return [checked_reward(paid[task]) if task in paid else np.nan for task in self.tasks]
+        rewards = task_rewards(info)
+        return [checked_reward(rewards[task]) if task in rewards else np.nan for task in self.tasks]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +53,12 @@ class RawText(EnvExtra):
 
 
 def task_extras(tasks: tuple[str, ...]) -> Extras:
-    """The extra that every step carries in an environment with these tasks, if it has any."""
+    """Returns the extra that every step carries in an environment with these tasks, if it has any."""
     return {TASK_REWARDS: TaskRewards(shape=(len(tasks),), tasks=tasks, summed=True, is_reward=True)} if tasks else {}
 
 
 def text_extras(space: Space) -> Extras:
-    """An extra for each text of an observation."""
+    """Returns an extra for each text of an observation."""
     return {
         TEXT + name: RawText(shape=(LONGEST_TEXT,), dtype="uint8", replayed=False, name=name, path=path)
         for name, path in space.texts.items()

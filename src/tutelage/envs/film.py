@@ -14,9 +14,10 @@ from tutelage.media.frames import FrameSampler, resized
 
 
 def step_frames(env: Any, has_stepped: bool) -> np.ndarray:
-    """For a smooth video of the latest step."""
-    count = (attribute(env, "frames_per_step") or 1) if has_stepped and attribute(env, "render_step") else 1
-    frames = attribute(env, "render_step")(np.arange(1, count + 1) / count, None) if count > 1 else [env.render()]
+    """Returns the frames of the latest step: several if the environment has them, for a smooth video."""
+    render_step: Any = attribute(env, "render_step") if has_stepped else None
+    count = (attribute(env, "frames_per_step") or 1) if render_step else 1
+    frames = render_step(np.arange(1, count + 1) / count, None) if count > 1 else [env.render()]
     return np.stack([checked_frame(frame) for frame in frames])
 
 
@@ -26,21 +27,21 @@ def require_rendering(env: Any, what: str) -> None:
 
 
 class Film:
-    """Make one after `reset`, and tell it of each step."""
+    """Samples `count` frames from one episode. Make it after `reset`, and call `step` after each of the episode's."""
 
     def __init__(self, env: Any, count: int, size: tuple[int, int]) -> None:
         self._env, self._count, self._size = env, count, size
-        self._render_step, self._sampler = attribute(env, "render_step"), FrameSampler(count, size)
+        self._render_step = attribute(env, "render_step")
+        self._sampler = FrameSampler(count, size)
         if not self._render_step:
             self._sampler.add(checked_frame(env.render()))
 
     def step(self, is_last: bool) -> np.ndarray | None:
-        """After the last step, the frames."""
+        """Returns the frames after the last step, and None before it."""
         if self._sampler.length == 0:
             if is_last:
-                return np.stack(
-                    [resized(frame, self._size) for frame in self._at(np.linspace(1, 0, self._count)[::-1])]
-                )
+                shares = np.linspace(1, 0, self._count)[::-1]
+                return np.stack([resized(frame, self._size) for frame in self._at(shares)])
             self._sampler.add(self._at([0.0])[0])
         frame = self._at([1.0])[0] if is_last or self._sampler.wants_next else None
         self._sampler.add(frame)

@@ -16,16 +16,17 @@ from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.roles import PlayerSpecs
 from tutelage.envs.config import EnvConfig
 from tutelage.envs.faults import Fault
+from tutelage.envs.runners.games import ParallelRunner, TurnRunner
 from tutelage.envs.runners.gym import GymRunner, mask_source
 from tutelage.envs.runners.player_slot import attribute, checked_reset
 from tutelage.envs.runners.runner import EnvRunner, close_quietly
 from tutelage.envs.scripts import scripts_of
-from tutelage.envs.timing import Layer, Timing, count_steps, read_layers, timing_of
+from tutelage.envs.timing import Timing, count_steps, read_layers, timing_of
 from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.envs.workers.service import Service
 from tutelage.envs.workers.shared_buffer import Heartbeat, Phase, copy_dtype
 from tutelage.envs.workers.supervision import Timeouts
-from tutelage.envs.workers.worker_envs import RUNNERS, rendered
+from tutelage.envs.workers.worker_envs import rendered
 from tutelage.envs.wrappers.atari import ATARI_PRESET
 from tutelage.envs.wrappers.dm_control import is_dm_control
 from tutelage.envs.wrappers.instructions import instructions_of
@@ -36,12 +37,14 @@ logger = logging.getLogger(__name__)
 
 TRIES_FOR_BAD_INPUT = 3
 TIMED_STEPS = 32
-"""Taken to see whether wrappers always repeat an action equally often."""
+"""The steps that are taken to see whether wrappers always repeat an action equally often."""
 DEFAULT_FPS = 30
 DEFAULT_EPISODE_CAP = 10_000
 
 
 class EnvInfo(NamedTuple):
+    """What a probe finds out about an environment."""
+
     specs: PlayerSpecs
     time_limit: int | None
     fps: float
@@ -54,15 +57,15 @@ class EnvInfo(NamedTuple):
     reward_digest: str = ""
     """The digest of a classifier that gives the rewards in the environment's place."""
     names_no_task: bool = False
-    """Whether the sentence given by --say is like none of those."""
+    """Whether the sentence of the setting `say` is like none of the instructions."""
 
     def episode_cap(self, eval_max_steps: int | None) -> float:
-        """The length at which an evaluation cuts an episode."""
+        """Returns the length at which an evaluation cuts an episode."""
         return eval_max_steps or (math.inf if self.time_limit else DEFAULT_EPISODE_CAP)
 
 
 class Prober:
-    """The worker's side. Subclasses add methods that look further."""
+    """Examines an environment inside a worker. Subclasses add methods, which the parent calls by name."""
 
     def __init__(self, memory: mmap.mmap | bytearray, env_config: EnvConfig) -> None:
         self.heartbeat = Heartbeat(memory)
@@ -74,12 +77,14 @@ class Prober:
         self.close()
         self.heartbeat.mark(0, Phase.CONSTRUCTION, 0)
         env = self.env = self.env_config.make()
-        kind = RUNNERS["solo" if isinstance(env, gymnasium.Env) else "turns" if isinstance(env, AECEnv) else "parallel"]
-        kind.specs_of(env).reading(self.env_config.instruction_config.encoder)
+        game_class = TurnRunner if isinstance(env, AECEnv) else ParallelRunner
+        runner_class = GymRunner if isinstance(env, gymnasium.Env) else game_class
+        encoder = self.env_config.instruction_config.encoder
+        runner_class.specs_of(env).reading(encoder)  # so that bad spaces are reported before any reset
         self.heartbeat.mark(0, Phase.FIRST_RESET, 0)
         started = checked_reset(env, seed)
-        specs = kind.specs_of(env, started).reading(self.env_config.instruction_config.encoder)
-        runner = kind(0, self.env_config, specs, np.zeros(1, copy_dtype(specs)), self.heartbeat, np.inf)
+        specs = runner_class.specs_of(env, started).reading(encoder)
+        runner = runner_class(0, self.env_config, specs, np.zeros(1, copy_dtype(specs)), self.heartbeat, np.inf)
         runner.env = env
         runner.begin(seed, started)
         return runner
@@ -91,17 +96,14 @@ class Prober:
         unmasked = slot.spaces.action.choices and not slot.spaces.mask
         if isinstance(runner, GymRunner) and unmasked and mask_source(env, slot.observation, runner.info):
             raise ContractError("step gives an action_mask, so reset must give one too")
-        metadata = getattr(env, "metadata", {})
-        renders = "rgb_array" in metadata.get("render_modes", ())
+        renders = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
         if self.env_config.render and renders:
             rendered(runner)
-        fps = timing.fps or DEFAULT_FPS
-        if timing.dt and is_dm_control(env):  # Shimmy gives milliseconds as the rate
-            fps = 1 / timing.dt
+        fps = 1 / timing.dt if timing.dt and is_dm_control(env) else timing.fps  # Shimmy gives milliseconds as the rate
         return EnvInfo(
             specs=runner.specs,
             time_limit=timing.time_limit,
-            fps=fps,
+            fps=fps or DEFAULT_FPS,
             renders=renders,
             scripts=tuple(scripts_of(runner)),
             dt=timing.dt,
@@ -117,37 +119,35 @@ class Prober:
         rendered(runner)
 
     def _preset(self) -> dict[str, Any]:
-        """It holds under wrappers, but for a network made for observations that they have replaced."""
-        bare, env_config = self.env.unwrapped, self.env_config
+        """Returns the environment's preset, without its network if wrappers have replaced the observations."""
+        bare = self.env.unwrapped
         if not isinstance(bare, Simulation):
-            return ATARI_PRESET if env_config.is_atari else {}
-        replaced = env_config.image_config.pixels or (
-            env_config.wrappers and self.env.observation_space != bare.observation_space
-        )
-        return {name: value for name, value in bare.preset.items() if not (replaced and name == "network")}
+            return ATARI_PRESET if self.env_config.is_atari else {}
+        has_other_space = self.env_config.wrappers and self.env.observation_space != bare.observation_space
+        is_replaced = self.env_config.image_config.pixels or has_other_space
+        return {name: value for name, value in bare.preset.items() if not (is_replaced and name == "network")}
 
     def close(self) -> None:
         env, self.env = self.env, None
-        if env is not None:
-            self.heartbeat.mark(0, Phase.CLOSE, 0)
-            close_quietly(env)
+        close_quietly(env, self.heartbeat, 0)
 
 
 def _measured_timing(runner: EnvRunner, seed: int) -> Timing:
-    """Takes one random step, or several if a wrapper might skip frames."""
+    """Measures the timing over one random step, or several if a wrapper might skip frames."""
     generator = np.random.default_rng(seed)
     count_steps(runner.env, on=True)
     may_repeat = any(layer.may_repeat for layer in read_layers(runner.env))
-    whole: list[list[Layer]] = []
-    last: list[list[Layer]] = []
+    readings, whole_readings = [], []
     for step in range(TIMED_STEPS if may_repeat else 1):
         if not runner.running:
             runner.reset(seed + step)
             read_layers(runner.env)  # a reset may take steps too
         runner.take(runner.random_action(generator))
-        (whole if runner.running else last).append(read_layers(runner.env))
+        readings.append(read_layers(runner.env))
+        if runner.running:  # an episode's end cuts a repeat short
+            whole_readings.append(readings[-1])
     count_steps(runner.env, on=False)
-    return timing_of(whole or last)  # an episode's end cuts a repeat short
+    return timing_of(whole_readings or readings)
 
 
 def probe(
@@ -159,11 +159,11 @@ def probe(
 ) -> Any:
     """Runs one of a prober's methods, with other seeds and new workers until it works or has had its tries."""
     with contextlib.closing(Service(prober, env_config, timeouts, placement, env_config.env.name)) as service:
-        return probed(service, env_config, method)
+        return probe_in(service, env_config, method)
 
 
-def probed(service: Service, env_config: EnvConfig, method: str = "env_info") -> Any:
-    """As `probe`, in a prober that is kept for other calls."""
+def probe_in(service: Service, env_config: EnvConfig, method: str = "env_info") -> Any:
+    """Does what `probe` does, in a service that is kept for other calls."""
     for seed in itertools.count():
         result = service.attempt(method, seed)
         if not isinstance(result, Fault):

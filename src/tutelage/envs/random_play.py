@@ -15,6 +15,8 @@ SECONDS = 3.0
 
 
 class RandomPlay(NamedTuple):
+    """What a few seconds of random actions showed."""
+
     steps: int
     steps_per_second: float
     returns: list[float]
@@ -24,25 +26,29 @@ class RandomPlay(NamedTuple):
 
 
 class RandomPlayProber(Prober):
+    """Plays at random, and notes whatever might hinder learning."""
+
     def trial(self, seed: int) -> RandomPlay:
         runner = self.start(seed)
         generator = np.random.default_rng(seed)
         notes: dict[str, str] = {}
         episodes: list[dict[str, float]] = []
         rewards = set()
-        steps, stepping, fault, deadline = 0, 0.0, None, time.monotonic() + SECONDS
+        steps, seconds, fault = 0, 0.0, None
+        deadline = time.monotonic() + SECONDS
         try:
             while steps < STEPS and (time.monotonic() < deadline or steps < 10):
-                action, before = runner.random_action(generator), runner.total
+                action = runner.random_action(generator)
+                return_before = runner.total
                 earlier = {slot: slot.observation for slot in runner.acting()}
-                decoded, started = runner.decode(action[None])[0], time.perf_counter()
+                decoded = runner.decode(action[None])[0]
+                started = time.perf_counter()
                 episode = runner.step(decoded, action)
-                stepping += (time.perf_counter() - started) * (steps > 0)
+                if steps > 0:  # the first step may compile or load something
+                    seconds += time.perf_counter() - started
                 steps += 1
-                rewards |= {
-                    round(runner.total - before, 9),
-                    *(float(slot.record["reward"][0]) for slot in runner.slots),
-                }
+                rewards.add(round(runner.total - return_before, 9))
+                rewards.update(float(slot.record["reward"][0]) for slot in runner.slots)
                 for slot in runner.acting():
                     notes = _observation_notes(slot, earlier.get(slot)) | notes
                 if episode:
@@ -55,23 +61,21 @@ class RandomPlayProber(Prober):
             notes["endless"] = f"No episode ended in {steps:,} steps. If none ever does, add a time limit."
         if rewards == {0.0}:
             notes["sparse"] = f"Random play saw no reward in {steps:,} steps, so learning may be slow to start."
-        returns, lengths = ([episode[name] for episode in episodes] for name in ("return", "length"))
-        return RandomPlay(steps, max(steps - 1, 0) / max(stepping, 1e-9), returns, lengths, fault, list(notes.values()))
+        returns = [episode["return"] for episode in episodes]
+        lengths = [episode["length"] for episode in episodes]
+        return RandomPlay(steps, max(steps - 1, 0) / max(seconds, 1e-9), returns, lengths, fault, list(notes.values()))
 
 
 def _observation_notes(slot: PlayerSlot, earlier: Any) -> dict[str, str]:
     notes = {}
     for part in slot.spaces.observation.leaves:
-        value = part.select(slot.observation)
+        name, value = part.name, part.select(slot.observation)
         array = np.asarray(value)
         if ((array < part.low - 1e-6) | (array > part.high + 1e-6)).any():
-            notes[f"bounds {part.name}"] = f"{part.name} leaves the bounds of {part}. Training does not rely on them."
+            notes[f"bounds {name}"] = f"{name} leaves the bounds of {part}. Training does not rely on them."
         if not part.discrete and array.dtype != part.dtype:
-            notes[f"dtype {part.name}"] = (
-                f"{part.name} is {array.dtype}, but its space says {part.dtype}. It is converted."
-            )
+            notes[f"dtype {name}"] = f"{name} is {array.dtype}, but its space says {part.dtype}. It is converted."
         if isinstance(value, np.ndarray) and earlier is not None and value is part.select(earlier):
-            notes[f"reuse {part.name}"] = (
-                f"{part.name} is the same array at every step. Tutelage copies it, but other libraries may not."
-            )
+            note = f"{name} is the same array at every step. Tutelage copies it, but other libraries may not."
+            notes[f"reuse {name}"] = note
     return notes

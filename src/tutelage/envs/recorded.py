@@ -14,6 +14,8 @@ SUFFIX = ".npz"
 
 
 class Recorded:
+    """The episodes in a file that an evaluation recorded."""
+
     def __init__(self, path: Path) -> None:
         self.arrays = read_arrays(path)
         if not {"seed", "last", "reward"} <= self.arrays.keys():
@@ -22,18 +24,18 @@ class Recorded:
         self.episodes = episodes_in(self.arrays)
 
     def action(self, seed: int, decision: int, space: ActionSpace) -> Any:
-        """An episode that outlasts its record repeats the last action."""
+        """Returns a recorded action. An episode that outlasts its record repeats the last one."""
         rows = self.episodes[seed - self.seed]
         row = rows[min(decision, len(rows) - 2)]
         return space.assemble({part.name: self.arrays[part.name][row] for part in space.parts})
 
     def differing(self, again: Mapping[str, np.ndarray], seed: int) -> list[int]:
-        """The seeds of the episodes that now gave other rewards."""
+        """Returns the seeds of the episodes that gave other rewards when they were played again."""
         seeds = []
-        for own, rows in enumerate(episodes_in(again), seed):
-            then, now = self.arrays["reward"][self.episodes[own - self.seed]], again["reward"][rows]
-            if len(then) != len(now) or not np.allclose(then, now, 1e-4, 1e-5):
-                seeds.append(own)
+        for episode_seed, rows in enumerate(episodes_in(again), seed):
+            then, now = self.arrays["reward"][self.episodes[episode_seed - self.seed]], again["reward"][rows]
+            if len(then) != len(now) or not np.allclose(then, now, rtol=1e-4, atol=1e-5):
+                seeds.append(episode_seed)
         return seeds
 
 

@@ -18,18 +18,19 @@ RANDOM, SCRIPTED = "random", "scripted"
 
 
 def scripts_of(runner: EnvRunner) -> dict[str, Callable[[PlayerSlot], Any]]:
-    """The environment's own: its `scripted_action()`, or in a game its dict `scripts` of functions of a player."""
+    """Returns the environment's own scripts: `scripted_action()`, or in a game its dict `scripts`."""
     if isinstance(runner, GameRunner):
         named = attribute(runner.env, "scripts")
         return {name: lambda slot, name=name: named[name](runner.agent_of(slot)) for name in named or ()}  # type: ignore[misc]
     action = attribute(runner.env, "scripted_action")
-    own = runner.env.unwrapped.scripts if isinstance(runner.env.unwrapped, Simulation) else {}
-    scripts = {**own, **({SCRIPTED: action} if action else {})}
+    scripts = dict(runner.env.unwrapped.scripts) if isinstance(runner.env.unwrapped, Simulation) else {}
+    if action:
+        scripts[SCRIPTED] = action
     return {name: lambda _, script=script: script() for name, script in scripts.items()}  # type: ignore[misc]
 
 
 class Script:
-    """`random`, one of the environment's own, a file of recorded episodes, or a user's function of an observation."""
+    """A fixed policy: `random`, one of the environment's own, recorded episodes, or a function of the observation."""
 
     def __init__(self, code: Code) -> None:
         self.name = code.name
@@ -37,12 +38,11 @@ class Script:
         self.function = code.load() if code.imports and not self.recorded else None
 
     def act(self, runner: EnvRunner, slot: PlayerSlot) -> tuple[Any, np.ndarray]:
-        """The next action, in the environment's terms and as an agent's vector."""
+        """Returns the next action, in the environment's terms and as an agent's vector."""
         space = slot.spaces.action
         if self.name == RANDOM:
-            encoded = space.random(
-                np.random.default_rng([runner.seed, runner.length, 1 + slot.columns.start]), slot.mask
-            )
+            generator = np.random.default_rng([runner.seed, runner.length, 1 + slot.columns.start])
+            encoded = space.random(generator, slot.mask)
             return space.decode(encoded[None])[0], encoded
         if self.recorded:
             action = self.recorded.action(runner.seed, runner.length // runner.env_config.action_repeat, space)

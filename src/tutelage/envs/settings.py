@@ -1,23 +1,11 @@
 """The settings that say how an environment is built and run."""
 
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import (
-    Count,
-    FilePath,
-    Names,
-    OrAuto,
-    PathText,
-    Positive,
-    Settings,
-    Texts,
-    Whole,
-    listed,
-)
+from tutelage.core.settings import Count, FilePath, Names, OrAuto, PathText, Positive, Settings, Texts, Whole, listed
 from tutelage.envs.config import EnvConfig
 from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.envs.workers.supervision import Timeouts
@@ -25,6 +13,7 @@ from tutelage.envs.wrappers.instructions import InstructionConfig
 from tutelage.envs.wrappers.pictures import ImageConfig
 from tutelage.envs.wrappers.video_reward import VideoRewardConfig
 from tutelage.util.code import Code
+from tutelage.util.spelling import option
 from tutelage.util.text_encoder import DEFAULT_ENCODER
 
 
@@ -38,13 +27,13 @@ class EnvSettings(Settings):
     pixels: bool = False
     """Learn from the environment's rendered frames instead of its observations."""
     crop: Annotated[tuple[Whole, ...], BeforeValidator(listed)] = ()
-    """Keep this part of each picture: top, left, height and width."""
+    """Keep this part of each image: top, left, height and width."""
     resize: Annotated[tuple[Annotated[Count, Field(le=4096)], ...], BeforeValidator(listed), Field(max_length=2)] = ()
     """Then scale it to this height and width, or this side; with --pixels the default is 64."""
     grey: bool = False
-    """Drop each picture's colour."""
+    """Convert each image to greyscale."""
     atari: bool = True
-    """Give Atari games the standard preprocessing."""
+    """Give Atari games the standard preprocessing: frame skip, greyscale, 84x84 and no-op starts."""
     text_encoder: PathText = DEFAULT_ENCODER
     """Reads text in observations: a model on the Hugging Face hub or in a folder, code (one-hot tasks), or none."""
     tasks: Texts = ()
@@ -56,7 +45,7 @@ class EnvSettings(Settings):
     frame_transfer: FilePath = ""
     """An ONNX model that redraws the film in the look of the classifier's clips."""
     action_repeat: Count = 1
-    """Each action is taken this many times."""
+    """Action repeat (frame skip): each action is taken this many times."""
     dt: OrAuto[Positive] = None
     """Seconds that a step takes, for dau and for reports in simulated time; auto is the environment's `dt`."""
     workers: OrAuto[Whole] = None
@@ -75,24 +64,25 @@ class EnvSettings(Settings):
     @model_validator(mode="after")
     def _crop_is_a_box(self) -> "EnvSettings":
         if self.crop and not (len(self.crop) == 4 and all(self.crop[2:])):
-            raise ValueError("--crop takes four numbers: top, left, height and width, the last two above 0.")
+            raise ValueError(f"{option('crop')} takes four numbers: top, left, height and width, the last two above 0.")
         return self
 
     def env_config(self, env: Code) -> EnvConfig:
         if (self.video_label or self.frame_transfer) and not self.video_reward:
-            raise UsageError("--video-label and --frame-transfer have no effect without --video-reward.")
-        image_config = ImageConfig(self.pixels, self.crop, self.resize, self.grey)
-        video_reward_config = (
-            VideoRewardConfig(self.video_reward, self.video_label, self.frame_transfer) if self.video_reward else None
-        )
-        plain = EnvConfig(
-            env, self.env_args, self.wrapper, self.action_repeat, self.dt, image_config=image_config, atari=self.atari
-        )
-        return replace(
-            plain,
-            render=self.pixels or bool(video_reward_config),
+            idle = f"{option('video_label')} and {option('frame_transfer')}"
+            raise UsageError(f"{idle} have no effect without {option('video_reward')}.")
+        video_reward_config = VideoRewardConfig(self.video_reward, self.video_label, self.frame_transfer)
+        return EnvConfig(
+            env=env,
+            arguments=self.env_args,
+            wrappers=self.wrapper,
+            action_repeat=self.action_repeat,
+            dt=self.dt,
+            render=self.pixels or bool(self.video_reward),
+            image_config=ImageConfig(self.pixels, self.crop, self.resize, self.grey),
+            atari=self.atari,
             instruction_config=self.instruction_config(),
-            video_reward_config=video_reward_config,
+            video_reward_config=video_reward_config if self.video_reward else None,
         )
 
     def instruction_config(self) -> InstructionConfig:
@@ -100,7 +90,8 @@ class EnvSettings(Settings):
 
     def placement(self) -> WorkerPlacement:
         if self.address and not self.workers:
-            raise UsageError("--address needs --workers, with the number of them to place on the cluster.")
+            address, workers = option("address"), option("workers")
+            raise UsageError(f"{address} needs {workers}, with the number of them to place on the cluster.")
         return WorkerPlacement(self.workers, self.address)
 
     def timeouts(self) -> Timeouts:

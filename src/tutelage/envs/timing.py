@@ -43,11 +43,11 @@ class Layer(NamedTuple):
     may_repeat: bool
     """Whether it might take other than one step of the next layer for each of its own."""
     steps: int
-    """Taken since the layers were last read."""
+    """The steps that it has taken since the layers were last read."""
 
 
 class Timing(NamedTuple):
-    """In steps of the outermost layer."""
+    """The time step, time limit and frame rate, in steps of the outermost layer."""
 
     dt: float | None
     time_limit: int | None
@@ -67,22 +67,24 @@ def count_steps(env: Any, on: bool) -> None:
 
 
 def read_layers(env: Any) -> list[Layer]:
-    """From the outermost inwards. It clears the counts."""
-    layers, found = _layers(env), []
+    """Returns each layer's state, from the outermost inwards, and clears the counts."""
+    layers = _layers(env)
+    found = []
     for layer in layers:
         holds_env = isinstance(layer, OnlyCopy) and layer.holds_env
         is_bare = layer is layers[-1] and not holds_env
         plain = is_bare or any(type(layer).step is kind.step for kind in _ONE_FOR_ONE)
-        dt, time_limit = (_own(layer, name, is_bare) for name in ("dt", TIME_LIMIT))
+        dt, time_limit = _own(layer, "dt", is_bare), _own(layer, TIME_LIMIT, is_bare)
         fps = getattr(layer, "metadata", {}).get("render_fps")
-        found.append(Layer(dt, time_limit, fps, not plain, layer.step.take_count()))
+        found.append(Layer(dt, time_limit, fps, not plain, layer.step.count))
+        layer.step.count = 0
         if holds_env:
             found += layer.inside(read_layers)
     return found
 
 
 def timing_of(readings: Sequence[list[Layer]]) -> Timing:
-    """Given the layers as read after each of some steps. Where the steps differ in length, there is no `dt`."""
+    """Returns the timing, from the layers as read after each of some steps. Steps of unequal length have no `dt`."""
     layers = readings[-1]
     counts = [[reading[depth].steps / reading[0].steps for reading in readings] for depth in range(len(layers))]
     counted = list(zip(layers, counts, strict=True))
@@ -94,11 +96,10 @@ def timing_of(readings: Sequence[list[Layer]]) -> Timing:
                 dt = float(layer.dt) * steps[0]
             break
 
-    limits = [
-        math.ceil(layer.time_limit / min(steps))
-        for layer, steps in counted
-        if _is_positive(layer.time_limit) and min(steps) > 0
-    ]
+    limits = []
+    for layer, steps in counted:
+        if _is_positive(layer.time_limit) and min(steps) > 0:
+            limits.append(math.ceil(layer.time_limit / min(steps)))
 
     # Wrappers pass a frame rate on, so it belongs to the innermost layer that gives the same one.
     fps = None
@@ -109,19 +110,15 @@ def timing_of(readings: Sequence[list[Layer]]) -> Timing:
 
 
 class _Counted:
-    """Stands in for a layer's `step`."""
+    """Stands in for a layer's `step`, and counts the calls."""
 
     def __init__(self, step: Any, was_own: bool) -> None:
         self.step, self.was_own = step, was_own
-        self._count = 0
+        self.count = 0
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        self._count += 1
+        self.count += 1
         return self.step(*arguments, **keywords)
-
-    def take_count(self) -> int:
-        count, self._count = self._count, 0
-        return count
 
 
 def _layers(env: Any) -> list[Any]:
@@ -134,7 +131,7 @@ def _layers(env: Any) -> list[Any]:
 
 
 def _own(layer: Any, name: str, is_bare: bool) -> Any:
-    """A layer's attribute, unless a wrapper's `__getattr__` would only fetch it from further in."""
+    """Returns a layer's attribute, unless a wrapper's `__getattr__` would only fetch it from further in."""
     if is_bare:
         return attribute(layer, name)
     return None if inspect.getattr_static(layer, name, None) is None else getattr(layer, name)

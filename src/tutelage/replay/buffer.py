@@ -1,4 +1,4 @@
-"""Feeds stand between a collector and an agent, and decide what it learns from and when."""
+"""Buffers stand between a source and an agent, and decide what it learns from and when."""
 
 from collections.abc import Iterator, Mapping
 from typing import Protocol
@@ -12,6 +12,7 @@ from tutelage.core.rollout import Rollout
 from tutelage.core.trees import Arrays
 from tutelage.envs.workers.shared_buffer import as_steps
 from tutelage.replay.rows import row_dtype
+from tutelage.util.spelling import option
 
 
 class ChunkStore(Protocol):
@@ -23,11 +24,11 @@ class ChunkStore(Protocol):
         """Says that the checkpoint being made still needs a chunk."""
 
     def read(self, name: str) -> Arrays | None:
-        """None if it is missing or damaged."""
+        """Returns a chunk, or None if it is missing or damaged."""
 
 
 class Buffer:
-    """The plain one hands each rollout over as it is."""
+    """The buffer of on-policy agents, which hands each rollout over as it is, and the base of the other buffers."""
 
     stacks = False
     """Whether `take` yields stacks of batches, with one more leading axis."""
@@ -40,20 +41,20 @@ class Buffer:
         self._dtype = row_dtype(self.spaces, extras)
 
     def example(self) -> Rollout:
-        """The shapes of what `take` yields."""
+        """Returns the shapes of what `take` yields."""
         return self._shapes(self.settings.rollout_steps, self.settings.envs)
 
     def memory_needs(self, steps: int) -> dict[str, int]:
-        """Bytes in a run of this length, by what they are for and how to shrink it."""
+        """Returns the bytes needed in a run of this length, by what they are for and how to shrink it."""
         rows = (self.settings.rollout_steps + 1) * self.settings.envs
-        return {"rollouts (lower --envs or --rollout-steps)": 3 * rows * self._dtype.itemsize}
+        return {f"rollouts (lower {option('envs')} or {option('rollout_steps')})": 3 * rows * self._dtype.itemsize}
 
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
-        """Yields what is now due to be learnt from."""
+        """Adds a rollout, and yields what is now due to be learnt from."""
         yield rollout
 
     def feedback(self, errors: np.ndarray) -> None:
-        """Takes the errors on what was last yielded."""
+        """Takes the TD errors of what was last yielded, for prioritised replay."""
 
     def snapshot(self, chunks: ChunkStore) -> Arrays:
         return {}

@@ -1,4 +1,4 @@
-"""The feed of agents that learn from whole episodes."""
+"""The buffer of agents that learn from whole episodes."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,7 @@ from tutelage.core.trees import Arrays
 from tutelage.envs.workers.shared_buffer import as_steps
 from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.rows import as_rows, from_bytes, raw, row_dtype
+from tutelage.util.spelling import option
 
 
 class EpisodeBuffer(Buffer):
@@ -29,14 +30,15 @@ class EpisodeBuffer(Buffer):
         self._pending = [bytearray() for _ in range(self.settings.envs)]
         self._finished = bytearray()
         self._latest_rewards: np.ndarray | None = None
-        """Those of the rows that come again in the next rollout, as guides shaped them when they first saw them."""
+        """The rewards of the rows that come again in the next rollout, as guides shaped them at first sight."""
 
     def example(self) -> Rollout:
         return self._shapes(self._padded(self.settings.batch_size) - 1, 1)
 
     def memory_needs(self, steps: int) -> dict[str, int]:
         rows = min(self.settings.envs * self.settings.longest_episode, steps) + self.settings.batch_size
-        return super().memory_needs(steps) | {"episodes (lower --longest-episode)": 3 * rows * self._dtype.itemsize}
+        purpose = f"episodes (lower {option('longest_episode')})"
+        return super().memory_needs(steps) | {purpose: 3 * rows * self._dtype.itemsize}
 
     def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         rows = as_rows(rollout, self._dtype)
@@ -59,27 +61,26 @@ class EpisodeBuffer(Buffer):
     def snapshot(self, chunks: ChunkStore) -> Arrays:
         buffers = [*self._pending, self._finished]
         rewards = {} if self._latest_rewards is None else {"latest_rewards": self._latest_rewards}
-        return rewards | {
-            "rows": np.frombuffer(b"".join(buffers), np.uint8),
-            "ends": np.cumsum([len(x) for x in buffers]),
-            "row_bytes": np.array(self._dtype.itemsize),
-        }
+        rows = np.frombuffer(b"".join(buffers), np.uint8)
+        ends = np.cumsum([len(buffer) for buffer in buffers])
+        return rewards | {"rows": rows, "ends": ends, "row_bytes": np.array(self._dtype.itemsize)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
-        first_format = row_dtype(self.spaces, {name: x for name, x in self.extras.items() if name != ACTED_LOG_PROB})
-        size = int(snapshot.get("row_bytes", first_format.itemsize))
+        format_1_extras = {name: extra for name, extra in self.extras.items() if name != ACTED_LOG_PROB}
+        size = int(snapshot.get("row_bytes", row_dtype(self.spaces, format_1_extras).itemsize))
         rows = from_bytes(snapshot["rows"].reshape(-1, size), self._dtype)
         self._latest_rewards = snapshot.get("latest_rewards")
         buffers = np.split(raw(rows), snapshot["ends"][:-1] // size)
-        *self._pending, self._finished = (bytearray(x.tobytes()) for x in buffers)
+        *self._pending, self._finished = (bytearray(buffer.tobytes()) for buffer in buffers)
 
     @functools.cached_property
     def _blank_memory(self) -> Tree:
         return self.example().memory
 
     def _add(self, pending: bytearray, rows: np.ndarray) -> None:
-        """A row from which no transition leads on ends an episode, whether it is `last` or a fault followed."""
-        start, size = 0, self._dtype.itemsize
+        """Adds a stream's rows. One that starts no transition ends an episode: it is `last`, or a fault followed."""
+        size = self._dtype.itemsize
+        start = 0
         for end in (np.flatnonzero(~rows["usable"]) + 1).tolist():
             pending += raw(rows[start:end]).tobytes()
             if len(pending) > size:
@@ -97,7 +98,7 @@ class EpisodeBuffer(Buffer):
         return np.frombuffer(buffer, self._dtype)
 
     def _padded(self, rows: int) -> int:
-        """Few sizes, because each is compiled anew."""
+        """Returns the length to pad some rows to. There are few such lengths, because each is compiled anew."""
         size = 2 * self.settings.batch_size + self.settings.envs
         while size < rows:
             size *= 2

@@ -1,4 +1,4 @@
-"""A sum tree, for drawing rows in proportion to their priorities."""
+"""A sum tree, for sampling rows in proportion to their priorities."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ FAN_OUT = 32
 
 
 class SumTree:
-    """Wide and shallow, because each level costs a few NumPy calls whatever its size.
+    """A sum tree that is wide and shallow, because each level costs a few NumPy calls whatever its size.
 
     Sums are always recomputed from their parts, so they never drift, and a restored tree is the same tree.
     """
@@ -24,10 +24,10 @@ class SumTree:
             indices = np.unique(indices // FAN_OUT)
             above.reshape(-1)[indices] = below[indices].sum(-1)
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaves at which the running sum passes these shares, from 0 up to but not 1, of the total."""
-        indices, rows = np.zeros(len(shares), np.int64), np.arange(len(shares))
-        remaining = shares * self._levels[-1].sum()
+    def find(self, uniforms: np.ndarray) -> np.ndarray:
+        """Returns the leaves at which the running sum passes these shares of the total, each in [0, 1)."""
+        indices, rows = np.zeros(len(uniforms), np.int64), np.arange(len(uniforms))
+        remaining = uniforms * self._levels[-1].sum()
         for level in reversed(self._levels):
             parts = level[indices]
             sums = parts.cumsum(-1)

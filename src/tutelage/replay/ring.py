@@ -15,11 +15,11 @@ logger = logging.getLogger(__name__)
 
 CHUNK_BYTES = 2**24
 WRITERS = 3
-"""So that some chunks are copied and hashed while another waits for the disk."""
+"""The threads that write chunks, so that some are copied and hashed while another waits for the disk."""
 
 
 class Ring:
-    """A place is `time * streams + stream`, where time counts every row ever written and wraps on reading.
+    """A ring buffer of rows, indexed by place: `time * streams + stream`. Time counts up, and wraps on reading.
 
     The `margin` oldest rows are marked invalid, so that no window runs from the newest rows into them.
     """
@@ -57,7 +57,7 @@ class Ring:
         return self.flat[name][places % len(self.flat)]
 
     def rows_left(self, places: np.ndarray) -> np.ndarray:
-        """How many stored rows follow each place in its episode, by bisection on the ages."""
+        """Returns how many stored rows follow each place in its episode, by bisection on the ages."""
         ages = self.field("age", places)
         room = (self.head - places // self.streams) % self.length
         left = np.zeros_like(places)
@@ -69,7 +69,7 @@ class Ring:
         return left
 
     def snapshot(self, chunks: ChunkStore) -> Arrays:
-        """Writes only the rows that no earlier chunk has."""
+        """Returns the ring's state, after writing the rows that no earlier chunk has."""
         kept_from = max(self.head + 1 - self.length, 0)
         self._chunks = [span for span in self._chunks if span[1] > kept_from]
         for span in self._chunks:
@@ -85,11 +85,8 @@ class Ring:
         with ThreadPoolExecutor(WRITERS) as pool:
             self._chunks += pool.map(write, starts)
         newest = raw(self.rows)[self.head % self.length].copy()
-        return {
-            "head": np.array(self.head),
-            "chunks": np.array(self._chunks, np.int64).reshape(-1, 2),
-            "newest": newest,
-        }
+        spans = np.array(self._chunks, np.int64).reshape(-1, 2)
+        return {"head": np.array(self.head), "chunks": spans, "newest": newest}
 
     def restore(self, snapshot: Mapping[str, np.ndarray], chunks: ChunkStore) -> None:
         self.head = int(snapshot["head"])
@@ -115,7 +112,7 @@ def _name(start: int, end: int) -> str:
 
 
 def stored_rows(snapshot: Mapping[str, np.ndarray], chunks: ChunkStore, dtype: np.dtype, size: int) -> np.ndarray:
-    """The newest `size` rows of a saved ring, its streams one after another."""
+    """Returns the newest `size` rows of a saved ring, its streams one after another."""
     blocks = []
     for start, end in snapshot["chunks"].tolist():
         arrays = chunks.read(_name(start, end))

@@ -5,13 +5,11 @@ import numpy as np
 from tutelage.core.extras import Extras
 from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
-from tutelage.envs.workers.shared_buffer import EXTRA, record_dtype
-
-FLAGS = ("first", "last", "terminal", "valid")
+from tutelage.envs.workers.shared_buffer import EXTRA, FLAGS, record_dtype
 
 
 def row_dtype(spaces: Spaces, extras: Extras) -> np.dtype:
-    """`usable` marks the rows at which a transition starts, and `age` counts rows since the episode's first.
+    """Returns a row's dtype. `usable` marks where a transition starts, and `age` counts rows since the episode began.
 
     Extras come last, with the environment's own first, so that the rest is laid out alike in every run.
     """
@@ -21,7 +19,7 @@ def row_dtype(spaces: Spaces, extras: Extras) -> np.dtype:
 
 
 def from_bytes(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Rows of `dtype` from the bytes of rows that are laid out alike, but may end in more or fewer extras."""
+    """Returns rows of `dtype` from the bytes of rows that are laid out alike, but may have more or fewer extras."""
     fields_end = max(offset + kind.itemsize for kind, offset, *_ in (dtype.fields or {}).values())
     shared = min(fields_end, rows.shape[-1])
     result = np.zeros(rows.shape[:-1], dtype)
@@ -30,15 +28,17 @@ def from_bytes(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def as_rows(rollout: Rollout, dtype: np.dtype) -> np.ndarray:
-    """A rollout's T+1 rows, without their ages. The last has no action yet."""
+    """Returns a rollout's T+1 rows, without their ages. The last has no action yet."""
     steps = rollout.steps
     rows = np.zeros(steps.valid.shape, dtype)
     for name, values in steps.observation.items():
         rows[name] = np.asarray(values)
     for name, values in (steps.extras or {}).items():
         rows[EXTRA + name] = np.asarray(values)
-    for name in ("reward", *FLAGS, *(() if steps.mask is None else ("mask",))):
+    for name in ("reward", *FLAGS):
         rows[name] = np.asarray(getattr(steps, name))
+    if steps.mask is not None:
+        rows["mask"] = np.asarray(steps.mask)
     rows["action"][:-1] = np.asarray(rollout.actions)
     mark_usable(rows)
     return rows
@@ -58,5 +58,5 @@ def count_ages(rows: np.ndarray, first_age: np.ndarray | int) -> None:
 
 
 def raw(rows: np.ndarray) -> np.ndarray:
-    """Contiguous rows as bytes along one more axis. NumPy copies those several times faster."""
+    """Returns contiguous rows as bytes along one more axis. NumPy copies those several times faster."""
     return rows[..., None].view(np.uint8)

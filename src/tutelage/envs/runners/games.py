@@ -10,13 +10,7 @@ import numpy as np
 from tutelage.core.errors import ContractError
 from tutelage.core.extras import PEERS
 from tutelage.core.roles import Kind, PlayerSpecs, Spaces, own_mask
-from tutelage.envs.runners.player_slot import (
-    PlayerSlot,
-    bounded_reward,
-    checked_reward,
-    five_values,
-    observation_and_info,
-)
+from tutelage.envs.runners.player_slot import PlayerSlot, checked_reward, five_values, observation_and_info
 from tutelage.envs.runners.runner import NOT_RESET, EnvRunner, Episode
 from tutelage.envs.workers.shared_buffer import EXTRA, HEADER
 
@@ -25,7 +19,7 @@ COMMON = "common"
 
 
 def player_name(agent: Any) -> str:
-    """PettingZoo's ids can be anything, and ours are parts of file names and keys."""
+    """Returns a name that can be part of file names and keys. PettingZoo's ids can be anything."""
     return re.sub(r"[^\w-]+", "_", str(agent))
 
 
@@ -34,6 +28,8 @@ class RewardsDisagreeError(ContractError):
 
 
 class GameRunner(EnvRunner):
+    """Runs one copy of a PettingZoo environment."""
+
     KIND: ClassVar[Kind]
 
     @classmethod
@@ -43,9 +39,9 @@ class GameRunner(EnvRunner):
             raise ContractError(
                 f"possible_agents must list 1 to {MOST_PLAYERS} players, whose names differ in letters or digits"
             )
-        infos = (
-            {} if started is NOT_RESET else observation_and_info(started)[1] if cls.KIND == "parallel" else env.infos
-        )
+        infos: Mapping = {}
+        if started is not NOT_RESET:
+            infos = observation_and_info(started)[1] if cls.KIND == "parallel" else env.infos
         in_info = any(isinstance(info, Mapping) and "action_mask" in info for info in infos.values())
 
         def spaces(agent: Any) -> Spaces:
@@ -58,13 +54,14 @@ class GameRunner(EnvRunner):
         return self._agents[self.slots.index(slot)]
 
     def acting(self) -> list[PlayerSlot]:
-        return [self.slots[place] for place in self._acting]
+        return [self.slots[index] for index in self._acting]
 
     def _step(self, action: Any, encoded: np.ndarray) -> Episode | None:
-        actions = {
-            self.agent_of(slot): slot.spaces.action.decode(encoded[None, slot.columns])[0] for slot in self.acting()
-        }
-        before, start = self._returns.sum(), self.length
+        actions = {}
+        for slot in self.acting():
+            actions[self.agent_of(slot)] = slot.spaces.action.decode(encoded[None, slot.columns])[0]
+        before = self._returns.sum()
+        start = self.length
         self._clear()
         self._advance(actions)
         self.running = bool(self._alive) and self.length < self.cap
@@ -79,7 +76,7 @@ class GameRunner(EnvRunner):
 
     def _begin(self, started: Any) -> None:
         self._agents = list(self.env.possible_agents)
-        self._places = {agent: place for place, agent in enumerate(self._agents)}
+        self._indices = {agent: index for index, agent in enumerate(self._agents)}
         self._alive: set[Any] = set()
         self._returns, self._owed, self._peers_owed = np.zeros((3, len(self.slots)))
         self._capped = False
@@ -90,66 +87,69 @@ class GameRunner(EnvRunner):
         for slot in self.slots:
             slot.blank()
 
-    def _place(self, agent: Any) -> int:
-        if agent not in self._places:
+    def _index(self, agent: Any) -> int:
+        if agent not in self._indices:
             raise ContractError(f"the player {agent!r} is not in possible_agents")
-        return self._places[agent]
+        return self._indices[agent]
 
     def _credit(self, rewards: Mapping) -> None:
-        """A reward is owed until its player's next row."""
+        """Adds rewards to the players' returns, and to what each is owed in its next row."""
         earned = np.zeros(len(self.slots))
         for agent, reward in rewards.items():
-            earned[self._place(agent)] = checked_reward(reward)
+            earned[self._index(agent)] = checked_reward(reward)
         self._returns += earned
         self._owed += earned
         self._peers_owed += earned @ self.specs.peers
 
-    def _pay(self, rewards: Mapping, infos: Mapping) -> None:
+    def _account(self, rewards: Mapping, infos: Mapping) -> None:
         self._credit(rewards)
-        common = infos.get(COMMON) if COMMON not in self._places else None
+        common = infos.get(COMMON) if COMMON not in self._indices else None
         for agent, info in infos.items():
-            if agent in self._places and info:
+            if agent in self._indices and info:
                 common = info.get(COMMON, common)
-                self._count({key: value for key, value in info.items() if key != COMMON}, f"{player_name(agent)}/")
-        self._count(common if isinstance(common, Mapping) else {}, "")
+                self._track_info({key: value for key, value in info.items() if key != COMMON}, f"{player_name(agent)}/")
+        self._track_info(common if isinstance(common, Mapping) else {}, "")
 
     def _write(self, agent: Any, observation: Any, info: Mapping, terminated: bool, truncated: bool) -> None:
-        place = self._place(agent)
-        slot, cut = self.slots[place], self.length >= self.cap and not (terminated or truncated)
+        index = self._index(agent)
+        slot = self.slots[index]
+        cut = self.length >= self.cap and not (terminated or truncated)
         last = bool(terminated or truncated or cut)
         try:
-            slot.show(observation, bool(terminated))
+            slot.write_observation(observation, bool(terminated))
             slot.read_extras(self.env, observation, info)
             mask = (slot.observation if slot.spaces.mask == "observation" else info).get("action_mask")
             if mask is not None and slot.mask is not None:
-                slot.allow(lambda: mask, acts=not last)
+                slot.write_mask(lambda: mask, acts=not last)
             elif mask is not None and slot.spaces.action.choices:
                 raise ContractError("step gives an action_mask, so reset must give one too, for some player")
         except ContractError as error:
             raise ContractError(f"for {slot.player}, {error}") from None
-        reward = bounded_reward(self._owed[place])
+        reward = checked_reward(float(self._owed[index]))
         HEADER.pack_into(slot.raw, 0, 0, 0, reward, agent not in self._alive, last, bool(terminated), True)
-        slot.record[EXTRA + PEERS] = self._peers_owed[place]
-        self._owed[place] = self._peers_owed[place] = 0
+        slot.record[EXTRA + PEERS] = self._peers_owed[index]
+        self._owed[index] = self._peers_owed[index] = 0
         self._capped |= cut
         if last:
             self._alive.discard(agent)
         else:
             self._alive.add(agent)
-            self._acting.append(place)
+            self._acting.append(index)
 
     def _dismiss(self, agent: Any, terminated: bool, truncated: bool) -> None:
-        """For a player that leaves with no final observation."""
-        self._write(agent, self.slots[self._place(agent)].observation, {}, terminated, truncated)
+        """Writes the last row of a player that leaves with no final observation."""
+        self._write(agent, self.slots[self._index(agent)].observation, {}, terminated, truncated)
 
 
 class ParallelRunner(GameRunner):
+    """Runs a game in which all players act at once."""
+
     KIND = "parallel"
 
     def _begin(self, started: Any) -> None:
         super()._begin(started)
         observations, infos = observation_and_info(started)
-        self._arrive(observations, {}, {}, infos)
+        self._write_all(observations, {}, {}, infos)
         if not self._alive:
             raise ContractError("after reset, agents must hold the players that are in the game")
 
@@ -157,12 +157,12 @@ class ParallelRunner(GameRunner):
         observations, rewards, terminations, truncations, infos = results = five_values(self._call_step(actions))
         if not all(isinstance(result, Mapping) for result in results):
             raise ContractError("each of the five values that step returns must be a dict by player")
-        self._pay(rewards, infos)
-        self._arrive(observations, terminations, truncations, infos)
+        self._account(rewards, infos)
+        self._write_all(observations, terminations, truncations, infos)
 
-    def _arrive(self, observations: Mapping, terminations: Mapping, truncations: Mapping, infos: Mapping) -> None:
+    def _write_all(self, observations: Mapping, terminations: Mapping, truncations: Mapping, infos: Mapping) -> None:
         present = set(self.env.agents)
-        for agent in sorted(present | self._alive, key=self._place):
+        for agent in sorted(present | self._alive, key=self._index):
             truncated = truncations.get(agent, False)
             terminated = terminations.get(agent, False) or (agent not in present and not truncated)
             if agent in observations:
@@ -175,11 +175,11 @@ class ParallelRunner(GameRunner):
 
 
 class TurnRunner(GameRunner):
-    """A player gets a row when its turn comes, and when it leaves."""
+    """Runs a turn-based (AEC) game. A player gets a row when its turn comes, and when it leaves."""
 
     KIND = "turns"
     _fills_rewards = _accumulates = False
-    """Whether `rewards`, and whether `last()`, has ever shown one."""
+    """Whether `rewards`, and whether `last()`, has ever shown a reward."""
 
     def _begin(self, started: Any) -> None:
         super()._begin(started)
@@ -188,19 +188,18 @@ class TurnRunner(GameRunner):
             raise ContractError("after reset, agent_selection must be a player that is in the game")
 
     def _advance(self, actions: dict[Any, Any]) -> None:
-        env = self.env
-        self._call_step(actions[env.agent_selection])
-        self._pay(env.rewards, env.infos)
+        self._call_step(actions[self.env.agent_selection])
+        self._account(self.env.rewards, self.env.infos)
         self._fills_rewards = self._fills_rewards or bool(self._owed.any())
         self._next_turn()
 
     def _reconcile(self, agent: Any) -> None:
-        """Holds the sum of a player's `rewards` against what `last()` shows it. A game may fill just one of them."""
+        """Checks the sum of a player's `rewards` against what `last()` shows it. A game may fill just one of them."""
         try:
             shown = checked_reward(self.env.last(observe=False)[1])
         except (AttributeError, KeyError):  # it has no _cumulative_rewards
             return
-        summed = self._owed[self._place(agent)]
+        summed = self._owed[self._index(agent)]
         self._accumulates = self._accumulates or shown != 0
         if not self._accumulates or math.isclose(shown, summed, rel_tol=1e-4, abs_tol=1e-6):
             return
@@ -213,7 +212,8 @@ class TurnRunner(GameRunner):
         self._credit({agent: shown})
 
     def _next_turn(self) -> None:
-        env, written = self.env, set()
+        env = self.env
+        written = set()
         while env.agents:
             agent = env.agent_selection
             ended = env.terminations[agent], env.truncations[agent]
@@ -227,10 +227,9 @@ class TurnRunner(GameRunner):
             if not any(ended):
                 break
             env.step(None)
-        for agent in sorted(self._alive - written, key=self._place):
+        for agent in sorted(self._alive - written, key=self._index):
             if agent not in env.agents:
                 self._dismiss(agent, terminated=True, truncated=False)
             elif self.length >= self.cap:
-                self._write(
-                    agent, env.observe(agent), env.infos[agent], env.terminations[agent], env.truncations[agent]
-                )
+                ended = env.terminations[agent], env.truncations[agent]
+                self._write(agent, env.observe(agent), env.infos[agent], *ended)

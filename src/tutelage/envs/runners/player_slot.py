@@ -18,7 +18,7 @@ NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 class PlayerSlot:
-    """`record` is a one-row slice of a table. Everything is copied into it on receipt."""
+    """Checks one player's observations, masks and extras, and copies them into its `record` of the shared buffer."""
 
     def __init__(self, player: str, specs: PlayerSpecs, record: np.ndarray) -> None:
         self.player = player
@@ -28,23 +28,20 @@ class PlayerSlot:
         self.raw = record.view(np.uint8).data
         self.observation: Any = None
         self.mask = record["mask"][0] if spaces.mask else None
-        self._slots = [(part, record[part.name][0, ...]) for part in spaces.observation.parts]
-        self._floats = [
-            (part, slot.reshape(-1), np.zeros(part.size, np.float32))
-            for part, slot in self._slots
-            if slot.dtype.kind == "f"
-        ]
+        self._fields = [(part, record[part.name][0, ...]) for part in spaces.observation.parts]
+        floats = [(part, field) for part, field in self._fields if field.dtype.kind == "f"]
+        self._floats = [(part, field.reshape(-1), np.zeros(part.size, np.float32)) for part, field in floats]
         extras = from_the_env(specs.extras_of(specs.players[player]))
         self.extras = [(extra, record[EXTRA + name][0, ...]) for name, extra in extras.items()]
 
-    def show(self, observation: Any, terminal: bool = False) -> None:
-        """Nobody needs the observation of a true ending, so there the one before stands in for None."""
+    def write_observation(self, observation: Any, terminal: bool = False) -> None:
+        """Checks and writes an observation. A terminal one is never used, so the one before stands in for None."""
         if observation is None:
             if not terminal or self.observation is None:
                 raise ContractError("the observation is None, which only that of a terminated episode may be")
             observation = self.observation
-        for part, slot in self._slots:
-            part.write(observation, slot)
+        for part, field in self._fields:
+            part.write(observation, field)
         for part, values, zeros in self._floats:
             if values.dot(zeros) != 0:  # the quickest test for NaN and infinity
                 index = int(np.argmin(np.isfinite(values)))
@@ -57,8 +54,8 @@ class PlayerSlot:
             value = extra.read(env, self.observation if observation is None else observation, info)
             out[...] = out + value if is_repeat and extra.summed else value
 
-    def allow(self, read: Callable[[], Any], acts: bool) -> None:
-        """Nobody acts after the end, though a time limit bootstraps from the mask if it is there."""
+    def write_mask(self, read: Callable[[], Any], acts: bool) -> None:
+        """Writes the action mask. It is optional at an episode's end, though a truncation bootstraps from it."""
         assert self.mask is not None
         try:
             self.mask[:] = self.spaces.action.flatten_mask(read())
@@ -78,10 +75,6 @@ def checked_reward(reward: Any) -> float:
         if not (isinstance(reward, (*NUMBERS, numbers.Real)) or is_one_number(np.asarray(reward).squeeze())):
             raise ContractError(f"reward must be one number, but is {reward!r:.80}")
         reward = float(reward if isinstance(reward, NUMBERS) else np.asarray(reward).item())
-    return bounded_reward(reward)
-
-
-def bounded_reward(reward: float) -> float:
     if not abs(reward) <= LARGEST_FLOAT32:
         raise ContractError(f"reward is {reward}, which is not a finite number")
     return reward
@@ -121,7 +114,7 @@ def checked_frame(rendered: Any) -> np.ndarray:
 
 
 def attribute(env: Any, name: str) -> Any:
-    """From under any wrappers, or None."""
+    """Returns an environment's attribute from under any wrappers, or None."""
     if isinstance(env, gymnasium.Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     return getattr(env.unwrapped, name, None)

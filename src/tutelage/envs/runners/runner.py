@@ -12,7 +12,7 @@ import numpy as np
 from tutelage.core.errors import ContractError
 from tutelage.core.roles import PlayerSpecs
 from tutelage.envs.config import EnvConfig
-from tutelage.envs.runners.player_slot import NUMBERS, PlayerSlot, bounded_reward, checked_reset, is_one_number
+from tutelage.envs.runners.player_slot import NUMBERS, PlayerSlot, checked_reset, checked_reward, is_one_number
 from tutelage.envs.study.attributes import Attributes, Kept, holders_in
 from tutelage.envs.study.habits import Habits
 from tutelage.envs.study.randomness import OwnGenerators, reseed
@@ -22,13 +22,13 @@ from tutelage.envs.wrappers.instructions import TASK_REWARDS
 Episode = dict[str, float]
 NOT_RESET = object()
 NO_HABITS = Habits()
-LONGEST_PASSED = 1000
-"""The most steps of an episode that is played only to pass over it."""
+LONGEST_SKIPPED = 1000
+"""The most steps of an episode that is played only to skip it."""
 _FIRST_PHASES, _USUAL_PHASES = (Phase.FIRST_RESET, Phase.FIRST_STEP), (Phase.RESET, Phase.STEP)
 
 
 class EnvRunner(ABC):
-    """`record` is this copy's one-row slice of a table."""
+    """Builds, resets and steps one copy, and writes each row to `record`, its one-row slice of the shared buffer."""
 
     def __init__(
         self,
@@ -40,21 +40,25 @@ class EnvRunner(ABC):
         cap: float,
         habits: Habits = NO_HABITS,
     ) -> None:
-        self.number, self.env_config, self.specs, self.heartbeat, self.cap = number, env_config, specs, heartbeat, cap
+        self.number = number
+        self.env_config = env_config
+        self.specs = specs
+        self.heartbeat = heartbeat
+        self.cap = cap
         self.slots = [PlayerSlot(player, specs, own) for player, own in slot_records(record, specs).items()]
         self.habits = habits
         self.head_start = 0
-        """Episodes that a new instance passes over, so that copies which walk through data are not in lockstep."""
+        """The episodes that a new instance skips, so that copies which walk through data are not in lockstep."""
         self.kept: Kept | None = None
-        """From the end of the latest episode, for the next instance."""
+        """The attributes at the end of the latest episode, for the next instance."""
         self._attributes: Attributes | None = None
         self._generators = OwnGenerators(habits.generators)
         self.env: Any = None
         self.running = self.broken = False
         self.seed = self._first_seed = self.length = self.checksum = 0
         self.total = 0.0
-        self._lasts: dict[str, float] = {}
-        self._sums: dict[str, float] = {}
+        self._info_lasts: dict[str, float] = {}
+        self._info_sums: dict[str, float] = {}
         self._phases = _FIRST_PHASES
         self._raw = record.view(np.uint8).data
         self._checked = self._raw[4:]
@@ -63,7 +67,7 @@ class EnvRunner(ABC):
     @classmethod
     @abstractmethod
     def specs_of(cls, env: Any, started: Any = NOT_RESET) -> PlayerSpecs:
-        """Given what `reset` returned, it also finds the action masks."""
+        """Returns the players' spaces. Given what `reset` returned, it also finds the action masks."""
 
     @abstractmethod
     def _step(self, action: Any, encoded: np.ndarray) -> Episode | None: ...
@@ -72,7 +76,7 @@ class EnvRunner(ABC):
     def _begin(self, started: Any) -> None: ...
 
     def step(self, action: Any, encoded: np.ndarray) -> Episode | None:
-        """Takes a row of the table's actions, and what `decode` made of it. Returns the episode if it ends."""
+        """Takes a step with an encoded action and what `decode` made of it. Returns the episode if it ends."""
         if self.habits.generators:
             with self._generators:
                 episode = self._step(action, encoded)
@@ -83,7 +87,7 @@ class EnvRunner(ABC):
         return episode
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
-        """Whatever can be done for many copies' actions at once."""
+        """Decodes many copies' actions at once, where that is possible."""
         return [None] * len(actions)
 
     def acting(self) -> list[PlayerSlot]:
@@ -100,6 +104,7 @@ class EnvRunner(ABC):
         return all(slot.spaces.action.allows(slot.mask, encoded[slot.columns]) for slot in masked)  # type: ignore[arg-type]
 
     def take(self, encoded: np.ndarray) -> Episode | None:
+        """Decodes one action and takes a step with it."""
         return self.step(self.decode(encoded[None])[0], encoded)
 
     def reset(self, seed: int) -> None:
@@ -116,14 +121,17 @@ class EnvRunner(ABC):
         self.heartbeat.mark(self.number, Phase.CONSTRUCTION, 0)
         self._generators.seed(first_seed)
         with self._generators:
-            self.env, self._phases, self._attributes = self.env_config.make(), _FIRST_PHASES, None
+            self.env = self.env_config.make()
+        self._phases = _FIRST_PHASES
+        self._attributes = None
         specs = self.specs_of(self.env).reading(self.env_config.instruction_config.encoder).read_as(self.specs.spaces)
         if difference := self.specs.mismatch(specs):
             raise ContractError(f"its spaces differ from the first copy's: {difference}")
         generator = np.random.default_rng(first_seed)
-        for _ in range(max(self.head_start, bool(kept and kept.values))):
+        resets_to_restore = 1 if kept and kept.values else 0
+        for _ in range(max(self.head_start, resets_to_restore)):
             self._start(first_seed)
-            while self.head_start and self.habits.walks == "step" and self.running and self.length < LONGEST_PASSED:
+            while self.head_start and self.habits.walks == "step" and self.running and self.length < LONGEST_SKIPPED:
                 self.take(self.random_action(generator))
         if kept and self._attributes:
             self._attributes.restore(kept)
@@ -146,7 +154,10 @@ class EnvRunner(ABC):
         return bool(self.habits.walks or self.habits.unsaved or changed - self.habits.per_episode)
 
     def begin(self, seed: int, started: Any) -> None:
-        self.seed, self.length, self.total, self._lasts, self._sums = seed, 0, 0.0, {}, {}
+        """Starts an episode from what `reset` returned."""
+        self.seed = seed
+        self.length, self.total = 0, 0.0
+        self._info_lasts, self._info_sums = {}, {}
         self.running = True
         self._begin(started)
         self._seal(0, 0.0, first=True, terminal=False)
@@ -159,13 +170,12 @@ class EnvRunner(ABC):
             slot.blank()
 
     def close(self) -> None:
-        env, self.env, self.broken = self.env, None, False
-        if env is not None:
-            self.heartbeat.mark(self.number, Phase.CLOSE, 0)
-            close_quietly(env)
+        env, self.env = self.env, None
+        self.broken = False
+        close_quietly(env, self.heartbeat, self.number)
 
     def announce_step(self) -> None:
-        """From here on, a fault or a hang is this copy's."""
+        """Marks the heartbeat, so that a fault or a hang from here on is blamed on this copy's step."""
         self.heartbeat.mark(self.number, self._phases[1], self.length + 1)
 
     def _call_step(self, action: Any) -> Any:
@@ -175,27 +185,30 @@ class EnvRunner(ABC):
         return self.env.step(action)
 
     def _seal(self, calls: int, reward: float, first: bool, terminal: bool) -> None:
-        self.total += bounded_reward(reward)
+        """Completes the row with its header and checksum."""
+        self.total += checked_reward(reward)
         HEADER.pack_into(self._raw, 0, 0, calls, reward, first, not self.running, terminal, True)
         self._checksum[0] = self.checksum = zlib.crc32(self._checked)
 
     def _episode(self, capped: bool) -> Episode:
         episode = {"return": self.total, "length": self.length, "capped": capped}
-        episode |= {f"info/{name}": value for name, value in self._lasts.items()}
-        return episode | {f"info_sum/{name}": value for name, value in self._sums.items()}
+        episode |= {f"info/{name}": value for name, value in self._info_lasts.items()}
+        return episode | {f"info_sum/{name}": value for name, value in self._info_sums.items()}
 
-    def _count(self, info: Mapping, prefix: str) -> None:
+    def _track_info(self, info: Mapping, prefix: str) -> None:
         for key, value in info.items():
             if isinstance(value, NUMBERS) or (isinstance(value, np.ndarray) and is_one_number(value)):
                 if math.isfinite(value):
                     name = f"{prefix}{key}"
-                    self._lasts[name] = number = float(value)
-                    self._sums[name] = self._sums.get(name, 0.0) + number
+                    self._info_lasts[name] = number = float(value)
+                    self._info_sums[name] = self._info_sums.get(name, 0.0) + number
             elif isinstance(value, dict) and key != TASK_REWARDS:
-                self._count(value, f"{prefix}{key}/")
+                self._track_info(value, f"{prefix}{key}/")
 
 
-def close_quietly(env: Any) -> None:
-    """It is being thrown away, and whatever broke it has been reported."""
-    with contextlib.suppress(Exception):
-        env.close()
+def close_quietly(env: Any, heartbeat: Heartbeat, copy: int) -> None:
+    """Closes an environment, if there is one, and ignores errors: whatever broke it has been reported."""
+    if env is not None:
+        heartbeat.mark(copy, Phase.CLOSE, 0)
+        with contextlib.suppress(Exception):
+            env.close()

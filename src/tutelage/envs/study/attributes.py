@@ -23,7 +23,7 @@ from tutelage.util.redaction import redacted
 
 ENVS = (gymnasium.Env, pettingzoo.AECEnv, pettingzoo.ParallelEnv)
 STATE_DICT = "state_dict()"
-"""In place of an attribute's name, for an object that saves its own state."""
+"""The name under which an object's own saved state counts as one of its attributes."""
 LARGEST, LARGEST_CARRIED = 2**16, 2**22
 """The most bytes of an attribute, and of one that is known to outlast episodes. Each is copied at every episode."""
 DEEPEST = 2
@@ -36,7 +36,7 @@ _ABSENT = object()
 
 class Value(NamedTuple):
     pickled: bytes
-    """For the way between a worker and its parent only. A checkpoint holds it as JSON."""
+    """The value, on its way between a worker and its parent. A checkpoint holds it as JSON."""
     in_place: bool
     """Whether the object itself was changed. It is then restored in place, because others may hold it too."""
 
@@ -55,7 +55,8 @@ class Attributes:
 
     def __init__(self, env: Any, habits: Habits, first_seed: int) -> None:
         self._env, self._habits, self._first_seed = env, habits, first_seed
-        self._ignored, self._lost = set(habits.per_instance), set[str]()
+        self._ignored = set(habits.per_instance)
+        self._lost: set[str] = set()
         self._checked: set[tuple[str, type]] = set()
         self._first: dict[str, tuple[Any, bytes | None]] = {}
         for name, value in self._current():
@@ -72,7 +73,8 @@ class Attributes:
             pickled = self._pickled(name, value)
             if pickled is None:
                 self._ignored.add(name)
-                self._lost |= set() if name in self._habits.per_episode else {name}
+                if name not in self._habits.per_episode:
+                    self._lost.add(name)
             elif pickled != pickled_first:
                 values[name] = Value(pickled, value is first)
         return Kept(self._first_seed, values, tuple(self._lost))
@@ -80,7 +82,8 @@ class Attributes:
     def restore(self, kept: Kept) -> None:
         for name, (pickled, in_place) in kept.values.items():
             path, _, attribute = name.rpartition(".")
-            holder, value = holder_at(self._env, path), pickle.loads(pickled)
+            holder = holder_at(self._env, path)
+            value = pickle.loads(pickled)
             if holder is None or path not in self._habits.holders:  # the environment has been edited since
                 continue
             if attribute == STATE_DICT:
@@ -90,14 +93,15 @@ class Attributes:
 
     def _current(self) -> Iterator[tuple[str, Any]]:
         for path in self._habits.holders:
-            holder = holder_at(self._env, path)
-            for attribute, value in state_of(holder).items() if holder is not None else ():
+            if (holder := holder_at(self._env, path)) is None:
+                continue
+            for attribute, value in state_of(holder).items():
                 name = f"{path}.{attribute}"
                 if isinstance(value, plain.TYPES) and name not in self._ignored:
                     yield name, value
 
     def _pickled(self, name: str, value: Any) -> bytes | None:
-        """None for a value that is too large or not plain."""
+        """Returns the pickle of a value, or None for one that is too large or not plain."""
         if type(value) in plain.SCALARS or name.endswith(STATE_DICT):
             return pickle.dumps(value)
         most = LARGEST_CARRIED if name in self._habits.carried else LARGEST
@@ -118,7 +122,7 @@ def saves_itself(holder: Any) -> bool:
 
 
 def state_of(holder: Any) -> Mapping[str, Any]:
-    """An object's attributes, and then the result of any `state_dict`, which is thus restored last."""
+    """Returns an object's attributes, and then the result of any `state_dict`, which is thus restored last."""
     if not saves_itself(holder):
         return vars(holder)
     state = holder.state_dict()
@@ -128,7 +132,7 @@ def state_of(holder: Any) -> Mapping[str, Any]:
 
 
 def holders_in(env: Any) -> dict[str, Any]:
-    """By path: the environment, its wrappers, and the objects with attributes that they hold."""
+    """Returns the environment, its wrappers, and the objects with attributes that they hold, by path."""
     found: dict[str, Any] = {}
     seen, waiting = set(), [("env", env, 0)]
     while waiting:
@@ -146,14 +150,14 @@ def holders_in(env: Any) -> dict[str, Any]:
 
 
 def holder_at(env: Any, path: str) -> Any:
-    """None if there is no longer an object with attributes there."""
+    """Returns the object at a path, or None if there is no longer one with attributes there."""
     for name in path.split(".")[1:]:
         env = getattr(env, "__dict__", {}).get(name)
     return env if hasattr(env, "__dict__") else None
 
 
 def as_bytes(kept: Mapping[int, Kept]) -> np.ndarray:
-    """What all copies keep, as the JSON that a checkpoint holds. Whatever quotes a secret is left out."""
+    """Returns what all copies keep, as the JSON that a checkpoint holds. Whatever quotes a secret is left out."""
     copies = {}
     for copy, (first_seed, values, lost) in sorted(kept.items()):
         stored = {}
@@ -175,10 +179,9 @@ def as_bytes(kept: Mapping[int, Kept]) -> np.ndarray:
 def from_bytes(content: np.ndarray) -> dict[int, Kept]:
     kept = {}
     for copy, stored in json.loads(content.tobytes()).items():
-        values = {
-            name: Value(pickle.dumps(plain.decoded(value)), in_place)
-            for name, (value, in_place) in stored["values"].items()
-        }
+        values = {}
+        for name, (value, in_place) in stored["values"].items():
+            values[name] = Value(pickle.dumps(plain.decoded(value)), in_place)
         kept[int(copy)] = Kept(stored["first_seed"], values, tuple(stored["lost"]))
     return kept
 

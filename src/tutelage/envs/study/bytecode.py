@@ -21,8 +21,9 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 class References(NamedTuple):
+    """The global random generators and the variables that some code refers to."""
+
     generators: set[str]
-    """The global random generators."""
     variables: dict[str, tuple[Any, str]]
     """Each global or class variable's namespace and its key there, under a name for messages."""
 
@@ -38,8 +39,9 @@ def is_users(code: Any) -> bool:
 
 
 def references_of(classes: Iterable[type]) -> References:
-    """Those of these classes, and of the user's functions and classes that they name."""
-    found, seen, waiting = References(set(), {}), set(), list[Any](classes)
+    """Returns the references of these classes, and of the user's functions and classes that they name."""
+    found = References(set(), {})
+    seen, waiting = set(), list[Any](classes)
     while waiting:
         code = waiting.pop()
         if id(code) in seen or not is_users(code):
@@ -47,7 +49,7 @@ def references_of(classes: Iterable[type]) -> References:
         seen.add(id(code))
         if inspect.isclass(code):
             found.variables.update({f"{code.__name__}.{key}": (vars(code), key) for key in vars(code)})
-            members = (getattr(x, "__func__", None) or getattr(x, "fget", x) for x in vars(code).values())
+            members = (getattr(each, "__func__", None) or getattr(each, "fget", each) for each in vars(code).values())
             waiting += [*code.__bases__, *(member for member in members if isinstance(member, FunctionType))]
             continue
         for key, attributes in _globals_used(code.__code__):
@@ -63,20 +65,20 @@ def references_of(classes: Iterable[type]) -> References:
 
 
 def _globals_used(code: CodeType) -> Iterator[tuple[str, list[str]]]:
-    """Each global name in some code, with the chain of attributes that follows it."""
+    """Yields each global name in some code, with the chain of attributes that follows it."""
     instructions = [instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG"]
-    for place, instruction in enumerate(instructions):
+    for index, instruction in enumerate(instructions):
         if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-            following = instructions[place + 1 :]
-            chain = itertools.takewhile(lambda later: later.opname in ("LOAD_ATTR", "LOAD_METHOD"), following)
-            yield instruction.argval, [later.argval for later in chain]
+            following = instructions[index + 1 :]
+            chain = itertools.takewhile(lambda load: load.opname in ("LOAD_ATTR", "LOAD_METHOD"), following)
+            yield instruction.argval, [load.argval for load in chain]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _globals_used(constant)
 
 
 def _generator_behind(function: Any) -> str | None:
-    """Both modules' functions are the methods of one hidden generator."""
+    """Returns the global generator that a function of `random` or `np.random` is a method of."""
     owner = getattr(function, "__self__", None) if inspect.isroutine(function) else None
     if owner is random.random.__self__:  # type: ignore[attr-defined]
         return PYTHON

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Habits(NamedTuple):
-    """The default describes an environment whose episodes are a function of their seed and actions."""
+    """How an environment departs from being deterministic given its seed and actions. The default is not at all."""
 
     generators: tuple[str, ...] = ()
     """The global random generators that it draws from. Each copy gets a state of its own for them."""
@@ -21,44 +21,46 @@ class Habits(NamedTuple):
     per_episode: frozenset[str] = frozenset()
     """The attributes that `reset` sets anew."""
     per_instance: frozenset[str] = frozenset()
-    """Those that differ between copies with one history, such as a process's id. They are never kept."""
+    """The attributes that differ between copies with one history, such as a process's id. They are never kept."""
     carried: frozenset[str] = frozenset()
-    """Those that were seen to outlast an episode."""
+    """The attributes that were seen to outlast an episode."""
     unsaved: tuple[str, ...] = ()
-    """Names of what outlasts an episode and cannot be kept."""
+    """The names of what outlasts an episode and cannot be kept."""
     warnings: tuple[str, ...] = ()
     """What else a user must be told."""
 
     def accommodations(self) -> list[str]:
-        """What is done about these habits, in sentences."""
-        said = []
+        """Returns what is done about these habits, in sentences."""
+        sentences = []
         if self.generators:
             names = " and ".join(self.generators)
-            said.append(f"It draws from {names}, so each copy gets a state of that, seeded at each reset.")
+            sentences.append(f"It draws from {names}, so each copy gets a state of that, seeded at each reset.")
         if self.reseeded:
-            said.append("It does not follow the seed of reset, so its generators are seeded for it.")
+            sentences.append("It does not follow the seed of reset, so its generators are seeded for it.")
         if self.walks:
-            said.append(
+            sentences.append(
                 "An episode depends on those before it, so training starts each copy at another episode, "
                 "and evaluation plays its episodes in order in one new copy."
             )
         if self.shared:
-            said.append("Its copies share an object or a variable, so each runs in a process of its own.")
+            sentences.append("Its copies share an object or a variable, so each runs in a process of its own.")
         if kept := sorted({name.rpartition(".")[2] for name in self.carried}):
-            said.append(f"It keeps {', '.join(kept)} between episodes, and a resume or a restart brings that back.")
-        return said
+            sentences.append(
+                f"It keeps {', '.join(kept)} between episodes, and a resume or a restart brings that back."
+            )
+        return sentences
 
     def shortcomings(self) -> list[str]:
-        """What cannot be put right, in sentences."""
-        said = []
+        """Returns what cannot be put right, in sentences."""
+        sentences = []
         if not self.repeats:
-            said.append(
+            sentences.append(
                 "The same seed and actions gave different steps, so one seed will not give one result, and a resumed "
                 "run will start new episodes. To mend that, draw all randomness from self.np_random in reset and step."
             )
         if self.unsaved:
-            said.append(
+            sentences.append(
                 f"It keeps {', '.join(self.unsaved)} between episodes, which a resume or a restart would lose. "
                 "To keep that too, give it the methods state_dict() and load_state_dict(state)."
             )
-        return [*said, *self.warnings]
+        return [*sentences, *self.warnings]

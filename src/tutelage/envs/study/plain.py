@@ -14,15 +14,15 @@ _TIMES: dict[str, Any] = {kind.__name__: kind for kind in (datetime.datetime, da
 _FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, set, dict)}
 CONTAINERS = (*_SEQUENCES.values(), dict, collections.deque)
 TYPES = (*SCALARS, *CONTAINERS, *_TIMES.values(), datetime.timedelta, np.ndarray, np.generic)
-"""A value of any other type is not plain. One of these may still hold something that is not."""
+"""The types that a plain value can have. A container may still hold something that is not plain."""
 
 
 class NotPlainError(TypeError):
-    pass
+    """A value cannot be stored without pickle."""
 
 
 def encoded(value: Any) -> Any:
-    """A scalar as it is, and anything else as a list that starts with its type's name."""
+    """Returns a scalar as it is, and anything else as a list that starts with its type's name."""
     kind = type(value)
     name = kind.__name__
     if kind in SCALARS:

@@ -12,10 +12,11 @@ import gymnasium
 import numpy as np
 
 NUMPY, PYTHON, TORCH = "np.random", "random", "torch"
+_SEEDED = (np.random.Generator, np.random.RandomState, random.Random, gymnasium.Space)
 
 
 def global_states() -> dict[str, Any]:
-    """Something for each global generator that changes when it is drawn from."""
+    """Returns each global generator's state, in a form that can be compared."""
     states: dict[str, Any] = {NUMPY: pickle.dumps(np.random.get_state(legacy=False)), PYTHON: random.getstate()}
     if torch := sys.modules.get("torch"):
         states[TORCH] = torch.get_rng_state().tolist()
@@ -55,14 +56,11 @@ def reseed(holders: Iterable[Any], seed: int) -> None:
                 vars(holder)[name] = copy.deepcopy(getattr(holder, name))  # the class's would serve all copies
         found |= {id(value): value for _, value in sorted(vars(holder).items()) if isinstance(value, _SEEDED)}
     seeds = np.random.SeedSequence(seed).generate_state(len(found)).tolist()
-    for generator, own in zip(found.values(), seeds, strict=True):
+    for generator, own_seed in zip(found.values(), seeds, strict=True):
         if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = type(generator.bit_generator)(own).state
+            generator.bit_generator.state = type(generator.bit_generator)(own_seed).state
         else:
-            generator.seed(own)
-
-
-_SEEDED = (np.random.Generator, np.random.RandomState, random.Random, gymnasium.Space)
+            generator.seed(own_seed)
 
 
 def _exchanged(name: str, state: Any) -> Any:

@@ -39,11 +39,11 @@ logger = logging.getLogger(__name__)
 LENGTHS = (100, 3, 0)
 """The most steps of an episode. An environment that fails is tried again with fewer."""
 USUAL_SECONDS, USUAL_STEPS, MOST_SECONDS = 0.05, 12, 1.0
-"""An episode is left after the usual time once it has had the usual steps, and after the most time in any case."""
+"""An episode's budget: the usual time once it has had the usual steps, and the most time in any case."""
 OTHER_SEEDS = 2
 LARGEST_DIGESTED = 2**24
 LIBRARIES = ("gymnasium", "pettingzoo", "tutelage")
-"""Their classes keep only what the study sees them keep."""
+"""The libraries whose classes are trusted to keep only what the study sees them keep."""
 
 Digests = dict[str, bytes]
 
@@ -51,7 +51,7 @@ Digests = dict[str, bytes]
 class StudyResult(NamedTuple):
     habits: Habits = Habits()
     origins: Mapping[str, Mapping[str, np.ndarray]] = {}
-    """By role and part, for the observations that need one."""
+    """The origins that observations are stored relative to, by role and part, for those that need one."""
     problem: str = ""
     """What makes the environment unfit to be used."""
 
@@ -61,11 +61,11 @@ class StudiedEpisode(NamedTuple):
     actions: list[np.ndarray]
     checksums: list[int]
     started: Digests
-    """Of the attributes after `reset`."""
+    """The digests of the attributes after `reset`."""
 
 
 def study(service: Service, specs: PlayerSpecs, alone: bool, name: str) -> StudyResult:
-    """`service` runs a `StudyProber`. With `alone`, two copies never exist at once."""
+    """Studies an environment in a service that runs a `StudyProber`. With `alone`, two copies never exist at once."""
     for seed, length in enumerate(LENGTHS):
         found = service.attempt("study", specs, 10 * seed, length, alone)
         if not isinstance(found, Fault):
@@ -78,7 +78,7 @@ def study(service: Service, specs: PlayerSpecs, alone: bool, name: str) -> Study
 
 
 class StudyProber(Prober):
-    """The worker's side."""
+    """Carries out the study inside a worker."""
 
     def study(self, specs: PlayerSpecs, seed: int, length: int, alone: bool) -> StudyResult:
         if self.env is not None and isinstance(self.env.unwrapped, Simulation) and not self.env_config.wrappers:
@@ -98,20 +98,21 @@ class StudyProber(Prober):
         return found
 
     def _study(self, remedies: Habits) -> StudyResult:
-        """What is left to find when copies are run with these remedies."""
-        samples, before = Samples(self._specs), global_states()
+        """Returns the habits that are left to find when copies are run with these remedies."""
+        samples = Samples(self._specs)
+        states_before = global_states()
         with self._runner(remedies) as runner:
             first = self._play(runner, self._seed, samples)
-            holders, env = attributes.holders_in(runner.env), runner.env.unwrapped
-            references = references_of(map(type, holders.values()))
-            variables = _digests(_variables(references.variables))
+            env = runner.env.unwrapped
+            references = references_of(map(type, attributes.holders_in(runner.env).values()))
+            variables = _variable_digests(references.variables)
             ended = _attribute_digests(runner.env)
 
             again = self._replay(runner, first)
             others = [self._play(runner, self._seed + 1 + number, samples) for number in range(OTHER_SEEDS)]
             last = self._replay(runner, first)
             follows_seed = first.checksums == again.checksums == last.checksums
-            changed_variables = _differing(variables, _digests(_variables(references.variables)))
+            changed_variables = _differing(variables, _variable_digests(references.variables))
             holders, state = attributes.holders_in(runner.env), _attribute_values(runner.env)
             disturbed = follows_seed and not self._alone and self._is_disturbed(runner, first, remedies)
 
@@ -122,11 +123,11 @@ class StudyProber(Prober):
             is_one_object = twin.env.unwrapped is env
             twin.reset(self._seed)
             twin.reset(self._seed)
-            moves_at_reset = self._replay(twin, first).checksums != again.checksums
+            moving_call: Any = "reset" if self._replay(twin, first).checksums != again.checksums else "step"
 
-        per_instance = set() if is_one_object else {x for x in per_instance if not x.endswith(attributes.STATE_DICT)}
+        per_instance = {name for name in per_instance if not (is_one_object or name.endswith(attributes.STATE_DICT))}
         carried = (_differing(first.started, again.started) | _differing(first.started, last.started)) - per_instance
-        moved = set().union(*(_differing(first.started, later) for later in (ended, *(x.started for x in others))))
+        moved = _differing(first.started, ended).union(*(_differing(first.started, other.started) for other in others))
         repeats = twin_first.checksums == first.checksums
         walks = not follows_seed and bool(repeats or carried or changed_variables)
         shared = is_one_object or disturbed or (walks and bool(changed_variables))
@@ -136,10 +137,10 @@ class StudyProber(Prober):
             unsaved |= _unsaved(state, {name for name, value in state.items() if isinstance(value, Iterator)}, holders)
         if walks and not (carried or unsaved):
             unsaved = {"something other than plain attributes"}
-        drawn = {name for name, now in global_states().items() if before.get(name, now) != now}
+        drawn = {name for name, now in global_states().items() if states_before.get(name, now) != now}
         habits = remedies._replace(
             generators=tuple(sorted({*remedies.generators, *references.generators, *drawn})),
-            walks=("reset" if moves_at_reset else "step") if walks else "",
+            walks=moving_call if walks else "",
             shared=shared,
             repeats=repeats or (walks and shared),
             holders=tuple(watched),
@@ -158,14 +159,15 @@ class StudyProber(Prober):
         try:
             yield runner
         finally:
-            doing = self.heartbeat.read()  # which says where any fault came from
+            beat = self.heartbeat.read()  # which says where any fault came from
             runner.close()
-            self.heartbeat.mark(*doing)
+            self.heartbeat.mark(*beat)
 
     def _play(self, runner: EnvRunner, seed: int, samples: Samples) -> StudiedEpisode:
         runner.reset(seed)
         episode = StudiedEpisode(seed, [], [runner.checksum], _attribute_digests(runner.env))
-        generator, started = np.random.default_rng(seed), time.monotonic()
+        generator = np.random.default_rng(seed)
+        started = time.monotonic()
         samples.add(runner)
         while runner.running and (steps := len(episode.actions)) < self._length:
             if steps > 1 and time.monotonic() - started > (USUAL_SECONDS if steps >= USUAL_STEPS else MOST_SECONDS):
@@ -182,9 +184,9 @@ class StudyProber(Prober):
         replayed = episode._replace(checksums=[runner.checksum], started=_attribute_digests(runner.env))
         generator = np.random.default_rng(episode.seed + 1)
         for step, action in enumerate(episode.actions):
-            if beside and (step == 0 or not beside.running):
-                beside.reset(episode.seed + 1 + step)
             if beside:
+                if step == 0 or not beside.running:
+                    beside.reset(episode.seed + 1 + step)
                 beside.take(beside.random_action(generator))
             if not (runner.running and runner.allows(action)):
                 break
@@ -206,7 +208,7 @@ class StudyProber(Prober):
 
 
 class UnfitError(UsageError):
-    pass
+    """The environment cannot be used at all."""
 
 
 def _is_watched(path: str, holder: Any, carried: set[str]) -> bool:
@@ -218,15 +220,15 @@ def _is_watched(path: str, holder: Any, carried: set[str]) -> bool:
 
 
 def _unsaved(state: Mapping[str, Any], carried: set[str], holders: Mapping[str, Any]) -> set[str]:
-    """The attributes that outlast an episode but cannot be kept."""
+    """Returns the attributes that outlast an episode but cannot be kept."""
     for name, value in state.items():
         if name.endswith(attributes.STATE_DICT):
             try:
                 plain.encoded(value)
             except plain.NotPlainError as error:
                 raise UnfitError(f"state_dict must return numbers, text, arrays and containers, but {error}") from None
-    names = {name for name in carried if not _is_plain(state.get(name))}
-    return {f"{type(holders.get(path)).__name__}.{name}" for path, _, name in (x.rpartition(".") for x in names)}
+    unsaved = [name.rpartition(".") for name in carried if not _is_plain(state.get(name))]
+    return {f"{type(holders.get(path)).__name__}.{name}" for path, _, name in unsaved}
 
 
 def _is_plain(value: Any) -> bool:
@@ -238,12 +240,13 @@ def _is_plain(value: Any) -> bool:
 
 
 def _attribute_values(env: Any) -> dict[str, Any]:
-    """The plain attributes of all objects in an environment, and the others of the user's own objects."""
+    """Returns the plain attributes of all objects in an environment, and the others of the user's own objects."""
     values: dict[str, Any] = {}
     for path, holder in attributes.holders_in(env).items():
         counts = _may_be_state if is_users(type(holder)) else _looks_plain
-        state = attributes.state_of(holder)
-        values |= {f"{path}.{name}": x for name, x in state.items() if counts(x) or name == attributes.STATE_DICT}
+        for name, value in attributes.state_of(holder).items():
+            if counts(value) or name == attributes.STATE_DICT:
+                values[f"{path}.{name}"] = value
     return values
 
 
@@ -252,17 +255,19 @@ def _may_be_state(value: Any) -> bool:
 
 
 def _looks_plain(value: Any) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, plain.CONTAINERS) else ()
-    return value is not None and all(isinstance(x, plain.TYPES) for x in (value, *itertools.islice(items, 3)))
+    if not isinstance(value, plain.CONTAINERS):
+        return value is not None and isinstance(value, plain.TYPES)
+    items = value.values() if isinstance(value, dict) else value
+    return all(isinstance(item, plain.TYPES) for item in itertools.islice(items, 3))
 
 
 def _attribute_digests(env: Any) -> Digests:
     return _digests(_attribute_values(env))
 
 
-def _variables(variables: Mapping[str, tuple[Any, str]]) -> dict[str, Any]:
+def _variable_digests(variables: Mapping[str, tuple[Any, str]]) -> Digests:
     values = {name: namespace.get(key) for name, (namespace, key) in variables.items() if not key.startswith("__")}
-    return {name: value for name, value in values.items() if _may_be_state(value)}
+    return _digests({name: value for name, value in values.items() if _may_be_state(value)})
 
 
 def _digests(values: Mapping[str, Any]) -> Digests:

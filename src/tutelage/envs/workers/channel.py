@@ -5,9 +5,9 @@ import select
 import time
 
 TICK = b"t"
-"""From the parent: step every copy. From the worker: done, with nothing to report."""
+"""The parent's order to step every copy, and the worker's answer when it has nothing to report."""
 MESSAGE = b"m"
-"""A message follows."""
+"""The sign that a pickled message follows."""
 
 # A worker waits only as long as acting takes, or it would slow the parent's learning down.
 PARENT_SPIN_SECONDS = 0.002
@@ -15,7 +15,7 @@ WORKER_SPIN_SECONDS = 0.0004
 
 
 def spin(poller: "select.poll", seconds: float) -> bool:
-    """Whether a byte comes very soon. Waking a core from sleep takes longer than a cheap environment's step."""
+    """Busy-waits for a byte, and returns whether one came. Waking a core takes longer than a cheap step."""
     deadline = time.perf_counter() + seconds
     while not poller.poll(0):
         if time.perf_counter() > deadline:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tutelage.core.errors import UsageError, needing
 from tutelage.util.resources import usable_cores
+from tutelage.util.spelling import option
 
 FOR_SWEEPS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -23,14 +24,17 @@ FOR_SWEEPS = {
 }
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 ONE_MACHINE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-"""Ray reads this on import. Unless it is 0, Ray listens on the machine's routable address."""
+"""A variable that Ray reads on import. Unless it is 0, Ray listens on the machine's routable address."""
+_TOKEN = secrets.token_hex()
+"""The token that keeps the machine's other users out. Ray reads it once in a process."""
 
 
 def joined(address: str) -> Any:
-    """The module, connected for the rest of the process."""
+    """Returns the module `ray`, connected to a cluster for the rest of the process."""
+    name = option("address")
     if address == "local":  # Ray would start a cluster that is open to the network
-        raise UsageError("--address names a cluster that is running, or is auto. Leave it out to stay on this machine.")
-    with needing("sweep", "--address"):
+        raise UsageError(f"{name} names a cluster that is running, or is auto. Leave it out to stay on this machine.")
+    with needing("sweep", name):
         import ray
 
     if not ray.is_initialized():
@@ -43,6 +47,7 @@ def joined(address: str) -> Any:
 
 @contextmanager
 def ray_at(address: str) -> Iterator[Any]:
+    """Gives the module `ray`, connected to the cluster at an address, or without one to a private cluster."""
     with _environment(FOR_SWEEPS):
         if address:
             yield joined(address)
@@ -80,8 +85,7 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
-
-
-_TOKEN = secrets.token_hex()
-"""Keeps the machine's other users out. Ray reads it once in a process."""
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -20,7 +20,7 @@ from tutelage.util.output import discard_unread_output, tolerant_output
 
 
 def call(handler: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> Any:
-    """The result of one of the host's methods, or the fault that it raised."""
+    """Returns the result of one of the handler's methods, or the fault that it raised."""
     try:
         return getattr(handler, method)(*arguments)
     except (Exception, SystemExit) as error:
@@ -28,6 +28,7 @@ def call(handler: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> A
 
 
 def serve(channel: Connection, memory: mmap.mmap) -> None:
+    """Answers the parent's ticks and requests until it closes the channel."""
     make_handler = pickle.loads(channel.recv_bytes())
     handler = make_handler(memory)
     heartbeat = Heartbeat(memory)

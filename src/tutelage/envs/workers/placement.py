@@ -11,10 +11,11 @@ MOST_AUTOMATIC_WORKERS = 8
 
 
 class WorkerPlacement(NamedTuple):
+    """How many workers to start, and the address of any Ray cluster to start them on."""
+
     workers: int | None
-    """None for one to a core, and 0 for none but this process."""
+    """Their number: None for one to a core, and 0 for none but this process."""
     address: str = ""
-    """Of a Ray cluster."""
 
     def count(self, copies: int) -> int:
         wanted = min(len(usable_cores()), MOST_AUTOMATIC_WORKERS) if self.workers is None else self.workers

@@ -24,6 +24,7 @@ from tutelage.envs.workers.shared_buffer import Heartbeat, Phase
 from tutelage.envs.workers.supervision import Timeouts
 from tutelage.util.compilation_cache import cache_variables
 from tutelage.util.directories import OpenDirectory
+from tutelage.util.spelling import option
 
 MakeHandler = Callable[[Any], Any]
 """Makes the object whose methods the worker runs, from the shared memory."""
@@ -32,11 +33,11 @@ MakeHandler = Callable[[Any], Any]
 # does too. That reaches a worker stuck in C code, and any simulator that the environment started.
 GUARDIAN = ["/bin/sh", "-c", "trap '' INT TERM HUP USR1 USR2 XCPU; read line; kill -9 0"]
 CLOSING_SECONDS = 5
-LOOK_MILLISECONDS = 100
+POLL_MILLISECONDS = 100
 
 
 class LocalWorker:
-    """Runs in this process, where a debugger reaches it. It cannot outlive a crash or a hang."""
+    """A worker in this process, where a debugger reaches it. It cannot outlive a crash or a hang."""
 
     alive = True
 
@@ -66,7 +67,7 @@ class LocalWorker:
         self._call(self._handler.close)
 
     def _call(self, function: Callable, *arguments: Any) -> Any:
-        """Gives the environments their own working directory and the user's JAX settings, as a process would."""
+        """Calls a function with the environments' own working directory and the user's JAX settings."""
         if not self._outside.is_at("."):
             self._outside = OpenDirectory()
         try:
@@ -81,11 +82,11 @@ class LocalWorker:
 
 
 class WorkerProcess:
-    """The files that it shares have no name, so nothing is left behind however the parent ends."""
+    """A worker in its own process. The shared files have no name, so nothing is left behind however the parent ends."""
 
     def __init__(self, make_handler: MakeHandler, size: int, first_copy: int, timeouts: Timeouts, render: bool) -> None:
         self._setup = sendable(make_handler)
-        self._timeouts = timeouts
+        self.timeouts = timeouts
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the worker)
         self._guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, stdout=2, process_group=0)
         ours, theirs = socket.socketpair()
@@ -118,7 +119,7 @@ class WorkerProcess:
         self._send(MESSAGE, (method, arguments))
 
     def reply(self) -> Any:
-        """The answer to the last tick or request, or the fault that ended the worker."""
+        """Returns the answer to the last tick or request, or the fault that ended the worker."""
         if not spin(self._poller, PARENT_SPIN_SECONDS) and (fault := self._wait()):
             return fault
         try:
@@ -159,21 +160,23 @@ class WorkerProcess:
     def _wait(self) -> Fault | None:
         """Waits for as long as each call into an environment keeps to its time.
 
-        Time is counted in looks and not by the clock, which runs on while the job is stopped or the machine sleeps.
+        Time is counted in polls and not by the clock, which runs on while the job is stopped or the machine sleeps.
         """
-        doing, waited = self._heartbeat.read(), 0.0
-        while not self._poller.poll(LOOK_MILLISECONDS):
-            waited += LOOK_MILLISECONDS / 1000
+        beat = self._heartbeat.read()
+        waited = 0.0
+        while not self._poller.poll(POLL_MILLISECONDS):
+            waited += POLL_MILLISECONDS / 1000
             if self._process.poll() is not None:
                 return self._died()
-            if (latest := self._heartbeat.read()) != doing:
-                self._timeouts.note(doing[1], waited)
-                doing, waited = latest, 0.0
-            elif waited > self._timeouts.limit(doing[1]):
+            if (latest := self._heartbeat.read()) != beat:
+                self.timeouts.record(beat[1], waited)
+                beat = latest
+                waited = 0.0
+            elif waited > self.timeouts.limit(beat[1]):
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.1)
-                return self._end(self._timeouts.expired(doing[1]), timed_out=True)
-        self._timeouts.note(doing[1], waited)
+                return self._end(self.timeouts.expired(beat[1]), timed_out=True)
+        self.timeouts.record(beat[1], waited)
         return None
 
     def _died(self) -> Fault:
@@ -181,9 +184,9 @@ class WorkerProcess:
             self._process.wait(1)
         status = self._process.returncode or 0
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        return self._end(f"its worker process {how}", timed_out=False)
+        return self._end(f"its worker process {how}")
 
-    def _end(self, cause: str, timed_out: bool) -> Fault:
+    def _end(self, cause: str, timed_out: bool = False) -> Fault:
         self._stacks.seek(0)
         stack = self._stacks.read().decode(errors="replace").partition("\nExtension modules:")[0]
         self.close(grace=0)
@@ -196,7 +199,7 @@ def sendable(make_handler: MakeHandler) -> bytes:
     except Exception as error:
         raise UsageError(
             f"The environment cannot be sent to a worker process ({error}). Create what it needs inside "
-            "its constructor or factory, or use --workers 0."
+            f"its constructor or factory, or use {option('workers', 0)}."
         ) from None
 
 
@@ -206,6 +209,6 @@ def _environment(render: bool) -> dict[str, str]:
     defaults |= {"JAX_PLATFORMS": "cpu"} | cache_variables()
     if render:
         defaults |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
-    if render and sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        defaults["MUJOCO_GL"] = "egl"
+        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+            defaults["MUJOCO_GL"] = "egl"
     return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}

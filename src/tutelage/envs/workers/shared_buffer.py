@@ -11,14 +11,13 @@ from tutelage.core.roles import SOLO, PlayerSpecs, Spaces
 from tutelage.core.rollout import Step
 
 IDLE = -1
-"""In place of a seed: start no more episodes."""
+"""The seed that tells a copy to start no more episodes."""
 
 EXTRA = "extras/"
-"""Starts the name of a record's field for an extra."""
+"""The prefix of a record's field for an extra."""
 HEADER = struct.Struct("=IIf????")
-_HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4")] + [
-    (flag, "?") for flag in ("first", "last", "terminal", "valid")
-]
+FLAGS = ("first", "last", "terminal", "valid")
+_HEADER_FIELDS = [("checksum", "u4"), ("calls", "u4"), ("reward", "f4"), *((flag, "?") for flag in FLAGS)]
 
 
 class Phase(enum.IntEnum):
@@ -36,7 +35,7 @@ class Phase(enum.IntEnum):
 
 
 class Heartbeat:
-    """Written before every call into an environment, so the parent can tell who hangs or crashed, and where."""
+    """The copy, phase and step of the latest call into an environment, which tell the parent what hung or crashed."""
 
     SIZE = 64
 
@@ -52,7 +51,7 @@ class Heartbeat:
 
 
 def record_dtype(spaces: Spaces, extras: Extras) -> np.dtype:
-    """One `Step` of one player, with the count of `step` calls behind it and a checksum of the rest."""
+    """Returns the dtype of one player's `Step`, with its count of `step` calls and a checksum of the rest."""
     fields: list[tuple] = [(part.name, part.stored_dtype, part.shape) for part in spaces.observation.parts]
     if spaces.mask:
         fields.append(("mask", "?", (sum(spaces.action.choices),)))
@@ -65,39 +64,36 @@ def role_field(role: str) -> str:
 
 
 def copy_dtype(specs: PlayerSpecs) -> np.dtype:
-    """A game's record has a header for the whole copy, and a record for each player."""
+    """Returns the dtype of a copy's record. A game's has a header for the whole copy, and a record for each player."""
     if not specs.is_game:
         return record_dtype(specs.spaces[SOLO], specs.extras_of(SOLO))
-    roles = [
-        (role_field(role), record_dtype(spaces, specs.extras_of(role)), (len(specs.members(role)),))
-        for role, spaces in specs.spaces.items()
-    ]
+    roles = []
+    for role, spaces in specs.spaces.items():
+        roles.append((role_field(role), record_dtype(spaces, specs.extras_of(role)), (len(specs.members(role)),)))
     return np.dtype([*_HEADER_FIELDS, *roles], align=True)
 
 
 def slot_records(records: np.ndarray, specs: PlayerSpecs) -> dict[str, np.ndarray]:
-    """Views of each player's part of some copies' records."""
+    """Returns views of each player's part of some copies' records."""
     if not specs.is_game:
         return {SOLO: records}
-    return {
-        player: records[role_field(role)][..., specs.indices_in_role([player])[0]]
-        for player, role in specs.players.items()
-    }
+    roles = specs.players.items()
+    return {player: records[role_field(role)][..., specs.indices_in_role([player])[0]] for player, role in roles}
 
 
 def as_steps(records: np.ndarray, spaces: Spaces) -> Step:
     observation = {part.name: records[part.name] for part in spaces.observation.parts}
-    flags = (records[name] for name in ("reward", "first", "last", "terminal", "valid"))
+    flags = (records[name] for name in ("reward", *FLAGS))
     extras = {name.removeprefix(EXTRA): records[name] for name in records.dtype.names or () if name.startswith(EXTRA)}
     return Step._make((observation, *flags, records["mask"] if spaces.mask else None, extras or None))
 
 
 class SharedBuffer:
-    """For each of a worker's copies: the seed of its next episode, its action, and its latest record."""
+    """The shared arrays with, for each of a worker's copies, its next episode's seed, its action and its record."""
 
     def __init__(self, memory: mmap.mmap | bytearray, specs: PlayerSpecs, copies: int) -> None:
         whole = np.frombuffer(memory, self._dtype(specs, copies), 1, Heartbeat.SIZE)
-        self.seeds, self.actions, self.records = (whole[name][0] for name in ("seeds", "actions", "records"))
+        self.seeds, self.actions, self.records = whole["seeds"][0], whole["actions"][0], whole["records"][0]
         self.raw = self.records.view(np.uint8).reshape(copies, -1)
 
     @classmethod

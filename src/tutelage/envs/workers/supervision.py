@@ -3,10 +3,12 @@
 import logging
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.envs.faults import Fault
 from tutelage.envs.workers.shared_buffer import Phase
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ class Timeouts:
     slowest: float = 0.0
     """The longest that a reset or step has taken."""
     stretch: float = 1.0
-    """Doubles the limits that the user did not set after a time-out, in case the environment was just slow."""
+    """A factor on the limits that the user did not set. A time-out doubles it, in case the call was just slow."""
 
     def limit(self, phase: Phase) -> float:
         if phase not in _STARTING:
@@ -35,21 +37,20 @@ class Timeouts:
         usual = max(10 * self.step_timeout, 10.0) if self.step_timeout else START_SECONDS
         return self.start_timeout or self.stretch * usual
 
-    def note(self, phase: Phase, seconds: float) -> None:
+    def record(self, phase: Phase, seconds: float) -> None:
         if phase not in (Phase.STARTING, Phase.CONSTRUCTION):
             self.slowest = max(self.slowest, seconds)
 
     def expired(self, phase: Phase) -> str:
         """Counts a time-out and describes it."""
-        option = "--start-timeout" if phase in _STARTING else "--step-timeout"
-        description = f"it hung: no answer within {self.limit(phase):g} s (see {option})"
+        setting = option("start_timeout" if phase in _STARTING else "step_timeout")
+        description = f"it hung: no answer within {self.limit(phase):g} s (see {setting})"
         self.stretch = min(2 * self.stretch, 8.0)
         return description
 
 
-@dataclass
-class _Streak:
-    count: int
+class _Streak(NamedTuple):
+    length: int
     latest: Fault
     row: int
     time: float
@@ -73,20 +74,22 @@ class Supervisor:
             self.timeouts.stretch = 1.0
 
     def failed(self, fault: Fault, row: int, advice: str = "") -> float:
-        """Takes a fault at the collector's `row`. Returns the seconds to wait before trying again."""
+        """Counts a fault at the source's `row`. Returns the seconds to wait before trying again."""
         streak = self.streaks.get(fault.copy)
         if row - (streak.row if streak else 0) >= HEALTHY_ROWS:
             self._have_worked.add(fault.copy)
             same_place = streak and fault.step and fault.step == streak.latest.step
             if self.endless_progress and not same_place:
                 streak = None
-        count = streak.count + 1 if streak else 1
+        count = streak.length + 1 if streak else 1
         now = time.monotonic()
         self.streaks[fault.copy] = _Streak(count, fault, row, now)
 
         has_worked = fault.copy in self._have_worked
         tries = self.timeouts.max_restarts + 1
-        if count >= (min(tries, 2) if fault.timed_out and not has_worked else tries):
+        if fault.timed_out and not has_worked:
+            tries = min(tries, 2)
+        if count >= tries:
             times = f" {count} times in a row, last" if count > 1 else ""
             message = f"Copy {fault.copy} of {self.name} failed{times} {fault.place}: {_sentence(fault)}{advice}"
             raise (UsageError if fault.bad_input else TutelageError)(f"{message}\n{fault.stack}".rstrip())
@@ -97,10 +100,8 @@ class Supervisor:
         return max(streak.time + back_off - now, 0.0) if streak else 0.0
 
     def _report(self, fault: Fault) -> None:
-        kind = (
-            fault.cause.partition(":")[0],
-            tuple(line for line in fault.stack.splitlines() if "File" in line),
-        )
+        frames = tuple(line for line in fault.stack.splitlines() if "File" in line)
+        kind = (fault.cause.partition(":")[0], frames)
         stack = "" if kind in self._shown else fault.stack
         if stack:
             self._shown.add(kind)

@@ -24,14 +24,14 @@ from tutelage.util.code import Code
 
 Event = Fault | tuple[int, dict[str, float], Kept | None]
 """A fault, or a copy's number with the episode that it finished and what it keeps from it."""
-MOST_PASSED = 64
+MOST_SKIPPED = 64
 
 
 class Frames(NamedTuple):
+    """The frames of a copy's latest step, with the words of what it was asked to do."""
+
     frames: np.ndarray
-    """Of the latest step."""
     words: str
-    """What the copy was asked to do."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class WorkerConfig:
     env_config: EnvConfig
     specs: PlayerSpecs
     scripts: Mapping[str, Code]
-    """For the players whose actions are chosen here, and not by the parent."""
+    """The scripts of the players whose actions are chosen here, and not by the parent."""
     cap: float = math.inf
-    """Episodes are cut at this length."""
+    """The length at which episodes are truncated."""
     habits: Habits = NO_HABITS
     staggered: bool = False
     """Whether each copy starts at another of the episodes that the environment walks through."""
@@ -53,31 +53,26 @@ RUNNERS: dict[str, type[EnvRunner]] = {"solo": GymRunner, "parallel": ParallelRu
 
 
 class WorkerEnvs:
+    """The handler of a pool's worker. The pool calls its methods by name."""
+
     def __init__(
         self, memory: mmap.mmap | bytearray, config: WorkerConfig, numbers: range, kept: Mapping[int, Kept]
     ) -> None:
         self.heartbeat = Heartbeat(memory)
         self.shared = SharedBuffer(memory, config.specs, len(numbers))
         self.scripts = {player: Script(code) for player, code in config.scripts.items()}
-        self.runners = [
-            RUNNERS[config.specs.kind](
-                number,
-                config.env_config,
-                config.specs,
-                self.shared.records[index : index + 1],
-                self.heartbeat,
-                config.cap,
-                config.habits,
-            )
-            for index, number in enumerate(numbers)
-        ]
         self._encoded = list(self.shared.actions)
-        for runner in self.runners:
-            runner.head_start = runner.number % MOST_PASSED if config.staggered else 0
+        self.runners: list[EnvRunner] = []
+        kind = RUNNERS[config.specs.kind]
+        for index, number in enumerate(numbers):
+            record = self.shared.records[index : index + 1]
+            runner = kind(number, config.env_config, config.specs, record, self.heartbeat, config.cap, config.habits)
+            runner.head_start = number % MOST_SKIPPED if config.staggered else 0
+            self.runners.append(runner)
         self.keep(kept)
 
     def keep(self, kept: Mapping[int, Kept]) -> None:
-        """Says what each copy's next instance starts from."""
+        """Sets what each copy's next instance starts from."""
         for runner in self.runners:
             runner.kept = kept.get(runner.number)
 
@@ -95,10 +90,11 @@ class WorkerEnvs:
             try:
                 if runner.running:
                     action, encoded = actions[index], self._encoded[index]
-                    for slot in runner.acting() if self.scripts else ():
-                        if slot.player in self.scripts:
-                            runner.announce_step()
-                            action, encoded[slot.columns] = self.scripts[slot.player].act(runner, slot)
+                    if self.scripts:
+                        for slot in runner.acting():
+                            if script := self.scripts.get(slot.player):
+                                runner.announce_step()
+                                action, encoded[slot.columns] = script.act(runner, slot)
                     if episode := runner.step(action, encoded):
                         events.append((runner.number, episode, runner.kept))
                 elif self.shared.seeds[index] == IDLE:
@@ -131,7 +127,7 @@ class WorkerEnvs:
         return None
 
     def render(self) -> list[Frames | None]:
-        """Of each copy whose latest row is valid."""
+        """Returns the frames of each copy whose latest row is valid."""
         valid = self.shared.records["valid"]
         return [rendered(runner) if valid[index] else None for index, runner in enumerate(self.runners)]
 
@@ -142,7 +138,10 @@ class WorkerEnvs:
 
 def rendered(runner: EnvRunner) -> Frames:
     runner.heartbeat.mark(runner.number, Phase.RENDER, runner.length)
-    slot, task = runner.slots[0], getattr(runner, "info", {}).get(TASK)
-    texts = [part for part in slot.spaces.observation.parts if part.encoder and isinstance(runner, GymRunner)]
-    words = [f'"{part.select(slot.observation)}"' for part in texts] + [f"task: {task}"] * bool(slot.spaces.tasks)
+    words = []
+    if isinstance(runner, GymRunner):
+        slot = runner.slots[0]
+        words = [f'"{part.select(slot.observation)}"' for part in slot.spaces.observation.parts if part.encoder]
+        if slot.spaces.tasks:
+            words.append(f"task: {runner.info.get(TASK)}")
     return Frames(step_frames(runner.env, runner.length > 0), "\n".join(words))

@@ -22,7 +22,7 @@ class Atari(gymnasium.Wrapper):
     """The preprocessing of Mnih et al. (2015), around a game that has just been made.
 
     A step is four frames, of which it shows the brighter of the last two, in grey. An episode is a whole game,
-    starts after up to 30 idle frames, and pays the game's own score. It is cut short if the game stalls, as Breakout
+    starts after up to 30 no-op frames, and pays the game's own score. It is cut short if the game stalls, as Breakout
     does until the player fires: that is, if for a long time it neither pays nor shows anything new.
     """
 
@@ -30,10 +30,10 @@ class Atari(gymnasium.Wrapper):
         super().__init__(env)
         self._game = cast(Any, env.unwrapped)
         ale = self._game.ale
-        every = ale.getLegalActionSet()
-        self._idle = every[0]
-        has_every = env.action_space == gymnasium.spaces.Discrete(len(every))
-        self._actions = every if has_every else ale.getMinimalActionSet()
+        legal = ale.getLegalActionSet()
+        self._noop = legal[0]
+        has_full_set = env.action_space == gymnasium.spaces.Discrete(len(legal))
+        self._actions = legal if has_full_set else ale.getMinimalActionSet()
         # `step` goes past Gymnasium's TimeLimit, so that limit is kept here.
         self._step_limit = env.spec.max_episode_steps if env.spec else None
         limits = (self._step_limit, ale.getInt("max_num_frames_per_episode") // ATARI_REPEAT)
@@ -41,7 +41,7 @@ class Atari(gymnasium.Wrapper):
         self._loaded = _LoadedGame(ale)
         self._screens = np.zeros((2, *ale.getScreenDims()), np.uint8)
         self._seen: set[int] = set()
-        self._steps = self._last_news = 0
+        self._steps = self._last_novel_step = 0
         self.observation_space = gymnasium.spaces.Box(0, 255, ATARI_SIZE, np.uint8)
         self.metadata = {**env.metadata, "render_fps": 60 / ATARI_REPEAT}
 
@@ -52,15 +52,16 @@ class Atari(gymnasium.Wrapper):
             seed = None  # given one, the game would load its ROM again
         self.env.reset(seed=seed, options=options)
         for _ in range(self._game.np_random.integers(1, ATARI_IDLE_START + 1)):
-            self._game.ale.act(self._idle)
+            self._game.ale.act(self._noop)
         self._screens[:] = self._game.ale.getScreenGrayscale()
         self._seen.clear()
-        self._steps = self._last_news = 0
-        return self._picture(), {}
+        self._steps = self._last_novel_step = 0
+        return self._image(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        """It drives the emulator itself, because the environment's own step would draw all four frames."""
-        ale, reward = self._game.ale, 0.0
+        """Drives the emulator directly, because the environment's own step would draw all four frames."""
+        ale = self._game.ale
+        reward = 0.0
         for left in reversed(range(ATARI_REPEAT)):
             reward += ale.act(self._actions[action])
             if left < len(self._screens):
@@ -69,12 +70,12 @@ class Atari(gymnasium.Wrapper):
         screen = zlib.crc32(self._screens[0])
         if reward or screen not in self._seen:
             self._seen.add(screen)
-            self._last_news = self._steps
-        stalled = self._steps - self._last_news >= STALLED_STEPS
+            self._last_novel_step = self._steps
+        stalled = self._steps - self._last_novel_step >= STALLED_STEPS
         truncated = ale.game_truncated() or stalled or self._steps == self._step_limit
-        return self._picture(), reward, ale.game_over(with_truncation=False), truncated, {"lives": ale.lives()}
+        return self._image(), reward, ale.game_over(with_truncation=False), truncated, {"lives": ale.lives()}
 
-    def _picture(self) -> np.ndarray:
+    def _image(self) -> np.ndarray:
         brighter = Image.fromarray(np.maximum(*self._screens))
         return np.asarray(brighter.resize(ATARI_SIZE, Image.Resampling.BOX))
 
@@ -98,7 +99,7 @@ class _LoadedGame:
         self._twister_at = self._saved.find(self._twister)
         whole = len(self._saved) - self._WHOLE_LENGTH_AT - self._LENGTH.size - self._TRAILER
         self.can_restore = self._twister_at > 0 and self._length_at(self._WHOLE_LENGTH_AT) == whole
-        """False if this version of ALE saves its state in another form."""
+        """Whether this version of ALE saves its state in the expected form."""
 
     def restore(self, seed: int) -> None:
         twister, saved = _twister_text(seed), bytearray(self._saved)
@@ -112,6 +113,6 @@ class _LoadedGame:
 
 
 def _twister_text(seed: int) -> bytes:
-    """The words of C++'s mt19937 when it has just been seeded, which NumPy's older generator shares."""
+    """Returns the words of C++'s mt19937 when it has just been seeded, which NumPy's older generator shares."""
     words = cast(Any, np.random.RandomState(seed).get_state())[1]
     return " ".join(map(str, words.tolist())).encode()

@@ -16,7 +16,7 @@ def is_dm_control(env: Any) -> bool:
 
 
 def use_tracking_camera(env: Any) -> None:
-    """Unless the user has chosen a camera. dm_control's default stands still, and a runner leaves its picture."""
+    """Picks a camera that follows the body, unless the user chose one. A body can run out of the default's view."""
     bare = env.unwrapped
     model = bare.physics.model
     if "camera_id" in bare.render_kwargs or bare.render_mode == "multi_camera" or not model.ncam:
@@ -40,12 +40,13 @@ def draw_without_display() -> None:
 
 @functools.cache
 def has_egl() -> bool:
-    """Whether EGL has a device. If dm_control is told to use it without one, even a task with no pictures fails."""
+    """Whether EGL has a device. If dm_control is told to use it without one, even a task with no images fails."""
     try:
         egl = ctypes.CDLL("libEGL.so.1")
     except OSError:
         return False
     egl.eglGetProcAddress.restype = ctypes.c_void_p
-    address, count = egl.eglGetProcAddress(b"eglQueryDevicesEXT"), ctypes.c_int(0)
+    address = egl.eglGetProcAddress(b"eglQueryDevicesEXT")
+    count = ctypes.c_int(0)
     signature = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
     return bool(address and signature(address)(0, None, ctypes.byref(count)) and count.value)

@@ -14,6 +14,7 @@ import numpy as np
 from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.core.spaces import is_text
 from tutelage.envs.runners.player_slot import SUCCESS_KEYS, attribute, five_values, observation_and_info
+from tutelage.util.spelling import option
 from tutelage.util.text_encoder import DEFAULT_ENCODER, NO_ENCODER, TASK_CODE, likeness, sentence_encoder
 
 INSTRUCTION, TASK, TASK_REWARDS = "instruction", "task", "task_rewards"
@@ -23,6 +24,8 @@ LEAST_LIKENESS = 0.52
 
 @dataclass(frozen=True)
 class InstructionConfig:
+    """Which tasks are asked for, and how their instructions reach the agent."""
+
     encoder: str = DEFAULT_ENCODER
     tasks: tuple[str, ...] = ()
     say: str = ""
@@ -32,19 +35,13 @@ class InstructionConfig:
     def needs_tasks(self) -> bool:
         return bool(self.tasks or self.shuffle or self.encoder == TASK_CODE)
 
-    @property
-    def is_particular(self) -> bool:
-        return self.needs_tasks or bool(self.say)
-
     def wrap(self, env: Any) -> Any:
         if instructions_of(env):
             return Instructed(env, self)
         if self.needs_tasks:
-            raise UsageError(
-                f"--tasks, --shuffle-instructions and --text-encoder {TASK_CODE} need an environment that lists its "
-                "tasks as `instructions`."
-            )
-        return Told(env, self.say) if self.say else env
+            settings = f"{option('tasks')}, {option('shuffle_instructions')} and {option('text_encoder', TASK_CODE)}"
+            raise UsageError(f"{settings} need an environment that lists its tasks as `instructions`.")
+        return FixedInstruction(env, self.say) if self.say else env
 
 
 def instructions_of(env: Any) -> dict[str, Sequence[Any]] | None:
@@ -64,36 +61,36 @@ def task_rewards(info: Mapping) -> Mapping[str, Any]:
 
 
 def plain_name(name: str) -> str:
-    """Names of tasks and labels are compared in this form."""
+    """Returns the form in which names of tasks and labels are compared."""
     return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
 
 
 class Instructed(gymnasium.Wrapper):
-    """Its `instructions` keep every task's place, and are empty for those that are not asked for."""
+    """Chooses each episode's task and instruction. `instructions` has every task, but is empty for those left out."""
 
-    def __init__(self, env: gymnasium.Env, instruction_config: InstructionConfig) -> None:
+    def __init__(self, env: gymnasium.Env, config: InstructionConfig) -> None:
         super().__init__(env)
-        self._config, self._sentences = instruction_config, instructions_of(env) or {}
-        if not all(isinstance(its, list | tuple) and its for its in self._sentences.values()):
+        self._config = config
+        self._sentences = instructions_of(env) or {}
+        if not all(isinstance(texts, list | tuple) and texts for texts in self._sentences.values()):
             raise ContractError("`instructions` must give each task a list of one or more sentences")
         self._names = {plain_name(task): task for task in self._sentences}
-        self._reads = instruction_config.encoder not in (NO_ENCODER, TASK_CODE)
+        self._reads = config.encoder not in (NO_ENCODER, TASK_CODE)
         if self._reads and is_text(env.observation_space[INSTRUCTION]):  # type: ignore[index]
-            sentence_encoder(instruction_config.encoder).prepare(
-                [text for its in self._sentences.values() for text in its]
-            )
-        self._tasks = [self._named(task) for task in instruction_config.tasks]
+            sentence_encoder(config.encoder).prepare([text for texts in self._sentences.values() for text in texts])
+        self._tasks = [self._named(task) for task in config.tasks]
         self.names_no_task = False
         """Whether the sentence to say is like no task's, so that nothing is paid and nothing is a success."""
-        if instruction_config.say:
-            self._tasks = [self._meant(instruction_config.say)]
+        if config.say:
+            self._tasks = [self._meant(config.say)]
         self._values: Mapping[str, Sequence[Any]] = self._sentences
-        if instruction_config.encoder == TASK_CODE:
+        if config.encoder == TASK_CODE:
             codes = np.eye(len(self._sentences), dtype=np.float32)
             self._values = {task: [code] for task, code in zip(self._sentences, codes, strict=True)}
             parts = {**env.observation_space.spaces, INSTRUCTION: gymnasium.spaces.Box(0, 1, (len(codes),))}  # type: ignore[attr-defined]
             self.observation_space = gymnasium.spaces.Dict(parts)
-        self.instructions = {task: its if task in (self._tasks or [task]) else [] for task, its in self._values.items()}
+        asked = self._tasks or self._values
+        self.instructions = {task: values if task in asked else [] for task, values in self._values.items()}
         self._generator = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
@@ -101,12 +98,14 @@ class Instructed(gymnasium.Wrapper):
         if self._tasks:
             options = {TASK: self._tasks[generator.integers(len(self._tasks))], **(options or {})}
         observation, info = observation_and_info(self.env.reset(seed=seed, options=options))
-        fitting, task = list(task_rewards(info)), info[TASK]
+        fitting = list(task_rewards(info))
+        task = info[TASK]
         if options and options.get(TASK, task) != task:
             raise ContractError(f"reset was given the option task={options[TASK]!r}, but started {task!r}")
         self._given = None
         if self._config.shuffle:
-            others = [other for other in fitting if other != task] or [x for x in self._values if x != task] or [task]
+            others = [other for other in fitting if other != task]
+            others = others or [other for other in self._values if other != task] or [task]
             values = self._values[others[generator.integers(len(others))]]
             self._given = values[int(generator.integers(len(values)))]
         elif self._config.encoder == TASK_CODE:
@@ -131,7 +130,7 @@ class Instructed(gymnasium.Wrapper):
         return self._names[plain_name(name)]
 
     def _meant(self, sentence: str) -> str:
-        """The task whose scene is set and whose success is tested. The policy is told only the sentence."""
+        """Returns the task whose scene is set and whose success is tested. The policy is told only the sentence."""
         tasks = self._tasks or list(self._sentences)
         if exact := [task for task in tasks if sentence in self._sentences[task]]:
             return exact[0]
@@ -139,27 +138,27 @@ class Instructed(gymnasium.Wrapper):
             return self._named(sentence)
         encode = sentence_encoder(self._config.encoder).encode
         said = encode(sentence)
-        likenesses = {
-            task: likeness(said, np.stack([encode(phrasing) for phrasing in phrasings])).max()
-            for task, phrasings in self._sentences.items()
-        }
+        likenesses = {}
+        for task, phrasings in self._sentences.items():
+            likenesses[task] = likeness(said, np.stack([encode(phrasing) for phrasing in phrasings])).max()
         self.names_no_task = bool(max(likenesses.values()) < LEAST_LIKENESS * likeness(said, said[None])[0])
-        return max(tasks, key=likenesses.__getitem__)
+        return max(tasks, key=lambda task: likenesses[task])
 
 
 def _without_success(info: Mapping) -> dict:
     return {key: value for key, value in info.items() if key not in SUCCESS_KEYS}
 
 
-class Told(gymnasium.ObservationWrapper):
+class FixedInstruction(gymnasium.ObservationWrapper):
     """Puts one sentence in place of the observation's text."""
 
     def __init__(self, env: Any, sentence: str) -> None:
         space = env.observation_space
         parts = space.spaces if isinstance(space, gymnasium.spaces.Dict) else {}
-        self._sentence, self._keys = sentence, [key for key, part in parts.items() if is_text(part)]
+        self._sentence = sentence
+        self._keys = [key for key, part in parts.items() if is_text(part)]
         if not (self._keys or is_text(space)):
-            raise UsageError("--say needs an environment with one player, and text in its observation.")
+            raise UsageError(f"{option('say')} needs an environment with one player, and text in its observation.")
         super().__init__(env)
 
     def observation(self, observation: Any) -> Any:

@@ -10,9 +10,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from tutelage.core.errors import UsageError
+from tutelage.util.spelling import option
 
 BATCHED_METHODS = ("action_masks", "scripted_action")
-"""Where the vector itself has these, they give one answer for each copy."""
+"""The methods that give one answer for each copy, where the vector itself has them."""
 
 
 def single_env(vector: VectorEnv) -> gymnasium.Env:
@@ -20,7 +21,7 @@ def single_env(vector: VectorEnv) -> gymnasium.Env:
         vector.close()
         raise UsageError(
             f"The environment is a vector of {vector.num_envs} copies, but Tutelage makes, seeds and restarts "
-            f"copies itself. Give one environment (or a vector of one), and --envs {vector.num_envs}."
+            f"copies itself. Give one environment (or a vector of one), and {option('envs', vector.num_envs)}."
         )
     return vector.envs[0] if type(vector) is SyncVectorEnv else OnlyCopy(vector)
 
@@ -28,7 +29,7 @@ def single_env(vector: VectorEnv) -> gymnasium.Env:
 class OnlyCopy(gymnasium.Env):
     """The one copy in a vector environment. `get_wrapper_attr` finds the vector's attributes, and then the copy's.
 
-    The collector resets after every ending, so the next-step mode's own reset step never happens.
+    The runner resets after every ending, so the next-step mode's own reset step never happens.
     """
 
     def __init__(self, vector: VectorEnv) -> None:
@@ -41,7 +42,7 @@ class OnlyCopy(gymnasium.Env):
             self._layers.append(self._layers[-1].env)
         base = self._base = self._layers[-1]
         self.holds_env = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
-        """False for a vector that simulates its copies itself, as ALE's does."""
+        """Whether the vector holds an environment, and does not simulate its copies itself as ALE's does."""
         self._methods: dict[str, Callable] = {}
         self._resets_at_once = False
         if self.holds_env:
@@ -143,8 +144,5 @@ def _set_render_mode(env: gymnasium.Env, mode: str | None) -> None:
 
 
 def _only_info(infos: dict) -> dict:
-    return {
-        key: _only_info(value) if isinstance(value, dict) else value[0]
-        for key, value in infos.items()
-        if not key.startswith("_")
-    }
+    public = {key: value for key, value in infos.items() if not key.startswith("_")}
+    return {key: _only_info(value) if isinstance(value, dict) else value[0] for key, value in public.items()}

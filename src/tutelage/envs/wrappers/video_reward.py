@@ -15,6 +15,7 @@ from tutelage.envs.film import Film, require_rendering
 from tutelage.envs.runners.player_slot import checked_reward, five_values
 from tutelage.envs.wrappers.instructions import TASK, TASK_REWARDS, instructions_of, plain_name, task_rewards
 from tutelage.media.frames import resized
+from tutelage.util.spelling import option
 
 NONE = "none"
 NAMES_FOR_NONE = (NONE, "none_of_these")
@@ -23,16 +24,18 @@ LABELS = "labels"
 
 @dataclass(frozen=True)
 class VideoRewardConfig:
+    """The paths of a clip classifier and of any frame transfer model, and the label that means success."""
+
     classifier: str
     label: str = ""
     transfer: str = ""
 
 
 class PictureModel:
-    """An ONNX model of one input: pictures as bytes, or as floats from 0 to 1, with any axis for their colours."""
+    """An ONNX model of one input: images as bytes, or as floats from 0 to 1, with any axis for their colours."""
 
     def __init__(self, path: Path, rank: int, expected: str) -> None:
-        with needing("onnx", "--video-reward"):
+        with needing("onnx", option("video_reward")):
             import onnxruntime
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -54,17 +57,19 @@ class PictureModel:
             )
         self.sides = tuple(side for axis, side in enumerate(shape) if axis not in (0, self._colours))
 
-    def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        values = pictures if self._input.type == "tensor(uint8)" else pictures / np.float32(255)
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        values = images if self._input.type == "tensor(uint8)" else images / np.float32(255)
         return self.session.run(None, {self._input.name: np.moveaxis(values, -1, self._colours)})[0]
 
     def redrawn(self, frame: np.ndarray) -> np.ndarray:
-        """For a model whose output is laid out as its input."""
+        """Returns the model's version of a frame. Its output must be laid out as its input is."""
         result = np.moveaxis(self(resized(frame, self.sides)[None]), self._colours, -1)[0]
         return result if result.dtype == np.uint8 else np.rint(255 * result.clip(0, 1)).astype(np.uint8)
 
 
 class ClipClassifier:
+    """Labels a film, after any frame transfer model has redrawn it."""
+
     def __init__(self, classifier: Path, transfer: Path | None) -> None:
         self._classifier = PictureModel(classifier, 5, "(batch, frames, height, width, 3)")
         self._transfer = transfer and PictureModel(transfer, 4, "(batch, height, width, 3)")
@@ -73,11 +78,11 @@ class ClipClassifier:
         self.labels = _labels(classifier, self._classifier.session.get_modelmeta().custom_metadata_map)
         if len(self.labels) < 2:
             raise UsageError(f"{classifier} needs two labels or more, such as success and {NONE}.")
-        if (count := len(self.chances(np.zeros((self.frames, *self.size, 3), np.uint8)))) != len(self.labels):
+        if (count := len(self.probs(np.zeros((self.frames, *self.size, 3), np.uint8)))) != len(self.labels):
             raise UsageError(f"{classifier} gives {count} numbers, but has {len(self.labels)} labels.")
 
-    def chances(self, film: np.ndarray) -> np.ndarray:
-        """Of each label. The classifier may give these, or logits."""
+    def probs(self, film: np.ndarray) -> np.ndarray:
+        """Returns the probability of each label. The classifier may give these, or logits."""
         if self._transfer:
             film = np.stack([resized(self._transfer.redrawn(frame), self._classifier.sides[1:]) for frame in film])
         scores = self._classifier(film[None]).ravel().astype(np.float64)
@@ -88,66 +93,61 @@ class ClipClassifier:
 
 
 class VideoReward(gymnasium.Wrapper):
-    """An episode's last step pays the chance of its label. The environment's own reward goes to info alone."""
+    """Pays the probability of the task's label at an episode's last step. The true reward goes to info alone."""
 
-    def __init__(self, env: Any, video_reward_config: VideoRewardConfig) -> None:
+    def __init__(self, env: Any, config: VideoRewardConfig) -> None:
         if not isinstance(env, gymnasium.Env):
-            raise UsageError("--video-reward needs an environment with one player.")
+            raise UsageError(f"{option('video_reward')} needs an environment with one player.")
         super().__init__(env)
-        require_rendering(env, "--video-reward")
-        files = [Path(name) for name in (video_reward_config.classifier, video_reward_config.transfer) if name]
-        self.judge = _shared_judge(
-            video_reward_config, tuple(file.exists() and file.stat().st_mtime_ns for file in files)
-        )
-        instructions, labels = instructions_of(env), self.judge.labels
-        places = {plain_name(label): place for place, label in enumerate(labels)}
-        if instructions and video_reward_config.label:
-            raise UsageError("--video-label has no effect here, as each task is judged by the label of its own name.")
-        wanted = [task for task, its in instructions.items() if its] if instructions else [video_reward_config.label]
+        require_rendering(env, option("video_reward"))
+        files = [Path(name) for name in (config.classifier, config.transfer) if name]
+        self.classifier = _shared_classifier(config, tuple(file.exists() and file.stat().st_mtime_ns for file in files))
+        instructions = instructions_of(env)
+        labels = self.classifier.labels
+        indices = {plain_name(label): index for index, label in enumerate(labels)}
+        setting = option("video_label")
+        if instructions and config.label:
+            raise UsageError(f"{setting} has no effect here, as each task is judged by the label of its own name.")
+        wanted = [task for task, sentences in instructions.items() if sentences] if instructions else [config.label]
         if wanted == [""]:
             wanted = [label for label in labels if plain_name(label) not in NAMES_FOR_NONE]
             if len(wanted) != 1:
-                raise UsageError(f"Say which label is success with --video-label: {', '.join(wanted)}.")
-        if missing := [name for name in wanted if plain_name(name) not in places]:
-            raise UsageError(
-                f"{video_reward_config.classifier} has no label {', '.join(missing)}.{suggestion(missing[0], labels)}"
-                + " --tasks can leave tasks out." * bool(instructions)
-            )
-        names = [name for name in instructions or wanted if plain_name(name) in places]
-        self._places = {name: places[plain_name(name)] for name in names}
+                raise UsageError(f"Say which label is success with {setting}: {', '.join(wanted)}.")
+        if missing := [name for name in wanted if plain_name(name) not in indices]:
+            message = f"{config.classifier} has no label {', '.join(missing)}.{suggestion(missing[0], labels)}"
+            raise UsageError(f"{message} {option('tasks')} can leave tasks out." if instructions else message)
+        names = [name for name in instructions or wanted if plain_name(name) in indices]
+        self._indices = {name: indices[plain_name(name)] for name in names}
         self._only = None if instructions else wanted[0]
-        self.digest = self.judge.digest + ("" if instructions else f":{self._places[wanted[0]]}")
+        self.digest = self.classifier.digest + ("" if instructions else f":{self._indices[wanted[0]]}")
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         started = self.env.reset(seed=seed, options=options)
-        self._film = Film(self.env, self.judge.frames, self.judge.size)
+        self._film = Film(self.env, self.classifier.frames, self.classifier.size)
         return started
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        """A time limit becomes a true ending, because nothing more can be earned after the verdict."""
+        """Takes a step. A truncation becomes a termination, because nothing more can be earned after the verdict."""
         observation, reward, terminated, truncated, info = five_values(self.env.step(action))
         film = self._film.step(bool(terminated or truncated))
-        chances = np.zeros(len(self.judge.labels)) if film is None else self.judge.chances(film)
-        paid = {name: float(chances[place]) for name, place in self._places.items()}
+        probs = np.zeros(len(self.classifier.labels)) if film is None else self.classifier.probs(film)
+        rewards = {name: float(probs[index]) for name, index in self._indices.items()}
         info = {**info, "true_reward": checked_reward(reward)}
         if not self._only:
-            info[TASK_REWARDS] = {task: paid[task] for task in task_rewards(info) if task in paid}
-        return observation, paid[self._only or info[TASK]], film is not None, False, info
+            info[TASK_REWARDS] = {task: rewards[task] for task in task_rewards(info) if task in rewards}
+        return observation, rewards[self._only or info[TASK]], film is not None, False, info
 
 
 def reward_digest_of(env: Any) -> str:
-    """The digest of the classifier that gives an environment's rewards, if one does."""
+    """Returns the digest of the classifier that gives an environment's rewards, if one does."""
     while isinstance(env, gymnasium.Wrapper) and not isinstance(env, VideoReward):
         env = env.env
     return env.digest if isinstance(env, VideoReward) else ""
 
 
 @functools.lru_cache(4)
-def _shared_judge(video_reward_config: VideoRewardConfig, stamps: tuple) -> ClipClassifier:
-    return ClipClassifier(
-        Path(video_reward_config.classifier),
-        Path(video_reward_config.transfer) if video_reward_config.transfer else None,
-    )
+def _shared_classifier(config: VideoRewardConfig, modification_times: tuple) -> ClipClassifier:
+    return ClipClassifier(Path(config.classifier), Path(config.transfer) if config.transfer else None)
 
 
 def _labels(model: Path, metadata: dict[str, str]) -> list[str]:

@@ -13,20 +13,20 @@ from tutelage.replay.rows import row_dtype
 
 
 def rows_from(arrays: Mapping[str, np.ndarray], spaces: Spaces, extras: Extras) -> np.ndarray:
-    """Raises UsageError with what is wrong, for the caller to say where."""
+    """Returns checked rows. It raises UsageError with what is wrong, for the caller to say where."""
     count = len(np.atleast_1d(_column(arrays, "reward")))
     rows = np.zeros(count, row_dtype(spaces, extras))
     rows["valid"] = True
     for name in ("last", "terminal"):
         rows[name] = _checked(arrays, name, (count,))
-    starts = np.concatenate([[True], rows["last"][:-1]])[:count]
-    rows["first"] = starts | _checked(arrays, "first", (count,)).astype(bool) if "first" in arrays else starts
+    rows["first"] = np.concatenate([[True], rows["last"][:-1]])[:count]
+    if "first" in arrays:
+        rows["first"] |= _checked(arrays, "first", (count,)).astype(bool)
     if (rows["terminal"] & ~rows["last"]).any():
         raise UsageError("a row is terminal but not last")
     if (alone := rows["first"] & rows["last"]).any():
-        raise UsageError(
-            f"row {alone.argmax()} is an episode's first and last; the final observation needs its own row"
-        )
+        row = alone.argmax()
+        raise UsageError(f"row {row} is an episode's first and last; the final observation needs its own row")
     rows["reward"] = _checked(arrays, "reward", (count,), ~rows["first"])
     leaves = {leaf.name: _values(arrays, leaf, np.ones(count, bool)) for leaf in spaces.observation.leaves}
     observation = spaces.observation.by_part(leaves)
@@ -61,7 +61,7 @@ def _column(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
 def _checked(
     arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...], counted: np.ndarray | None = None
 ) -> np.ndarray:
-    """Rows that are not `counted` may hold anything, and come back as zeros."""
+    """Returns an array of finite numbers. Rows that are not `counted` may hold anything, and come back as zeros."""
     values = _column(arrays, name)
     if values.shape != shape or values.dtype.kind not in "biuf":
         raise UsageError(f"{name} is {values.dtype} of shape {values.shape}, but must be numbers of shape {shape}")
