@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tutelage.core.errors import UsageError
-from tutelage.runs.config import data_files
 from tutelage.runs.config.command_settings import (
     ChartSettings,
     EvalSettings,
@@ -18,11 +17,11 @@ from tutelage.runs.config.command_settings import (
     PlaySettings,
     WatchSettings,
 )
-from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
+from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.roles import policy_code
-from tutelage.runs.evaluate.evaluation import Evaluation, evaluation_of, logged_counts, play
+from tutelage.runs.evaluate.evaluation import Evaluation, logged_counts, play
 from tutelage.runs.evaluate.recording import Recording
-from tutelage.runs.evaluate.setup import EvalSetup, environment_of
+from tutelage.runs.evaluate.setup import EvalSetup, RunEnvironment
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.exporting import export
 from tutelage.runs.policy.policy import Policy
@@ -32,18 +31,21 @@ from tutelage.util import redaction
 from tutelage.util.backend import as_a_guest, running_on
 from tutelage.util.code import Code
 from tutelage.util.files import require_output
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
 
 class Imagined(NamedTuple):
+    """The files that `imagine` wrote, and the world model's errors."""
+
     sheet: Path
     video: Path | None
-    """If the observation has a picture."""
+    """The video, if the observation has an image."""
     errors: list[float]
-    """Mean squared, at 1, 2, ... steps ahead."""
+    """Mean squared errors at 1, 2, ... steps ahead."""
     baseline: list[float]
-    """The same for repeating the last observation that the model saw."""
+    """The errors of repeating the last observation that the model saw."""
 
 
 class Run:
@@ -94,34 +96,35 @@ class Run:
         seed: int | None = None,
         trust: bool = False,
     ) -> Policy:
+        """Loads the latest policy, the `best` one, or the one nearest to the step `at`."""
         live = self._live.live_codes if self._live else ()
         with as_a_guest():
             return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, live), seed, player)
 
     @redaction.scope()
     def make_env(self, **options: Any) -> Any:
-        """A new copy of the environment as the policy knows it, with its wrappers and preprocessing."""
+        """Returns a new copy of the environment as the policy knows it, with its wrappers and preprocessing."""
         with running_on("cpu"):
             return _set_up(self, OwnEnvSettings, options).factory.env_config.make()
 
     def evaluate(self, **options: Any) -> Evaluation:
-        """Takes the options of `tutelage eval`."""
+        """Plays episodes with the policy. Takes the options of `tutelage eval`."""
         return evaluate(self, **options)
 
     def watch(self, **options: Any) -> Path | None:
-        """Takes the options of `tutelage watch`."""
+        """Records a video of the policy. Takes the options of `tutelage watch`."""
         return watch(self, **options)
 
     def chart(self, **options: Any) -> Path:
-        """Takes the options of `tutelage chart`."""
+        """Charts the policy's value and action. Takes the options of `tutelage chart`."""
         return chart(self, **options)
 
     def imagine(self, **options: Any) -> Imagined:
-        """Takes the options of `tutelage imagine`."""
+        """Shows what the world model predicts. Takes the options of `tutelage imagine`."""
         return imagine(self, **options)
 
     def export(self, **options: Any) -> Path:
-        """Takes the options of `tutelage export`."""
+        """Writes the policy as ONNX. Takes the options of `tutelage export`."""
         return export(self.path, live=self._live.live_codes if self._live else (), **options)
 
     def _latest(self, name: str) -> float:
@@ -139,26 +142,21 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
         setup = _set_up(policy, EvalSettings, options)
         settings, factory = setup.settings, setup.factory
         if settings.record:
-            require_output(settings.record, "--record", (".npz",))
-        recording = Recording(factory.specs.only("--record")) if settings.record or setup.recorded else None
+            require_output(settings.record, option("record"), (".npz",))
+        recording = Recording(factory.specs.only(option("record"))) if settings.record or setup.recorded else None
         cap = factory.env_info.episode_cap(settings.eval_max_steps)
-        copies, name = min(setup.copies, settings.episodes), factory.env_config.env.name
-        source = factory.source(setup.policy_mapping, copies, name, cap)
-        with closing(source):
-            collections = play(source, setup.weights, settings.seed, settings.episodes)
+        copies = min(setup.copies, settings.episodes)
+        with closing(factory.source(setup.policy_mapping, copies, factory.env_config.env.name, cap)) as source:
+            collections = play(source, setup.policies.weights(), settings.seed, settings.episodes)
             if recording:
                 collections = recording.through(collections)
             known_counts = logged_counts(setup.folder, settings.env.name) if setup.folder else []
-            result = evaluation_of(collections, setup.step, factory.dt, known_counts)
-    if setup.solo:
-        result = replace(result, costs=setup.solo.teacher.totals(setup.solo.calls) or None)
+            result = Evaluation.of(collections, setup.step, factory.dt, known_counts)
+    if actor := setup.teacher_actor:
+        result = replace(result, costs=actor.teacher.totals(actor.calls) or None)
     if result.capped:
-        logger.warning(
-            "%d of %d episodes were cut at %d steps (see --eval-max-steps).",
-            result.capped,
-            result.episodes,
-            cap,
-        )
+        setting = option("eval_max_steps")
+        logger.warning("%d of %d episodes were cut at %d steps (see %s).", result.capped, result.episodes, cap, setting)
     if recording and setup.recorded:
         result = replace(result, rewards_differ=setup.recorded.differing(recording.arrays(), settings.seed))
     if recording and settings.record:
@@ -168,19 +166,14 @@ def evaluate(policy: Any, **options: Any) -> Evaluation:
 
 def evaluate_as_in(run: Run | RunFolder, policy: Any, trust: bool, **options: Any) -> Evaluation:
     """Plays a policy in the environment of a run's own evaluations, with that run's fixed players."""
-    stored = RunFolder(run.path).stored()
+    folder = RunFolder(run.path)
+    tables = folder.stored().get("roles", {})
     live = run._live if isinstance(run, Run) else None
-    values = {"env": live.env, **dict(live.run)} if live else recalled(stored, trust)
-    arguments = values.get("env_args", {}) if values.get("eval_env") in (None, "", values["env"]) else {}
-    arguments = arguments | values.get("eval_env_args", {})
-    fixed: dict[str, Any] = {name: run.path for name, table in stored.get("roles", {}).items() if "policy" in table}
+    kept = RunEnvironment(folder, live, trust).as_evaluated()
+    fixed: dict[str, Any] = {name: run.path for name, table in tables.items() if "policy" in table}
     if live:
-        arguments = data_files.reachable(arguments, live.files)
         players = {name: live.roles[name].plays for name in fixed}
         fixed |= {name: code for name, code in players.items() if isinstance(code, Code) and code.target is not None}
-    else:
-        arguments, _ = recalled_arguments(arguments, stored.get("project", ""), run.path)
-    kept = environment_of(values) | {"env": values.get("eval_env") or values["env"], "env_args": arguments}
     if policy_file.is_stored(policy_code(policy)):  # it keeps its own pace and words, and nothing else of its run's
         kept = {name: value for name, value in kept.items() if name not in ("action_repeat", "text_encoder")}
         file = policy_file.locate(policy)
@@ -194,26 +187,24 @@ def evaluate_as_in(run: Run | RunFolder, policy: Any, trust: bool, **options: An
 
 @redaction.scope()
 def watch(policy: Any, **options: Any) -> Path | None:
-    """Films any policy that `evaluate` takes, and returns the file. Takes the options of `tutelage watch`."""
+    """Records a video of any policy that `evaluate` takes, and returns the file. Takes `tutelage watch`'s options."""
     from tutelage.runs.evaluate.filming import VideoRecorder
 
     with running_on("cpu"):
         setup = _set_up(policy, WatchSettings, options)
-        settings, out = setup.settings, setup.settings.out
+        settings = setup.settings
+        out = settings.out
         if out and settings.live:
-            raise UsageError("Give either --out or --live, not both.")
+            raise UsageError(f"Give either {option('out')} or {option('live')}, not both.")
         if out:
-            require_output(out, "--out", (".mp4", ".gif", ".png"))
-        camera = VideoRecorder.set_up(setup.factory, settings.eval_max_steps, setup.policy_mapping)
+            require_output(out, option("out"), (".mp4", ".gif", ".png"))
+        recorder = VideoRecorder.set_up(setup.factory, settings.eval_max_steps, setup.policy_mapping)
         if not out and not settings.live:
-            name = re.sub(r"[^\w.]+", "-", setup.title)
-            out = (
-                Path(setup.folder.name, "videos", f"watch{camera.suffix}")
-                if setup.folder
-                else Path(name + camera.suffix)
-            )
+            stem = Path(setup.folder.name, "videos", "watch") if setup.folder else re.sub(r"[^\w.]+", "-", setup.title)
+            out = Path(f"{stem}{recorder.suffix}")
         episodes = settings.episodes or settings.copies
-        camera.shoot(setup.weights, out and out.expanduser(), setup.title, settings.seed, episodes, settings.copies)
+        weights = setup.policies.weights()
+        recorder.record(weights, out and out.expanduser(), setup.title, settings.seed, episodes, settings.copies)
     return out
 
 
@@ -228,7 +219,7 @@ def chart(run: Any, **options: Any) -> Path:
         if setup.step is None:
             raise UsageError(f"A chart shows a trained policy, which {run} is not.")
         out = setup.settings.out or Path(setup.folder.name if setup.folder else "", "chart.png")
-        require_output(out, "--out", (".png",))
+        require_output(out, option("out"), (".png",))
         if setup.settings.blend:
             chart_blend(setup.policies.of(None), setup.factory, setup.settings, out.expanduser(), setup.title)
         else:
@@ -250,23 +241,23 @@ def imagine(run: Any, **options: Any) -> Imagined:
         if not models:
             raise UsageError(f"{setup.name} has no world model to imagine with. Train dreamer or planet.")
         sheet = settings.out or Path(setup.folder.name if setup.folder else "", "imagine.png")
-        require_output(sheet, "--out", (".png",))
+        require_output(sheet, option("out"), (".png",))
         group = min(models)
-        predictor, copies = (
-            OpenLoopPredictor(group, models[group], settings.context, settings.horizon),
-            min(setup.copies, settings.episodes),
-        )
+        predictor = OpenLoopPredictor(group, models[group], settings.context, settings.horizon)
+        copies = min(setup.copies, settings.episodes)
         cap = (settings.context + settings.horizon) * factory.env_config.action_repeat
         with closing(factory.source(setup.policy_mapping, copies, factory.env_config.env.name, cap)) as source:
-            evaluation_of(predictor.through(play(source, setup.weights, settings.seed, settings.episodes, rows=8)))
+            collections = play(source, setup.policies.weights(), settings.seed, settings.episodes, rows=8)
+            Evaluation.of(predictor.through(collections))
         forecast = predictor.forecast(models[group])
     if not len(forecast.errors):
-        raise UsageError(f"No episode went on past the {settings.context} steps of --context, so none was predicted.")
+        context = f"{settings.context} steps of {option('context')}"
+        raise UsageError(f"No episode went on past the {context}, so none was predicted.")
     forecast.draw(sheet.expanduser(), setup.title)
-    film = sheet.with_suffix(".mp4") if models[group].agent.spaces.has_images else None
-    if film:
-        forecast.film(film.expanduser(), factory.env_info.fps / factory.env_config.action_repeat)
-    return Imagined(sheet, film, forecast.errors.tolist(), forecast.baseline.tolist())
+    video = sheet.with_suffix(".mp4") if models[group].agent.spaces.has_images else None
+    if video:
+        forecast.film(video.expanduser(), factory.env_info.fps / factory.env_config.action_repeat)
+    return Imagined(sheet, video, forecast.errors.tolist(), forecast.baseline.tolist())
 
 
 def _set_up(policy: Any, model: type[PlaySettings], options: dict[str, Any]) -> EvalSetup:

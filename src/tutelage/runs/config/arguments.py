@@ -19,21 +19,23 @@ from tutelage.runs.config.harmless import Screen, without_credentials
 from tutelage.util import private, redaction
 from tutelage.util.code import NOT_STORED, Code
 from tutelage.util.definition import Definition, array_bytes, nested_code
+from tutelage.util.spelling import option
 
 NONE = "<None>"
 SECRET = f"{NOT_STORED} secret"
 
 
 def storable(value: Any, name: str = "", screen: Screen | None = None, files: Iterable[DataFile] = ()) -> Any:
-    """The value in TOML's terms. What is not plainly harmless goes to the private store, and leaves a stand-in."""
-    judge, paths = screen or Screen(), {file.name for file in files}
+    """Returns the value in TOML's terms. What is not plainly harmless is stored privately, and leaves a stand-in."""
+    screen = screen or Screen()
+    paths = {file.name for file in files}
 
     def screened(value: Any, name: str) -> Any:
         if isinstance(value, list):
             return [screened(item, name) for item in value]
-        if isinstance(value, dict) and (not name or all(map(judge.passes_key, value))):
+        if isinstance(value, dict) and (not name or all(map(screen.passes_key, value))):
             return {key: screened(item, _joined(name, key)) for key, item in value.items()}
-        if not isinstance(value, dict) and (value in paths or _is_harmless(name, value, judge)):
+        if not isinstance(value, dict) and (value in paths or _is_harmless(name, value, screen)):
             return value
         tags = dict.fromkeys([private.value_tag(without_credentials(name, value)), private.keep(value)])
         return " ".join([SECRET, *tags])
@@ -42,7 +44,7 @@ def storable(value: Any, name: str = "", screen: Screen | None = None, files: It
 
 
 def written(value: Any) -> Any:
-    """The value in TOML's terms, secrets and all. An object becomes a stand-in that says it has to be given again."""
+    """Returns the value in TOML's terms, secrets and all. An object becomes a stand-in, and has to be given again."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, os.PathLike):
@@ -64,6 +66,7 @@ def written(value: Any) -> Any:
 
 
 def restored(value: Any, name: str = "") -> Any:
+    """Returns a stored value with its stand-ins fetched from the private store."""
     if isinstance(value, list):
         return [restored(item, name) for item in value]
     if isinstance(value, dict):
@@ -73,7 +76,7 @@ def restored(value: Any, name: str = "") -> Any:
             return restored(kept, name)
         raise UsageError(
             f"The run did not store the environment argument {name} ({value.split()[2]}). Give it again: with "
-            f"--env-arg {name}=..., or to resume, by repeating the train command or call."
+            f"{option('env_args', {name: '...'})}, or to resume, by repeating the train command or call."
         )
     return None if isinstance(value, str) and value == NONE else value
 
@@ -81,9 +84,8 @@ def restored(value: Any, name: str = "") -> Any:
 def stands_for(stored: Any, value: Any, name: str = "") -> bool:
     """Whether a run that stored this can have been given that value. Another user's tags rule nothing out."""
     if isinstance(stored, dict) and isinstance(value, Mapping):
-        return stored.keys() == value.keys() and all(
-            stands_for(stored[key], value[key], _joined(name, key)) for key in stored
-        )
+        matches = (stands_for(stored[key], value[key], _joined(name, key)) for key in stored)
+        return stored.keys() == value.keys() and all(matches)
     if isinstance(stored, list) and isinstance(value, list | tuple):
         return len(stored) == len(value) and all(stands_for(*pair, name) for pair in zip(stored, value, strict=True))
     ours = written(value)
@@ -102,7 +104,7 @@ def stands_for(stored: Any, value: Any, name: str = "") -> bool:
 
 
 def identifying(stored: Any) -> Any:
-    """Stored arguments without what a renewed password or token changes."""
+    """Returns stored arguments without what a renewed password or token changes."""
     if isinstance(stored, list):
         return [identifying(item) for item in stored]
     if isinstance(stored, dict):
@@ -111,7 +113,7 @@ def identifying(stored: Any) -> Any:
 
 
 def captured(codes: Iterable[Code]) -> list[tuple[str, Any]]:
-    """The values that lambdas, partial functions and the like pass on in place of arguments, with their names."""
+    """Returns the names and values that lambdas, partial functions and the like pass on in place of arguments."""
     values = []
     for code in codes:
         if not code.storable and code.target is not None:
@@ -124,16 +126,16 @@ def captured(codes: Iterable[Code]) -> list[tuple[str, Any]]:
 
 
 def hide(tables: Iterable[Mapping[str, Any]], codes: Iterable[Code], screen: Screen) -> None:
-    """Has all that a run would not store taken out of the environment's errors."""
+    """Redacts from the environment's errors every value that a run would not store."""
     for name, value in [*(leaf for table in tables for leaf in leaves(table)), *captured(codes)]:
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         if isinstance(value, str) and value.startswith(VARIABLE):
             redaction.hide(os.environ.get(value.removeprefix(VARIABLE), ""), value)
-        elif isinstance(value, str | int | float) and not (
-            _is_harmless(name, value, screen) or named_in([(name, value)], screen)
-        ):
-            redaction.hide(str(value), f"the value of {name}" if name else "a private value")
+        elif isinstance(value, str | int | float):
+            is_stored = _is_harmless(name, value, screen) or named_in([(name, value)], screen)
+            if not is_stored:
+                redaction.hide(str(value), f"the value of {name}" if name else "a private value")
 
 
 def _is_harmless(name: str, value: Any, screen: Screen) -> bool:

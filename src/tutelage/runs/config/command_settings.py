@@ -7,16 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from tutelage.core.errors import UsageError
-from tutelage.core.settings import (
-    Count,
-    Horizon,
-    OptionalName,
-    OrAuto,
-    PlanningSettings,
-    Settings,
-    Texts,
-    Whole,
-)
+from tutelage.core.settings import Count, Horizon, OptionalName, OrAuto, PlanningSettings, Settings, Texts, Whole
 from tutelage.envs.settings import EnvSettings
 from tutelage.envs.wrappers.instructions import InstructionConfig
 from tutelage.guides.teacher.choice import TeacherChoice
@@ -24,13 +15,15 @@ from tutelage.util.spelling import spelt_as_settings
 
 
 def role_tables(given: Any) -> Any:
-    """A table of settings for each name, from entries such as NAME = POLICY, NAME.KEY = VALUE and NAME = TABLE."""
+    """Returns a table of settings for each name, from the entries NAME = POLICY, NAME.KEY = VALUE and NAME = TABLE."""
     if not isinstance(given, Mapping):
         return given
     tables: dict[str, dict[str, Any]] = {}
     for entry, value in given.items():
         name, _, key = str(entry).partition(".")
-        table = {key: value} if key else value if isinstance(value, Mapping) else {"policy": value}
+        table = {key: value} if key else value
+        if not isinstance(table, Mapping):
+            table = {"policy": value}
         if table.get("policy") == "":
             raise UsageError(f"The role {name} is given an empty policy.")
         tables[name] = tables.get(name, {}) | spelt_as_settings(table, f"The role {name}")
@@ -41,6 +34,8 @@ RoleTables = Annotated[dict[str, dict[str, Any]], BeforeValidator(role_tables)]
 
 
 class PolicyChoice(Settings):
+    """Which of a run's policies to load."""
+
     best: bool = False
     """Use the policy that did best in the periodic evaluations."""
     at: Whole | None = None
@@ -50,7 +45,7 @@ class PolicyChoice(Settings):
 
 
 class PlaySettings(PolicyChoice, EnvSettings):
-    """Those that are not given are as in the run."""
+    """The settings for playing a policy. Those that are not given are as in the run."""
 
     env: OptionalName = None
     """The environment to play, if not the run's own."""
@@ -59,7 +54,7 @@ class PlaySettings(PolicyChoice, EnvSettings):
     roles: RoleTables = Field(default_factory=dict)
     """NAME=POLICY hands a role or a player to another policy, such as random or another run."""
     sample: bool = False
-    """Draw actions at random from the policy instead of taking the likeliest."""
+    """Sample actions from the stochastic policy instead of taking the deterministic (likeliest) one."""
 
     @property
     def is_a_test(self) -> bool:
@@ -91,7 +86,7 @@ class EvalSettings(TeacherChoice, PlanningSettings, AskSettings):
 
     @property
     def is_a_test(self) -> bool:
-        """Recorded episodes are for learning from."""
+        """Whether nothing is recorded, since recorded episodes are for learning from."""
         return self.record is None
 
 
@@ -108,7 +103,7 @@ class ImagineSettings(PlaySettings):
     context: Annotated[Count, Field(le=1000)] = 5
     """Real steps that the model sees."""
     horizon: Horizon = 30
-    """Steps that it then predicts."""
+    """The imagination horizon: steps that the model then predicts open-loop."""
     episodes: Annotated[Count, Field(le=1000)] = 20
     """Episodes that the errors are averaged over. The video shows six."""
 

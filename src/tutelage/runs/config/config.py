@@ -1,5 +1,6 @@
 """A run's whole configuration."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from tutelage.runs.config.arguments import identifying, restored, stands_for, st
 from tutelage.runs.config.command_settings import role_tables
 from tutelage.runs.config.data_files import DataFile
 from tutelage.runs.config.harmless import Screen
-from tutelage.runs.config.layers import ARGUMENT_TABLES
+from tutelage.runs.config.layers import ARGUMENT_TABLES, Layer
 from tutelage.runs.config.roles import Assignment
 from tutelage.runs.config.run_settings import CHANGEABLE, RUN_MODELS, RunSettings
 from tutelage.runs.config.schema import LearnerConfig, Schema
@@ -27,12 +28,14 @@ _NOT_SETTINGS = ("format", "project", "given")
 
 @dataclass(frozen=True)
 class RunConfig:
+    """The environment, the learners and the fixed policies of a run, with every setting resolved."""
+
     env: Code
     main: LearnerConfig
     """The agent and the settings that hold wherever a role has none of its own."""
     roles: Mapping[str, Assignment]
     files: Sequence[DataFile]
-    """Those that the environment is given."""
+    """The files that the environment is given."""
     given: Sequence[str] | None
     """The names of the settings that the user gave, if that is known."""
 
@@ -46,7 +49,7 @@ class RunConfig:
 
     @property
     def copies(self) -> int:
-        """Of the environment, in training."""
+        """The number of copies of the environment in training."""
         return self.main.settings.envs
 
     @property
@@ -63,7 +66,7 @@ class RunConfig:
 
     @property
     def trusted(self) -> list[Code]:
-        """What the trust list notes for this run."""
+        """The entries of the trust list for this run."""
         return [*self.codes, *(file.code for file in self.files if not Path(file.name).is_absolute())]
 
     @property
@@ -71,26 +74,23 @@ class RunConfig:
         return f"{self.agent.short_name} on {self.env.short_name}"
 
     def stored(self) -> dict[str, Any]:
-        """As in config.toml."""
+        """Returns the content of config.toml."""
         project = trust.project_of(self.trusted)
         names = {"format": FORMAT, "agent": self.agent.name, "env": self.env.name, "project": project}
+        if self.given is not None:
+            names["given"] = sorted(self.given)
         run = self.run.model_dump(mode="json", exclude={*ARGUMENT_TABLES, "roles", "address"})
         screen = Screen(*filter(None, [self.env, self.run.eval_env]))
-        as_given = {str(file.path): file.name for file in self.files}
-        tables = {
-            name: storable(data_files.renamed(getattr(self.run, name), as_given), "", screen, self.files)
-            for name in ARGUMENT_TABLES
-        }
+        tables = {name: storable(self._as_given(name), "", screen, self.files) for name in ARGUMENT_TABLES}
         roles = {name: assignment.stored for name, assignment in self.roles.items()}
         tables["roles"] = {name: table for name, table in roles.items() if table is not None}
-        given = {} if self.given is None else {"given": sorted(self.given)}
-        return names | given | self.main.stored() | run | tables
+        return names | self.main.stored() | run | tables
 
     def as_toml(self) -> bytes:
         return tomli_w.dumps(self.stored()).encode()
 
     def differences(self, stored: dict[str, Any]) -> list[str]:
-        """What makes this another run than the stored one."""
+        """Returns a phrase for each thing that makes this another run than the stored one."""
         ours, theirs = map(fixed_part, (self.stored(), stored))
         codes = {code.name: code for code in self.codes}
         differences = []
@@ -104,21 +104,19 @@ class RunConfig:
                 differences.append(f"{label} is {theirs[name]!r} there and {ours[name]!r} here")
         return differences
 
-    def _argument_differences(
-        self, table: str, ours: dict[str, Any], theirs: dict[str, Any], project: str
-    ) -> list[str]:
-        """Values are compared, and not their stand-ins. A file may go by two names."""
-        known = data_files.recalled_in(data_files.leaves(theirs), project, Path.cwd())
-        aliases = {
-            name: stored.name
-            for stored in known
-            for file in self.files
-            if stored.path.resolve() == file.path.resolve()
-            for name in (file.name, str(file.path))
-        }
+    def _as_given(self, table: str) -> dict[str, Any]:
+        """Returns a table of arguments with each file named as the user wrote it."""
+        return data_files.renamed(getattr(self.run, table), {str(file.path): file.name for file in self.files})
+
+    def _argument_differences(self, table: str, ours: Layer, theirs: Layer, project: str) -> list[str]:
+        """Compares the arguments' values, and not their stand-ins. A file may go by two names."""
+        stored_files = data_files.recalled_in(data_files.leaves(theirs), project, Path.cwd())
+        aliases = {}
+        for stored, file in itertools.product(stored_files, self.files):
+            if stored.path.resolve() == file.path.resolve():
+                aliases[file.name] = aliases[str(file.path)] = stored.name
         values = getattr(self.run, table)
-        as_given = data_files.renamed(values, {str(file.path): file.name for file in self.files})
-        spellings = [values, as_given, data_files.renamed(values, aliases)]
+        spellings = [values, self._as_given(table), data_files.renamed(values, aliases)]
         return [
             f"{option(table)} {key} is {_shown(theirs, key)} there and {_shown(ours, key)} here"
             for key in theirs | ours
@@ -127,7 +125,7 @@ class RunConfig:
 
 
 def recalled(stored: dict[str, Any], trusted: bool, agent: Code | None = None) -> dict[str, Any]:
-    """A stored config's values, with each name turned into code that loads only if it is trusted.
+    """Returns a stored config's values, with each name turned into code that loads only if it is trusted.
 
     Given the run's `agent`, this covers the settings of agents, guides and roles too, and so imports their classes.
     """
@@ -150,7 +148,7 @@ def recalled(stored: dict[str, Any], trusted: bool, agent: Code | None = None) -
 
 
 def recalled_arguments(table: dict[str, Any], project: str, beside: Path) -> tuple[dict[str, Any], list[DataFile]]:
-    """A stored table of arguments as the environment takes it from this directory, and the files that it names.
+    """Returns a stored table of arguments as the environment takes it from this directory, and the files that it names.
 
     `beside` is the folder of the file that held the table.
     """
@@ -160,13 +158,12 @@ def recalled_arguments(table: dict[str, Any], project: str, beside: Path) -> tup
 
 
 def fixed_part(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns the stored settings that identify a run, and so cannot change when it resumes."""
     fixed = {name: value for name, value in stored.items() if name not in {*CHANGEABLE, *_NOT_SETTINGS}}
     fixed |= {name: identifying(fixed[name]) for name in ARGUMENT_TABLES if name in fixed}
-    return (
-        fixed | {"roles": {name: fixed_part(table) for name, table in fixed["roles"].items()}}
-        if "roles" in fixed
-        else fixed
-    )
+    if "roles" in fixed:
+        fixed["roles"] = {name: fixed_part(table) for name, table in fixed["roles"].items()}
+    return fixed
 
 
 def _differ(stored: Any, ours: Any, codes: Mapping[str, Code]) -> bool:

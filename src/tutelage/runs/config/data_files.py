@@ -19,8 +19,10 @@ _NAMES_AN_OUTPUT = re.compile(r"(^|[_.])(out|output|logs?|logdir|logfile|save|ca
 
 
 class DataFile(NamedTuple):
+    """A file or folder that an environment argument names."""
+
     name: str
-    """As the user wrote it, which is how the run stores it."""
+    """The path as the user wrote it, which is how the run stores it."""
     directory: Path
     """What the name is relative to."""
     is_output: bool = False
@@ -35,12 +37,12 @@ class DataFile(NamedTuple):
 
     @property
     def code(self) -> Code:
-        """Its entry on the trust list, which remembers the directory without the run giving it away."""
+        """The file's entry on the trust list, which remembers the directory without the run giving it away."""
         return Code(f"file:{self.name}", self.directory)
 
 
 def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each single value in an argument, with the keys that lead to it joined by dots."""
+    """Yields each single value in an argument, with the keys that lead to it joined by dots."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from leaves(item, f"{name}.{key}" if name else str(key))
@@ -52,7 +54,7 @@ def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def named_in(values: Iterable[tuple[str, Any]], screen: Screen) -> list[DataFile]:
-    """Those that exist, seen from the working directory."""
+    """Returns the existing files that these arguments name, seen from the working directory."""
     files = []
     for key, text in values:
         if isinstance(text, str) and text and (file := _candidate(key, text, Path.cwd())).exists:
@@ -65,7 +67,7 @@ def named_in(values: Iterable[tuple[str, Any]], screen: Screen) -> list[DataFile
 
 
 def recalled_in(values: Iterable[tuple[str, Any]], project: str, beside: Path) -> list[DataFile]:
-    """Those of a stored run: where this user had them, or else here, or else in a folder above the run."""
+    """Returns a stored run's files: where this user had them, or else here, or else in a folder above the run."""
     files: list[DataFile] = []
     for key, text in values:
         if not (isinstance(text, str) and text):
@@ -80,7 +82,7 @@ def recalled_in(values: Iterable[tuple[str, Any]], project: str, beside: Path) -
 
 
 def reachable(value: Any, files: Iterable[DataFile]) -> Any:
-    """The arguments, with a whole path for each of the files whose name would not lead to it from here."""
+    """Returns the arguments, with a whole path for each of the files whose name would not lead to it from here."""
     elsewhere = [file for file in files if file._replace(directory=Path.cwd()).path != file.path]
     return renamed(value, {file.name: str(file.path) for file in elsewhere})
 
@@ -98,7 +100,7 @@ def renamed(value: Any, names: Mapping[str, str]) -> Any:
 
 
 def digests(files: Iterable[DataFile]) -> dict[str, str]:
-    """By name, for those that the environment reads."""
+    """Returns, by name, a digest of each file that the environment reads."""
     return {file.name: _digest(file.path) for file in files if not file.is_output}
 
 
@@ -107,8 +109,9 @@ def _candidate(key: str, text: str, directory: Path) -> DataFile:
 
 
 def _digest(root: Path) -> str:
-    """What is too large to read at every start is known by its size and its time."""
-    digest, budget = hashlib.sha256(), MOST_BYTES_READ
+    """Hashes a file or a folder. What is too large to read at every start is known by its size and its time."""
+    digest = hashlib.sha256()
+    budget = MOST_BYTES_READ
     for path in itertools.islice(_files_under(root), MOST_FILES):
         with suppress(OSError):
             status = path.stat()
@@ -123,7 +126,7 @@ def _digest(root: Path) -> str:
 
 
 def _files_under(root: Path) -> Iterator[Path]:
-    """Ordinary files only, as reading a pipe or a device would take from it. Runs and caches are not data."""
+    """Yields ordinary files only, as reading a pipe or a device would take from it. Runs and caches are not data."""
     if root.is_file():
         yield root
     for folder, folders, names in os.walk(root):

@@ -24,7 +24,7 @@ from tutelage.util.code import Code
 from tutelage.util.definition import nested_code
 
 SIMULATORS = ("tutelage.", "gymnasium.envs.", "pettingzoo.", "ale_py.", "minigrid.", "mpe2.", "shimmy.")
-"""Their environments log in nowhere."""
+"""The packages whose environments log in nowhere."""
 
 _PASSWORD = re.compile(r"pass(word|wd|phrase)|api.?key", re.IGNORECASE)
 # Games have tokens and keys too, but short ones.
@@ -52,14 +52,14 @@ _WORD = re.compile(r"[A-Za-z][A-Za-z_ -]{0,30}\d{0,2}[A-Za-z]?")
 
 
 class Screen:
-    """Decides for the arguments of some environments. Each is looked into only when a value calls for it."""
+    """Decides which arguments of some environments are harmless. Their code is read only when a value calls for it."""
 
     def __init__(self, *envs: Code) -> None:
         self._envs = envs
 
     def passes(self, name: str, value: str | float) -> bool:
-        """`name` is the argument's, with the keys that lead to the value joined by dots."""
-        text, keys = str(value), [snake_case(key) for key in name.split(".")]
+        """Whether a value is harmless. `name` is the argument's, with the keys that lead to it joined by dots."""
+        text = str(value)
         if text.startswith(VARIABLE):
             return True
         if str(without_credentials(name, value)) != text:
@@ -68,10 +68,11 @@ class Screen:
             return len(text) <= (1 if isinstance(value, str) else 2) or self._are_simulators
         if isinstance(value, str):
             return bool(_PLAIN_TEXT.fullmatch(text)) or self.knows(text) or self._are_simulators
-        return _is_ordinary(value) or any(map(_QUANTITY.search, keys)) or self._are_simulators
+        is_quantity = any(_QUANTITY.search(snake_case(key)) for key in name.split("."))
+        return _is_ordinary(value) or is_quantity or self._are_simulators
 
     def passes_key(self, key: str) -> bool:
-        """For the keys of a table within an argument."""
+        """Whether a key of a table within an argument is harmless."""
         return bool(_WORD.fullmatch(key) or re.fullmatch(r"\d{1,3}", key)) or self.passes("", key)
 
     def knows(self, text: str) -> bool:
@@ -93,7 +94,7 @@ class Screen:
 
 
 def without_credentials(name: str, value: Any) -> Any:
-    """What is left of a value without its password or token, which may be renewed within one run."""
+    """Returns a value without hint password or token, which may be renewed within one run."""
     key = name.rpartition(".")[2]
     if isinstance(value, bool) or not isinstance(value, str | int | float) or str(value).startswith(VARIABLE):
         return value
@@ -111,7 +112,7 @@ def snake_case(name: str) -> str:
 
 
 def _is_ordinary(number: float) -> bool:
-    """A whole number with many digits of its own could be an account or a code."""
+    """Whether it is a float, a round number or a power of two. Any other could be an account or a code."""
     if isinstance(number, float):
         return True
     size = abs(int(number))
@@ -119,7 +120,7 @@ def _is_ordinary(number: float) -> bool:
 
 
 def _maker(env: Code) -> Any:
-    """The class or function behind a name. Opening the environment reports what is wrong with one."""
+    """Returns the class or function behind a name. Opening the environment reports what is wrong with one."""
     with suppress(UsageError, ImportError, AttributeError, gymnasium.error.Error):
         spec = EnvConfig(env).located().spec or gymnasium.registry.get(env.attribute)
         maker = spec.entry_point if spec else env.load()
@@ -128,12 +129,13 @@ def _maker(env: Code) -> Any:
 
 
 def _spelt_out(makers: list[Any]) -> Iterator[str]:
-    """The text in the makers' code, signatures and collections, and in those of the nearby code that they use.
+    """Yields the text in the makers' code, signatures and collections, and in those of the nearby code that they use.
 
     A variable or a table's entry that holds one piece of text may have been read from anywhere, and does not count.
     """
     packages = {str(getattr(maker, "__module__", "")).partition(".")[0] for maker in makers}
-    waiting, seen = list(makers), {}
+    waiting = list(makers)
+    seen = {}
     while waiting:
         value = waiting.pop()
         if id(value) in seen:
@@ -164,12 +166,12 @@ def _is_near(module: str, packages: set[str]) -> bool:
 
 
 def _annotations(owner: type | FunctionType) -> list[Any]:
-    """Of those that are left as text, the quoted words."""
+    """Returns the annotations, with only the quoted words of those that are left as text."""
     try:
         annotations = list(inspect.get_annotations(owner).values())
     except NameError:  # from Python 3.14 on, they are evaluated only now
         return []
-    return [re.findall(r"'([^']*)'", its) if isinstance(its, str) else its for its in annotations]
+    return [re.findall(r"'([^']*)'", hint) if isinstance(hint, str) else hint for hint in annotations]
 
 
 def _class_parts(kind: type) -> list[Any]:
@@ -182,7 +184,6 @@ def _function_parts(function: FunctionType) -> list[Any]:
     for code in nested_code(function.__code__):
         named = [function.__globals__.get(name) for name in code.co_names]
         parts += [x for x in named if not isinstance(x, str)]
-        parts += (
-            code.co_consts if function.__name__ != "<lambda>" else ()
-        )  # a lambda's are the arguments that it passes
+        if function.__name__ != "<lambda>":  # a lambda's constants are the arguments that it passes
+            parts += code.co_consts
     return parts

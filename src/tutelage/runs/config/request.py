@@ -26,11 +26,13 @@ from tutelage.util.spelling import option, ungrouped
 logger = logging.getLogger(__name__)
 
 FIXED_AT_THE_START = ("schedule_steps", "eval_every", "log_every", "warmup_steps")
-"""Their defaults follow the run's length, and a run that is extended keeps them."""
+"""The settings whose defaults follow the run's length. A run that is extended keeps them."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """An agent, an environment and the layers of settings for a run."""
+
     agent: Code
     env: Code
     given: Layer
@@ -44,8 +46,9 @@ class Request:
     def to_train(
         cls, agent: Any, env: Any, keywords: Layer, config: Path | str | None = None, trust: bool = False
     ) -> "Request":
-        """`config` is a TOML file of settings."""
-        agent, given = Code.given(agent), ungrouped(keywords)
+        """Returns the request of a call to `train`. `config` is a TOML file of settings."""
+        agent = Code.given(agent)
+        given = ungrouped(keywords)
         if config:
             path = Path(config)
             from_file = file_layer(path, agent, given, trust)
@@ -56,7 +59,8 @@ class Request:
 
     @classmethod
     def to_resume(cls, folder: RunFolder, keywords: Layer, trust: bool) -> "Request":
-        given, stored = ungrouped(keywords), folder.stored()
+        given = ungrouped(keywords)
+        stored = folder.stored()
         values = recalled(stored, trust, recalled(stored, trust)["agent"])
         agent, env = values.pop("agent"), values.pop("env")
         require_known(agent, given | values, values["guide"])
@@ -74,11 +78,9 @@ class Request:
         return cls(agent, env, given, overridden(values, given), given_names, files)
 
     def carrying_on(self, stored: dict[str, Any]) -> "Request":
-        """The request for a folder that holds a run, which keeps some values although the defaults are now others."""
-        kept = config_migrations.inherited(stored) | {
-            name: stored[name] for name in FIXED_AT_THE_START if name in stored
-        }
-        return replace(self, inherited=kept)
+        """Returns the request for a folder that holds a run, which keeps some values whose defaults have changed."""
+        fixed = {name: stored[name] for name in FIXED_AT_THE_START if name in stored}
+        return replace(self, inherited=config_migrations.inherited(stored) | fixed)
 
     @property
     def values(self) -> Layer:
@@ -99,11 +101,11 @@ class Request:
         return [self.env, self.asked.run.eval_env] if self.asked.run.eval_env else [self.env]
 
     def files(self) -> Sequence[DataFile]:
-        """The files that the environment is given. Those of a new run are looked for in the working directory."""
+        """Returns the files that the environment is given. A new run's are looked for in the working directory."""
         if self.stored_files is not None:
             return self.stored_files
-        run, screen = self.asked.run, Screen(*self.envs)
-        named = data_files.named_in(data_files.leaves([run.env_args, run.eval_env_args]), screen)
+        screen = Screen(*self.envs)
+        named = data_files.named_in(data_files.leaves([self.asked.run.env_args, self.asked.run.eval_env_args]), screen)
         captured = data_files.named_in(arguments.captured(code for code in self.envs if not code.storable), screen)
         return [*named, *(file for file in captured if file.path.is_file())]
 
@@ -111,12 +113,12 @@ class Request:
 def require_known(agent: Code, names: Layer, guide: Any, where: str = "") -> None:
     """Refuses a setting that neither the run, the agent nor a guide has."""
     if "seeds" in names:
-        raise UsageError(f"seeds is not a setting of one run{where}. Give the flag --seeds, or call train_seeds.")
+        raise UsageError(f"seeds is not a setting of one run{where}. Use tutelage train --seeds, or call train_seeds.")
     reject_unknown(names, RunSettings, *Schema.of(agent, guide).models, where=where)
 
 
 def guides_in(path: Path, trust: bool) -> Any:
-    """The user's guides that a TOML file names."""
+    """Returns the user's guides that a TOML file names."""
     values = read_settings(path.expanduser())
     return (recalled(values, trust) if _came_with_a_run(path.expanduser(), values) else values).get("guide")
 
@@ -127,7 +129,7 @@ def _came_with_a_run(path: Path, values: Layer) -> bool:
 
 
 def file_layer(path: Path, agent: Code, keywords: Layer, trust: bool) -> Layer:
-    """The settings in a TOML file, without those that the keywords above it replace or imply."""
+    """Returns the settings in a TOML file, without those that the keywords above it replace or imply."""
     path = path.expanduser()
     values = read_settings(path)
     project = str(values.get("project", ""))

@@ -23,6 +23,8 @@ from tutelage.util.spelling import option
 
 @dataclass(frozen=True)
 class Setup:
+    """A run's resolved config, with its environments for training and for evaluation."""
+
     config: RunConfig
     factory: EnvFactory
     eval_factory: EnvFactory
@@ -30,7 +32,8 @@ class Setup:
     @classmethod
     def resolve(cls, request: Request) -> "Setup":
         """Opens the environment, and resolves each learner's settings for it."""
-        agent, given, asked = request.agent, request.values, request.asked.run
+        agent, given = request.agent, request.values
+        asked = request.asked.run
         # Private values are hidden before the environment can quote them.
         arguments.hide([asked.env_args, asked.eval_env_args], [*request.envs, *asked.wrapper], Screen(*request.envs))
         files = request.files()
@@ -54,28 +57,25 @@ class Setup:
         return cls(config, factory, _eval_factory(main.run, factory, given))
 
     def as_trained(self, stored: Mapping[str, Spaces]) -> "Setup":
-        """For a run that resumes, with the spaces that its policies have."""
-        evaluation = self.eval_factory.read_as(stored)
-        return Setup(self.config, self.factory.as_trained(stored), evaluation)
+        """Returns the setup of a run that resumes, with the spaces that its policies have."""
+        return Setup(self.config, self.factory.as_trained(stored), self.eval_factory.read_as(stored))
 
     def shortcomings(self) -> list[str]:
         factories = {id(factory): factory for factory in (self.factory, self.eval_factory)}
-        said = (f"{each.env_config.env}: {text}" for each in factories.values() for text in each.shortcomings())
-        return list(dict.fromkeys(said))
+        texts = (f"{each.env_config.env}: {text}" for each in factories.values() for text in each.shortcomings())
+        return list(dict.fromkeys(texts))
 
     @property
     def device(self) -> str:
-        """Small networks that act one step at a time are faster on the CPU."""
-        gains = self.factory.world is not None or any(its.has_images for its in self.factory.specs.spaces.values())
-        gains |= self.config.main.settings.is_large
-        return "cpu" if self.config.run.device == "auto" and not gains else self.config.run.device
+        """The device to run on. Small networks that act one step at a time are faster on the CPU."""
+        has_images = any(spaces.has_images for spaces in self.factory.specs.spaces.values())
+        suits_a_gpu = self.factory.world is not None or has_images or self.config.main.settings.is_large
+        return "cpu" if self.config.run.device == "auto" and not suits_a_gpu else self.config.run.device
 
 
 def _opened(env_config: EnvConfig, settings: EnvSettings, given: dict[str, Any]) -> EnvFactory:
-    """Someone who asks for one copy may have a simulator that allows no more."""
-    return EnvFactory.open(
-        env_config, settings.placement(), settings.timeouts(), alone=parse_count(given.get("envs")) == 1
-    )
+    alone = parse_count(given.get("envs")) == 1  # the simulator may then allow no more than one copy
+    return EnvFactory.open(env_config, settings.placement(), settings.timeouts(), alone)
 
 
 def _require_effect(config: RunConfig, given: dict[str, Any]) -> None:
@@ -97,10 +97,8 @@ def _eval_factory(settings: RunSettings, training: EnvFactory, given: dict[str, 
     if settings.eval_env and settings.eval_env != env_config.env:
         env_config = replace(env_config, env=settings.eval_env, arguments={}, spec=None)
     env_config = replace(env_config, arguments={**env_config.arguments, **settings.eval_env_args}).for_evaluation()
-    if (
-        not (settings.eval_env or settings.eval_env_args)
-        and env_config.arguments.keys() == training.env_config.arguments.keys()
-    ):
+    has_same_arguments = env_config.arguments.keys() == training.env_config.arguments.keys()
+    if has_same_arguments and not (settings.eval_env or settings.eval_env_args):
         return training
     factory = _opened(env_config, settings, given).read_as(training.specs.spaces)
     if difference := training.specs.mismatch(factory.specs):

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from tutelage.collect.factory import EnvFactory
 
 IN_STEP = ("envs", "rollout_steps")
-"""All roles play in the same rollouts."""
+"""The settings that all roles share, since they play in the same rollouts."""
 
 
 def learner_config(agent: Code, player: str, factory: "EnvFactory", given: Layer) -> LearnerConfig:
-    """A player's settings: what was given, over the world's preset, over the agent's defaults for its spaces."""
+    """Returns a player's settings: what was given, over the world's preset, over the agent's defaults."""
     defaults = load_agent(agent).defaults(factory.spaces_of(player))
     config = LearnerConfig.resolve(agent, given, defaults, preset_for(agent, player, factory))
     run = config.run.with_lengths()
@@ -32,7 +32,7 @@ def learner_config(agent: Code, player: str, factory: "EnvFactory", given: Layer
 
 @dataclass(frozen=True)
 class Assignment:
-    """For a role, or for a player who was named apart from its role."""
+    """Who plays a role, or a player who was named apart from its role."""
 
     players: tuple[str, ...]
     plays: LearnerConfig | Code
@@ -41,7 +41,9 @@ class Assignment:
 
 
 def assignments(top: LearnerConfig, factory: "EnvFactory", given: dict[str, Any]) -> dict[str, Assignment]:
-    specs, tables = factory.specs, top.run.roles
+    """Returns the assignment of each role, and of each player that has a table of its own."""
+    specs = factory.specs
+    tables = top.run.roles
     for name in tables:
         specs.named(name)
     shared = given | {name: getattr(top.settings, name) for name in IN_STEP}
@@ -49,12 +51,10 @@ def assignments(top: LearnerConfig, factory: "EnvFactory", given: dict[str, Any]
 
     def assigned(name: str, players: tuple[str, ...], above: LearnerConfig, values: dict[str, Any]) -> Assignment:
         table = tables.get(name, {})
-        if values.get("policy"):
+        if policy := values.get("policy"):
             if others := table.keys() - {"policy"}:
-                raise UsageError(
-                    f"{name} is played by the policy {values['policy']}, so its {min(others)} has no effect."
-                )
-            policy = policy_code(values["policy"])
+                raise UsageError(f"{name} is played by the policy {policy}, so its {min(others)} has no effect.")
+            policy = policy_code(policy)
             return Assignment(players, policy, {"policy": policy.name})
         agent = Code.given(values.get("agent", top.agent))
         if fixed := table.keys() & {*IN_STEP, *RunSettings.model_fields.keys() - RoleSettings.model_fields.keys()}:
@@ -64,30 +64,29 @@ def assignments(top: LearnerConfig, factory: "EnvFactory", given: dict[str, Any]
         known = Schema.of(agent, (shared | values).get("guide", top.run.guide)).models
         where = f" for {name}, which {agent} plays"
         reject_unknown(table.keys() - {"agent", "policy"}, RoleSettings, *known, where=where)
-        learning = learner_config(agent, specs.named(name)[0], factory, shared | values)
+        learner = learner_config(agent, specs.named(name)[0], factory, shared | values)
         inherited = above.stored()
-        own = {key: value for key, value in learning.stored().items() if inherited.get(key) != value}
-        own |= {"agent": agent.name} if "agent" in table else {}
-        return Assignment(players, learning, own if own or name in tables else None)
+        own = {key: value for key, value in learner.stored().items() if inherited.get(key) != value}
+        if "agent" in table:
+            own["agent"] = agent.name
+        return Assignment(players, learner, own if own or name in tables else None)
 
     result = {}
     for role in specs.spaces:
         named = [player for player in specs.members(role) if player in tables and player != role]
+        unnamed = tuple(player for player in specs.members(role) if player not in named)
         table = tables.get(role, {})
-        whole = result[role] = assigned(role, tuple(p for p in specs.members(role) if p not in named), top, table)
+        result[role] = assigned(role, unnamed, top, table)
+        plays = result[role].plays
         for player in named:
             values = table | ({"policy": None} if "agent" in tables[player] else {}) | tables[player]
-            result[player] = assigned(
-                player, (player,), whole.plays if isinstance(whole.plays, LearnerConfig) else top, values
-            )
-    if not any(its.players and isinstance(its.plays, LearnerConfig) for its in result.values()):
+            result[player] = assigned(player, (player,), plays if isinstance(plays, LearnerConfig) else top, values)
+    if not learning_groups(result):
         raise UsageError("Every role has a fixed policy, so nothing would learn. To see them play, use tutelage eval.")
     return result
 
 
-def _learning_in_time(
-    settings: AgentSettings, run: RunSettings, factory: "EnvFactory", given: Mapping[str, Any]
-) -> AgentSettings:
+def _learning_in_time(settings: AgentSettings, run: RunSettings, factory: "EnvFactory", given: Layer) -> AgentSettings:
     """Shortens the wait for the first update to suit a short run, or refuses a given one that outlasts the run."""
     if isinstance(settings, ReplaySettings) and not settings.preload:
         name = "warmup_steps"
@@ -95,7 +94,8 @@ def _learning_in_time(
         name = "batch_size"
     else:
         return settings
-    specs, wait = factory.specs, getattr(settings, name)
+    specs = factory.specs
+    wait = getattr(settings, name)
     steps_per_transition = run.action_repeat * (len(specs.players) if specs.kind == "turns" else 1)
     if name not in given:
         fitting = max(run.schedule_length // steps_per_transition // 2, 1)
@@ -103,21 +103,21 @@ def _learning_in_time(
     if wait > run.steps * len(specs.players) // run.action_repeat:
         raise UsageError(
             f"The run would end after {run.steps:,} steps without having learnt, as {option(name)} is {wait:,}. "
-            "Lower that, or raise --steps."
+            f"Lower that, or raise {option('steps')}."
         )
     return settings
 
 
 def policy_code(policy: Any) -> Code:
-    """A run, a policy file, a script's name or a function."""
+    """Returns the code for a run, a policy file, a script's name or a function."""
     return Code.given(os.fspath(policy) if isinstance(policy, os.PathLike) else policy)
 
 
 def learning_groups(roles: Mapping[str, Assignment]) -> dict[str, tuple[tuple[str, ...], LearnerConfig]]:
-    """The players of each set of weights, under the name of its role or its one player."""
+    """Returns the players and the config of each set of weights, under the name of its role or its one player."""
     groups: dict[str, tuple[tuple[str, ...], LearnerConfig]] = {}
     for name, assignment in roles.items():
-        if isinstance(learning := assignment.plays, LearnerConfig) and assignment.players:
-            alone = {player: ((player,), learning) for player in assignment.players}
-            groups |= alone if learning.run.weights == "separate" else {name: (assignment.players, learning)}
+        if isinstance(learner := assignment.plays, LearnerConfig) and assignment.players:
+            alone = {player: ((player,), learner) for player in assignment.players}
+            groups |= alone if learner.run.weights == "separate" else {name: (assignment.players, learner)}
     return groups

@@ -8,13 +8,14 @@ from tutelage.core.settings import AnyCase, Count, Names, NonNegative, OptionalN
 from tutelage.envs.settings import EnvSettings
 from tutelage.guides import GUIDES
 from tutelage.runs.config.command_settings import RoleTables
+from tutelage.util.spelling import option
 
 
 class RoleSettings(Settings):
     """What a role may have of its own, besides its agent, and the settings of that agent and of guides."""
 
     weights: Annotated[Literal["shared", "separate"], AnyCase] = "shared"
-    """Whether the players of a role learn one policy together, or one each."""
+    """Whether the players of a role learn one policy together (parameter sharing), or one each."""
     init_from: PathText = ""
     """Start from the weights of this run or policy file."""
     guide: Names = ()
@@ -22,13 +23,15 @@ class RoleSettings(Settings):
 
 
 class RunSettings(RoleSettings, EnvSettings):
+    """The settings of the training loop and its evaluations."""
+
     MAY_CHANGE: ClassVar[tuple[str, ...]] = (
         *("steps", "eval_every", "video", "video_copies", "log_every", "checkpoint_every", "callback"),
         *("device", "compile"),
     )
 
     steps: Count = 1_000_000
-    """Calls to the environment's step, over all copies. The rollout that reaches this count is the last."""
+    """Total timesteps: calls to the environment's step, over all copies. The rollout that reaches it is the last."""
     seed: Whole = 0
     """Decides the starting weights, the episodes and every random choice."""
     schedule_steps: OrAuto[Count] = None
@@ -40,7 +43,7 @@ class RunSettings(RoleSettings, EnvSettings):
     eval_episodes: Count = 10
     """Episodes in each evaluation."""
     eval_sample: bool = False
-    """Evaluate with the exploration noise as well as without it."""
+    """Evaluate the stochastic policy, with its exploration noise, as well as the deterministic one."""
     eval_env: OptionalName = None
     """Evaluate on this environment instead."""
     eval_env_args: dict[str, Any] = Field(default_factory=dict)
@@ -48,7 +51,7 @@ class RunSettings(RoleSettings, EnvSettings):
     best_by: str = "return"
     """What best.safetensors is best at: return, length, success_rate or a key of info; min:KEY for lowest."""
     video: bool = False
-    """Film the policy at each evaluation."""
+    """Record a video of the policy at each evaluation."""
     video_copies: Annotated[Count, Field(le=64)] = 1
     """Copies shown side by side in those videos."""
     log_every: OrAuto[Count] = None
@@ -58,14 +61,14 @@ class RunSettings(RoleSettings, EnvSettings):
     callback: Names = ()
     """A function that sees each row of metrics and may add to it or stop the run, as module:name."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    """auto takes a GPU, if there is one, for pictures, compiled worlds and a larger --size."""
+    """auto takes a GPU, if there is one, for images, compiled worlds and a larger --size."""
     compile: bool = True
     """--no-compile runs the agent line by line, slowly, for a debugger."""
 
     @model_validator(mode="after")
     def _videos_need_evaluations(self) -> "RunSettings":
         if self.video and self.eval_every == 0:
-            raise ValueError("--video films each evaluation, but --eval-every 0 turns them off.")
+            raise ValueError(f"{option('video')} films each evaluation, but {option('eval_every', 0)} turns them off.")
         return self
 
     @property
@@ -92,4 +95,4 @@ RUN_FIELDS = frozenset(name for model in RUN_MODELS for name in model.model_fiel
 CHANGEABLE = frozenset(
     name for model in RUN_MODELS for base in model.__mro__ for name in vars(base).get("MAY_CHANGE", ())
 )
-"""Those with which a run may resume at other values."""
+"""The settings with which a run may resume at other values."""

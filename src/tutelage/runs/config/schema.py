@@ -22,11 +22,11 @@ class Schema:
 
     agent: type[AgentSettings]
     guides: Mapping[str, type[Settings]]
-    """The user's own by their classes' names, and then the built-in ones by their switches."""
+    """The user's own guides by their classes' names, and then the built-in ones by their switches."""
 
     @classmethod
     def of(cls, agent: Code, guide: Any = ()) -> "Schema":
-        """`guide` is the value of that setting, which names the user's own guides."""
+        """Returns the schema of an agent with the user's own guides, which `guide` names."""
         agent_model = settings_class(load_agent(agent))
         classes = own_guides(tuple(map(Code.given, listed(guide))))
         own = {name: guide_settings(guide_class) for name, guide_class in classes.items()}
@@ -52,7 +52,7 @@ class LearnerConfig:
     run: RunSettings
     """The run's settings, with any of this learner's own."""
     guide_settings: Mapping[str, Settings]
-    """As in `Schema.guides`, and so also of the built-in guides that are off."""
+    """The settings of each of `Schema.guides`, and so also of the built-in guides that are off."""
 
     @classmethod
     def resolve(cls, agent: Code, given: Layer, *defaults: Layer) -> "LearnerConfig":
@@ -66,21 +66,21 @@ class LearnerConfig:
 
     @property
     def switches(self) -> list[str]:
-        """Those of the built-in guides that are on."""
+        """The switches of the built-in guides that are on."""
         return [switch for switch in GUIDES if getattr(self.guide_settings[switch], switch)]
 
     def guide_classes(self) -> "dict[str, type[Guide]]":
-        """The guides that are on, in the order in which they run."""
+        """Returns the guides that are on, in the order in which they run."""
         return own_guides(self.run.guide) | {switch: built_in_guide(switch) for switch in self.switches}
 
     def values(self) -> Iterator[Any]:
-        """The agent, and the value of every setting."""
+        """Yields the agent, and the value of every setting."""
         yield self.agent
         for settings in (self.settings, *self.guide_settings.values(), self.run):
             yield from dict(settings).values()
 
     def stored(self) -> dict[str, Any]:
-        """The agent and the settings that a role may have of its own, as config.toml holds them."""
+        """Returns the agent and the settings that a role may have of its own, as config.toml holds them."""
         stored = {"agent": self.agent.name}
         for settings in (self.settings, *self.guide_settings.values()):
             stored |= settings.model_dump(mode="json")

@@ -13,7 +13,7 @@ LARGEST_FILE = 10_000_000
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """A TOML file's settings."""
+    """Returns a TOML file's settings. Those of a run are migrated to the current format."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise UsageError(f"{path} is over {LARGEST_FILE:,} bytes, which is too large for a file of settings.")

@@ -17,18 +17,19 @@ from tutelage.util.files import FORMAT, require_known_format, write_atomically
 
 
 def codes_in(values: Iterable[Any]) -> list[Code]:
-    """The code that would have to be imported, among settings' values."""
+    """Returns the code that would have to be imported, among settings' values."""
     flat = [item for value in values for item in (value if isinstance(value, tuple | list) else [value])]
     return [code for code in flat if isinstance(code, Code) and code.imports]
 
 
 def project_of(codes: Iterable[Code]) -> str:
-    """Tells apart projects that use the same names, without saying where they are."""
+    """Returns a digest that tells apart projects that use the same names, without saying where they are."""
     directories = sorted({str(code.directory) for code in codes if code.storable and code.directory})
     return _digest(directories) if directories else ""
 
 
 def note(codes: list[Code]) -> None:
+    """Adds these names to the trust list."""
     project = project_of(codes)
     for code in codes:
         if code.storable and code.directory is not None:
@@ -37,8 +38,9 @@ def note(codes: list[Code]) -> None:
 
 
 def recall(project: str, name: str, trust: bool) -> Code:
-    """A stored name as code, which refuses to load unless it is trusted."""
-    path, directory = _entry(project, name), None
+    """Returns a stored name as code, which refuses to load unless it is trusted."""
+    path = _entry(project, name)
+    directory = None
     if path.exists():
         entry = json.loads(path.read_bytes())
         require_known_format(entry["format"], path)
@@ -49,7 +51,7 @@ def recall(project: str, name: str, trust: bool) -> Code:
 
 
 def recall_all(project: str, stored: dict[str, Any], trust: bool, settings: Iterable[str]) -> dict[str, Any]:
-    """Stored values, with the names under each of the `settings` turned into code."""
+    """Returns stored values, with the names under each of the `settings` turned into code."""
 
     def recalled(value: Any) -> Any:
         if isinstance(value, list):

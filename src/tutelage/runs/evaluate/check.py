@@ -16,10 +16,13 @@ from tutelage.envs.random_play import RandomPlay, RandomPlayProber
 from tutelage.envs.settings import EnvSettings
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
+from tutelage.util.spelling import option
 
 
 @dataclass(frozen=True)
 class Findings:
+    """What `check` found out about an environment."""
+
     env: str
     roles: dict[str, list[str]]
     turn_based: bool
@@ -41,24 +44,24 @@ class Findings:
 
 def check(env: Any, **options: Any) -> Findings:
     """Plays an environment at random for a few seconds. Raises UsageError if it does not work at all."""
-    settings, code = checked(EnvSettings, options), Code.given(env)
+    settings = checked(EnvSettings, options)
+    code = Code.given(env)
     with running_on("cpu"):
         factory = EnvFactory.open(settings.env_config(code), settings.placement(), settings.timeouts())
         trial: RandomPlay = probe(factory.env_config, factory.timeouts, factory.placement, RandomPlayProber, "trial")
-    env_info, specs = factory.env_info, factory.specs
+    specs = factory.specs
     roles = {role: factory.spaces_of(specs.members(role)[0]) for role in specs.spaces}
 
     def each(describe: Callable[[Spaces], object]) -> str:
-        return "; ".join(f"{role}: " * specs.is_game + str(describe(spaces)) for role, spaces in roles.items())
+        texts = {role: str(describe(spaces)) for role, spaces in roles.items()}
+        return "; ".join(f"{role}: {text}" if specs.is_game else text for role, text in texts.items())
 
-    notes = [
-        f"{name} is text that no --text-encoder reads." for its in roles.values() for name in its.observation.left_out
-    ]
+    unread = [name for spaces in roles.values() for name in spaces.observation.left_out]
+    notes = [f"{name} is text that no {option('text_encoder')} reads." for name in unread]
     notes += [*factory.shortcomings(), *factory.habits.accommodations()]
-    for part in (part for spaces in roles.values() for part in spaces.observation.leaves if part.origin is not None):
-        notes.append(
-            f"{part.name} changes too little beside its size for 32 bits, so it is held relative to an origin."
-        )
+    leaves = [part for spaces in roles.values() for part in spaces.observation.leaves]
+    for name in (part.name for part in leaves if part.origin is not None):
+        notes.append(f"{name} changes too little beside its size for 32 bits, so it is held relative to an origin.")
     fault = trial.fault
     return Findings(
         env=code.name,
@@ -68,8 +71,8 @@ def check(env: Any, **options: Any) -> Findings:
         observation=each(lambda spaces: spaces.observation),
         action=each(lambda spaces: spaces.action),
         mask=next((spaces.mask for spaces in roles.values() if spaces.mask), None),
-        renders=env_info.renders,
-        time_limit=env_info.time_limit,
+        renders=factory.env_info.renders,
+        time_limit=factory.env_info.time_limit,
         steps_per_second=trial.steps_per_second,
         random_return=statistics.fmean(trial.returns) if trial.returns else None,
         random_length=statistics.fmean(trial.lengths) if trial.lengths else None,

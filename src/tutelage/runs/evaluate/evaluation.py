@@ -15,15 +15,18 @@ from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.runs.train.counters import counts_among, episode_metrics
 from tutelage.util import interrupts
+from tutelage.util.spelling import option
 
 ROWS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The returns and other outcomes of a fixed set of episodes."""
+
     episodes: int
     returns: list[float]
-    """In order: episode i was reset with the seed plus i."""
+    """The episodes' returns in order: episode i was reset with the seed plus i."""
     lengths: list[int]
     return_mean: float
     return_std: float
@@ -53,11 +56,13 @@ class Evaluation:
 
     @classmethod
     def of(
-        cls, collections: list[Collected], step: int | None, dt: float | None, known_counts: Iterable[str] = ()
+        cls, played: Iterable[Collected], step: int | None = None, dt: float | None = None, counts: Iterable[str] = ()
     ) -> "Evaluation":
+        """Returns the outcome of some play. The metrics in `counts` are reported as 0 if no episode mentions them."""
+        collections = [collected._replace(rollouts={}) for collected in played]
         table = joined(collected.episodes for collected in collections)
         order = np.argsort(table["index"])
-        columns = episode_metrics(table, known_counts)
+        columns = episode_metrics(table, counts)
         means = {name: float(np.nanmean(values[order])) for name, values in columns.items()}
 
         def group(prefix: str) -> dict[str, float]:
@@ -87,9 +92,8 @@ class Evaluation:
 
     def metrics(self) -> dict[str, float]:
         metrics = {"return": self.return_mean, "return_std": self.return_std, "length": self.length_mean}
-        metrics |= {} if self.success_rate is None else {"success_rate": self.success_rate}
-        metrics |= {} if self.seconds_mean is None else {"seconds": self.seconds_mean}
-        metrics |= {"capped": self.capped} if self.capped else {}
+        optional = {"success_rate": self.success_rate, "seconds": self.seconds_mean, "capped": self.capped or None}
+        metrics |= {name: value for name, value in optional.items() if value is not None}
         metrics |= {f"return/{player}": mean for player, mean in (self.player_means or {}).items()}
         metrics |= {f"success/{task}": rate for task, rate in (self.task_success or {}).items()}
         metrics |= {f"info/{name}": value for name, value in self.info.items()}
@@ -97,19 +101,19 @@ class Evaluation:
 
 
 def score(metrics: Mapping[str, float], best_by: str) -> float:
-    """The one of an evaluation's metrics that `--best-by` names, negated if lower is better."""
+    """Returns the one of an evaluation's metrics that `best_by` names, negated if lower is better."""
     key = best_by.removeprefix("min:")
     known = {"success_rate": 0.0, **{name.removeprefix("info/"): x for name, x in metrics.items()}, **metrics}
     if key not in known:
         raise UsageError(
-            f"--best-by cannot be {key}: evaluation does not report it.{suggestion(key, known)} "
+            f"{option('best_by')} cannot be {key}: evaluation does not report it.{suggestion(key, known)} "
             f"It reports {', '.join(metrics)}."
         )
     return known[key] if key == best_by else -known[key]
 
 
 def logged_counts(run: RunFolder, env: str) -> list[str]:
-    """The counts (see `counts_among`) that a run has logged for this environment, in training or in evaluation."""
+    """Returns the counts (see `counts_among`) that a run has logged for this environment, in training or evaluation."""
     stored = run.stored()
     logged = {name for row in read_rows(run.metrics) for name in row}
     names = []
@@ -134,10 +138,3 @@ def play(
         episodes -= len(collected.episodes.get("index", ()))
         if episodes == 0:
             return
-
-
-def evaluation_of(
-    collections: Iterator[Collected], step: int | None = None, dt: float | None = None, known_counts: Iterable[str] = ()
-) -> Evaluation:
-    """The outcome of some play. `known_counts` are reported as 0 if no episode mentions them."""
-    return Evaluation.of([collected._replace(rollouts={}) for collected in collections], step, dt, known_counts)

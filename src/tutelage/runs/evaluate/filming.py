@@ -1,4 +1,4 @@
-"""Showing a policy at work: the environment's own pictures, or plots where it has none."""
+"""Showing a policy at work: the environment's own frames, or plots where it has none."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ from tutelage.envs.probe import probe
 from tutelage.envs.workers.shared_buffer import slot_records
 from tutelage.envs.workers.worker_envs import Frames
 from tutelage.media import plots, video
-from tutelage.runs.evaluate.evaluation import evaluation_of, play
+from tutelage.runs.evaluate.evaluation import Evaluation, play
 from tutelage.runs.evaluate.recording import Recording
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ SWEEP_SECONDS, SWEEP_FPS = 8, 20
 
 @dataclass(frozen=True)
 class VideoRecorder:
+    """Records a policy's episodes as a video, or plots one if the environment cannot render."""
+
     factory: EnvFactory
     renders: bool
     cap: float
@@ -59,67 +61,65 @@ class VideoRecorder:
     def suffix(self) -> str:
         return ".mp4" if self.renders else ".png"
 
-    def shoot(
-        self,
-        weights: Mapping[str, Weights],
-        out: Path | None,
-        title: str,
-        seed: int,
-        episodes: int,
-        copies: int,
+    def record(
+        self, weights: Mapping[str, Weights], out: Path | None, title: str, seed: int, episodes: int, copies: int
     ) -> None:
-        """Writes a video or a picture, or without `out` plays in a window."""
-        if self.renders and not (out and out.suffix.lower() == ".png"):
+        """Writes a video or an image, or without `out` plays in a window."""
+        is_image = out is not None and out.suffix.lower() == ".png"
+        if self.renders and not is_image:
             fps = self.factory.env_info.fps / self.factory.env_config.action_repeat
             stride = math.ceil(fps / FASTEST_FPS)
             fps /= stride
             frames = self._frames(weights, seed, episodes, min(copies, episodes), stride, pause=round(fps / 2))
         else:
             figure = self._figure(weights, seed, title)
-            if out and out.suffix.lower() == ".png":
+            if out and is_image:
                 return plots.save_figure(figure, out)
-            fps, frames = SWEEP_FPS, plots.swept(figure, SWEEP_SECONDS * SWEEP_FPS)
+            fps = SWEEP_FPS
+            frames = plots.swept(figure, SWEEP_SECONDS * fps)
         with contextlib.closing(frames):
             return video.write_video(out, frames, fps) if out else video.show(frames, fps, title)
 
     def _frames(
         self, weights: Mapping[str, Weights], seed: int, episodes: int, copies: int, stride: int, pause: int
     ) -> Generator[np.ndarray]:
-        """A frame is held back for a row, by when a teacher can say what it made of it."""
-        specs, actor = self.factory.specs, next(iter(self.policy_mapping.values())).actor
+        """Yields the video's frames. Each is held back for a row, by when a teacher can say what it made of it."""
+        specs = self.factory.specs
+        actor = next(iter(self.policy_mapping.values())).actor
+        latest: dict[int, Frames] = {}
+        playing, lengths = np.zeros(copies, int), np.zeros(copies, int)
+        returns = np.zeros((copies, len(specs.players)))
+        captions = [""] * copies
+        repeats = 0
+
+        def held_back(remarks: list[str]) -> list[np.ndarray]:
+            if not (latest and repeats):
+                return []
+            blank = Frames(np.zeros_like(next(iter(latest.values())).frames[:1]), "")
+            clips = [latest.get(copy, blank) for copy in range(copies)]
+            if specs.is_game:
+                remarks = [_score_line(specs, each) for each in returns]
+            if not remarks and any(clip.words for clip in clips):
+                remarks = [clip.words for clip in clips]
+            sheets = [
+                video.tiled([clip.frames[min(time, len(clip.frames) - 1)] for clip in clips], captions, remarks)
+                for time in range(max(len(clip.frames) for clip in clips))
+            ]
+            return sheets + sheets[-1:] * (repeats - 1)
+
         with contextlib.closing(self._source(copies)) as source:
-            latest: dict[int, Frames] = {}
-            playing, lengths, returns = (
-                np.zeros(copies, int),
-                np.zeros(copies, int),
-                np.zeros((copies, len(specs.players))),
-            )
-            captions, repeats = [""] * copies, 0
-
-            def held_back(remarks: list[str]) -> list[np.ndarray]:
-                if not (latest and repeats):
-                    return []
-                blank = Frames(np.zeros_like(next(iter(latest.values())).frames[:1]), "")
-                shots = [latest.get(copy, blank) for copy in range(copies)]
-                remarks = [_score_line(specs, each) for each in returns] if specs.is_game else remarks
-                remarks = remarks or [shot.words for shot in shots if any(shot.words for shot in shots)]
-                sheets = [
-                    video.tiled([its.frames[min(time, len(its.frames) - 1)] for its in shots], captions, remarks)
-                    for time in range(max(len(shot.frames) for shot in shots))
-                ]
-                return sheets + sheets[-1:] * (repeats - 1)
-
             for row, _ in enumerate(play(source, weights, seed, episodes, rows=1)):
                 yield from held_back(getattr(actor, "remarks", []))
                 now = source.latest
                 playing = np.where(now["first"], source.pool.playing, playing)
                 lengths = np.where(now["first"], 0, lengths + now["valid"])
                 returns = returns * ~now["first"][:, None] + _rewards(now, specs)
-                over = (now["last"] | ~now["valid"]).all()
-                repeats = (1 + pause * over) * (row % stride == 0 or now["last"].any())
-                if repeats:
-                    latest = {copy: shot._replace(frames=shot.frames[-1:]) for copy, shot in latest.items()}
-                    latest |= {copy: shot for copy, shot in enumerate(source.pool.render()) if shot}
+                repeats = 0
+                if row % stride == 0 or now["last"].any():
+                    is_over = (now["last"] | ~now["valid"]).all()
+                    repeats = 1 + pause if is_over else 1
+                    latest = {copy: clip._replace(frames=clip.frames[-1:]) for copy, clip in latest.items()}
+                    latest |= {copy: clip for copy, clip in enumerate(source.pool.render()) if clip}
                     captions = [
                         f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy].sum():.4g}"
                         for copy in range(copies)
@@ -136,7 +136,7 @@ class VideoRecorder:
         spaces = specs.spaces[SOLO]
         recording = Recording(spaces)
         with contextlib.closing(self._source(1)) as source:
-            result = evaluation_of(recording.through(play(source, weights, seed, 1)))
+            result = Evaluation.of(recording.through(play(source, weights, seed, 1)))
         arrays = recording.arrays()
         observations = {part.name: arrays[part.name] for part in spaces.observation.parts}
         actions = {part.name: arrays[part.name][:-1] for part in spaces.action.parts}

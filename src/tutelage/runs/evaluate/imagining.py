@@ -1,4 +1,4 @@
-"""Open-loop prediction: a world model sees a few real steps, and foresees the rest from the actions alone."""
+"""Open-loop prediction: a world model sees a few real steps, and predicts the rest from the actions alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,14 +16,15 @@ from tutelage.core.spaces import Part, Space
 from tutelage.runs.config.command_settings import ImagineSettings
 from tutelage.runs.policy.policy_set import LoadedPolicy
 
-CONTEXT, HORIZON, LOGGED_HORIZON = *(ImagineSettings.model_fields[name].default for name in ("context", "horizon")), 15
+CONTEXT, HORIZON = (ImagineSettings.model_fields[name].default for name in ("context", "horizon"))
+LOGGED_HORIZON = 15
 MOST_FILMED = 6
 FASTEST_FPS = 10
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Arrays are shaped (time, episode, ...), and their first `context` rows were seen."""
+    """True and predicted observations, shaped (time, episode, ...). The model saw their first `context` rows."""
 
     space: Space
     truth: dict[str, np.ndarray]
@@ -34,12 +35,12 @@ class Forecast:
 
     @property
     def errors(self) -> np.ndarray:
-        """The prediction's at 1, 2, ... steps ahead, for as long as any episode lasts."""
+        """The prediction's errors at 1, 2, ... steps ahead, for as long as any episode lasts."""
         return self._errors(self.predicted)
 
     @property
     def baseline(self) -> np.ndarray:
-        """The same for repeating the last observation that was seen."""
+        """The errors of repeating the last observation that was seen."""
         return self._errors({name: values[self.context - 1] for name, values in self.truth.items()})
 
     def metrics(self) -> dict[str, float]:
@@ -47,35 +48,31 @@ class Forecast:
         return {"imagine/error": float(errors[0]), "imagine/baseline": float(baseline[0])} if len(errors) else {}
 
     def draw(self, path: Path, title: str) -> None:
-        """The longest episode: key frames for pictures and curves for the rest, over the errors of all episodes."""
+        """Plots the longest episode, as key frames for images and curves for the rest, over all episodes' errors."""
         from tutelage.media import foresight, plots
 
         episode = int(self.valid.sum(0).argmax())
         length = self.valid[:, episode].sum()
-        pairs = {
-            part: [x[part.name][:length, episode] for x in (self.truth, self.predicted)] for part in self.space.parts
-        }
-        frames = {
-            part.name: np.stack([_as_rgb(part, x, pair[0]) for x in pair])
-            for part, pair in pairs.items()
-            if part.image_layout
-        }
-        curves = {
-            part.name: np.stack(pair).reshape(2, length, -1) for part, pair in pairs.items() if not part.image_layout
-        }
+        frames, curves = {}, {}
+        for part in self.space.parts:
+            pair = [arrays[part.name][:length, episode] for arrays in (self.truth, self.predicted)]
+            if part.image_layout:
+                frames[part.name] = np.stack([_as_rgb(part, images, pair[0]) for images in pair])
+            else:
+                curves[part.name] = np.stack(pair).reshape(2, length, -1)
         plots.save_figure(foresight.sheet(frames, curves, self.context, self.errors, self.baseline, title), path)
 
     def film(self, path: Path, fps: float) -> None:
         from tutelage.media import foresight, video
 
         part = next(part for part in self.space.parts if part.image_layout)
-        truth = self.truth[part.name][:, :MOST_FILMED]
-        frames = np.stack([_as_rgb(part, x[part.name][:, :MOST_FILMED], truth) for x in (self.truth, self.predicted)])
-        sampler = foresight.sampler(frames, self.valid[:, :MOST_FILMED], self.context)
-        video.write_video(path, sampler, min(fps, FASTEST_FPS))
+        pair = [arrays[part.name][:, :MOST_FILMED] for arrays in (self.truth, self.predicted)]
+        rgb = np.stack([_as_rgb(part, images, pair[0]) for images in pair])
+        frames = foresight.sampler(rgb, self.valid[:, :MOST_FILMED], self.context)
+        video.write_video(path, frames, min(fps, FASTEST_FPS))
 
     def _errors(self, guess: dict[str, np.ndarray]) -> np.ndarray:
-        """Mean squared, with bytes of pictures scaled to 1 and each other entry to its spread. Parts count alike."""
+        """Returns mean squared errors, with images scaled to 1 and other entries to their spread. Parts count alike."""
         total = np.zeros(self.valid.shape)
         for part in self.space.parts:
             truth = self.truth[part.name].astype(np.float32)
@@ -87,10 +84,11 @@ class Forecast:
 
 
 class OpenLoopPredictor:
-    """Keeps the opening steps of the episodes that pass through it, for a policy with a world model to foresee."""
+    """Keeps the opening steps of the episodes that pass through it, for a policy with a world model to predict."""
 
     def __init__(self, group: str, trained: LoadedPolicy, context: int = CONTEXT, horizon: int = HORIZON) -> None:
-        self.group, self._context, self._length = group, context, context + horizon
+        self.group = group
+        self._context, self._length = context, context + horizon
         self._actor: Actor = trained.actor(greedy=True)
         self._foresee = repeatable(self._predicted)
         self._episodes: list[list[tuple[Tree, np.ndarray]]] = []
@@ -100,7 +98,8 @@ class OpenLoopPredictor:
         return isinstance(trained.policy, Foreseeing)
 
     def through(self, collections: Iterator[Collected]) -> Iterator[Collected]:
-        self._episodes, playing = [], dict[int, list]()
+        self._episodes = []
+        playing: dict[int, list] = {}
         for collected in collections:
             steps, actions = jax.device_get(collected.rollouts[self.group][:2])
             for row, stream in np.argwhere(steps.valid[1:]).tolist():
@@ -116,8 +115,7 @@ class OpenLoopPredictor:
         valid = np.arange(self._length)[:, None] < [len(episode) for episode in self._episodes]
         rows = [episode[min(row, len(episode) - 1)] for row in range(self._length) for episode in self._episodes]
         truth, arrived_by = jax.tree.map(lambda *x: np.reshape(x, (*valid.shape, *x[0].shape)), *rows)
-        predicted = self._foresee(trained.weights().leaves, truth, arrived_by[1:])
-        predicted, spreads = jax.device_get(predicted)
+        predicted, spreads = jax.device_get(self._foresee(trained.weights().leaves, truth, arrived_by[1:]))
         return Forecast(trained.agent.spaces.observation, truth, predicted, valid, self._context, spreads)
 
     def _predicted(self, leaves: list, observation: Tree, actions: np.ndarray) -> Tree:
@@ -128,10 +126,10 @@ class OpenLoopPredictor:
         return policy.foresee(seen.steps, actions, self._context)
 
 
-def _as_rgb(part: Part, pictures: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Bytes shaped (..., height, width, 3). Other numbers are stretched to the truth's range."""
+def _as_rgb(part: Part, images: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Returns bytes shaped (..., height, width, 3). Other numbers are stretched to the truth's range."""
     if part.dtype != np.uint8:
-        pictures = (255 * np.clip((pictures - truth.min()) / (np.ptp(truth) or 1), 0, 1)).astype(np.uint8)
-    pictures = part.as_picture(pictures)
-    is_rgb = pictures.shape[-1] == 3 or (len(part.shape) > 3 and 3 in (part.shape[-1], part.shape[-3]))
-    return pictures[..., -3:] if is_rgb else np.repeat(pictures[..., -1:], 3, -1)  # of a stack, the newest
+        images = (255 * np.clip((images - truth.min()) / (np.ptp(truth) or 1), 0, 1)).astype(np.uint8)
+    images = part.as_picture(images)
+    is_rgb = images.shape[-1] == 3 or (len(part.shape) > 3 and 3 in (part.shape[-1], part.shape[-3]))
+    return images[..., -3:] if is_rgb else np.repeat(images[..., -1:], 3, -1)  # of a stack, the newest

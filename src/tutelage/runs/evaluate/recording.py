@@ -14,7 +14,7 @@ from tutelage.util.files import FORMAT, replacing
 
 
 class Recording:
-    """Row i holds an observation, the reward that led to it and the action taken there (none on a last row)."""
+    """Recorded episodes. A row has an observation, the reward that led to it and the action taken there, if any."""
 
     def __init__(self, spaces: Spaces) -> None:
         self._spaces = spaces
@@ -25,16 +25,15 @@ class Recording:
         for collected in collections:
             steps, actions, *_ = jax.device_get(collected.rollouts[SOLO])
             fields = steps._asdict()
-            extras = {
-                name: values for name, values in (fields.pop("extras") or {}).items() if not name.startswith(TEXT)
-            }
+            extras = fields.pop("extras") or {}
+            extras = {name: values for name, values in extras.items() if not name.startswith(TEXT)}
             columns = fields.pop("observation") | extras | fields
             self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
             self._actions.append(actions)
             yield collected
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The finished episodes, one after another in the order of their seeds."""
+        """Returns the finished episodes, one after another in the order of their seeds."""
         columns = {name: np.concatenate([piece[name] for piece in self._pieces]) for name in self._pieces[0]}
         actions = np.roll(np.concatenate(self._actions), -1, 0) * ~columns["last"][..., None]
         spans = []
@@ -51,11 +50,10 @@ class Recording:
         return self._spaces.observation.by_leaf(arrays) | self._spaces.action.decode_parts(in_order(actions))
 
     def save(self, path: Path, seed: int, factory: EnvFactory) -> None:
-        dt = factory.spaces_of(SOLO).dt
+        facts = {"format": FORMAT, "seed": seed, "judge": factory.env_info.reward_digest}
+        facts["action_repeat"] = factory.env_config.action_repeat
+        if dt := factory.spaces_of(SOLO).dt:
+            facts["dt"] = dt
+        header = {name: np.array(value) for name, value in facts.items()}
         with replacing(path) as partial, partial.open("wb") as file:
-            facts = {"format": FORMAT, "seed": seed, "judge": factory.env_info.reward_digest}
-            facts["action_repeat"] = factory.env_config.action_repeat
-            facts |= {"dt": dt} if dt else {}
-            np.savez_compressed(
-                file, allow_pickle=False, **{name: np.array(x) for name, x in facts.items()}, **self.arrays()
-            )
+            np.savez_compressed(file, allow_pickle=False, **header, **self.arrays())

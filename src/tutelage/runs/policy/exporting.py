@@ -26,37 +26,38 @@ from tutelage.runs.policy.policy_set import LoadedPolicy
 from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 from tutelage.util.files import require_output, write_atomically
+from tutelage.util.spelling import option
 
 MASK, MEMORY, NEXT_MEMORY, SOUND = "mask", "memory", "next_memory", "sound"
 STREAMS, STEPS = 32, 6
-TOLERANCE, MOST_TIPPED = 1e-3, 3
-"""Rounding may tip a choice between options, or plans, that are as good as equal. A stream then goes its own way."""
+TOLERANCE, MOST_DIFFERING = 1e-3, 3
+"""How far actions may differ, and how many streams may go further: rounding can tip a choice between near equals."""
 
 
 def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Path:
-    """Writes a run's or a policy file's greedy policy as ONNX. Takes the options of `tutelage export`."""
+    """Writes a run's or a policy file's deterministic policy as ONNX. Takes the options of `tutelage export`."""
     settings = checked(ExportSettings, options)
     with needing("onnx", "tutelage export"):
         from tutelage.onnx.model import InexpressibleError, as_onnx, makes_choices, run_onnx
     source = policy_file.locate(run, settings.best, settings.at)
     stem = f"policy-{int(source.stem)}" if source.stem.isdecimal() else source.stem
-    name = f"{stem}{f'-{settings.player}' * bool(settings.player)}.onnx"
+    name = f"{stem}-{settings.player}.onnx" if settings.player else f"{stem}.onnx"
     out = settings.out or (Path(run) if Path(run).expanduser().is_dir() else Path(run).parent) / name
-    require_output(out, "--out", [".onnx"])
+    require_output(out, option("out"), [".onnx"])
     with running_on("cpu"):
         policies = policy_file.read(source, settings.trust, live)
         trained = policies.of(settings.player or None)
         if trained.agent.spaces.text_encoder:
-            raise UsageError("A policy that reads text cannot be exported. One trained with --text-encoder code can.")
+            encoder = option("text_encoder", "code")
+            raise UsageError(f"A policy that reads text cannot be exported. One trained with {encoder} can.")
         graph = ExportedPolicy(trained)
         metadata = {"action_repeat": str(policies.action_repeat), "spaces": json.dumps(graph.spaces.description)}
         try:
             model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata, graph.origins)
         except InexpressibleError as error:
             raise UsageError(f"{trained.code} cannot be exported: there is no ONNX rule for its {error}.") from None
-        if not graph.agrees(
-            partial(run_onnx, model), Policy(policies, player=settings.player or None), makes_choices(model)
-        ):
+        policy = Policy(policies, player=settings.player or None)
+        if not graph.agrees(partial(run_onnx, model), policy, makes_choices(model)):
             raise UsageError(
                 f"{trained.code} cannot be exported: the model does not act as the policy does. "
                 "That is to be expected of an agent whose greedy action is still random."
@@ -66,29 +67,33 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
 
 
 class ExportedPolicy:
-    """All that the policy remembers is one float32 vector. Its first entry is 0 at an episode's start."""
+    """A policy as a function of arrays. Its memory is one float32 vector, whose first entry is 0 at a reset."""
 
     def __init__(self, trained: LoadedPolicy) -> None:
         self.spaces: Spaces = trained.agent.spaces
-        self._actor, self._weights = trained.actor(greedy=True), trained.weights()
+        self._actor = trained.actor(greedy=True)
+        self._weights = trained.weights()
         self._start = self._actor.initial_memory(1)
         self._remembers = trained.agent.settings.looks_back
         self._takes_mask = self.spaces.mask in ("info", "method")
         self.outputs = {part.name: part.dtype for part in self.spaces.action.parts}
         self.origins = {part.name: part.origin for part in self.spaces.observation.leaves if part.origin is not None}
         self.outputs[SOUND] = np.dtype(bool)
-        self.outputs |= {NEXT_MEMORY: np.dtype(np.float32)} if self._remembers else {}
+        if self._remembers:
+            self.outputs[NEXT_MEMORY] = np.dtype(np.float32)
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        parts, (leaves, structure) = self.spaces.observation.leaves, jax.tree.flatten(self._start)
+        parts = self.spaces.observation.leaves
         observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
         observation = self.spaces.observation.by_part(observation, jnp)
         mask = inputs[len(parts)][None] if self._takes_mask else None
         if self.spaces.mask == "observation":
             flags = [observation[part.name].reshape(1, -1) != 0 for part in self.spaces.mask_parts]
             mask = jnp.concatenate(flags, -1)
-        first, memory = jnp.ones(1, bool), self._start
+        first = jnp.ones(1, bool)
+        memory = self._start
         if self._remembers:
+            leaves, structure = jax.tree.flatten(self._start)
             started, *pieces = jnp.split(inputs[-1], np.cumsum([1, *(leaf.size for leaf in leaves)])[:-1])
             kept = [x.reshape(leaf.shape).astype(leaf.dtype) for x, leaf in zip(pieces, leaves, strict=True)]
             first = started == 0
@@ -112,13 +117,12 @@ class ExportedPolicy:
         return jnp.stack(holds).all() if holds else jnp.bool(True)
 
     def example(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        inputs = {part.name: _drawn(part, generator).astype(part.dtype) for part in self.spaces.observation.leaves}
+        """Returns a batch of random inputs."""
+        inputs = {part.name: _sample(part, generator).astype(part.dtype) for part in self.spaces.observation.leaves}
         if self.spaces.mask:
-            allowed = [
-                np.eye(count, dtype=bool)[generator.integers(count, size=STREAMS)]
-                for count in self.spaces.action.choices
-            ]
-            mask = np.hstack(allowed) | (generator.random((STREAMS, sum(self.spaces.action.choices))) < 0.5)
+            choices = self.spaces.action.choices
+            allowed = [np.eye(count, dtype=bool)[generator.integers(count, size=STREAMS)] for count in choices]
+            mask = np.hstack(allowed) | (generator.random((STREAMS, sum(choices))) < 0.5)
             if self._takes_mask:
                 inputs[MASK] = mask
             for name in (part.name for part in self.spaces.mask_parts):
@@ -128,8 +132,10 @@ class ExportedPolicy:
         return inputs | ({MEMORY: np.zeros((STREAMS, size), np.float32)} if self._remembers else {})
 
     def agrees(self, model: Callable[[dict], list[np.ndarray]], policy: Policy, chooses: bool) -> bool:
-        """Against the policy as users load it, over some steps of random observations."""
-        generator, memory, remembered, tipped = np.random.default_rng(1), None, None, np.zeros(STREAMS, bool)
+        """Whether the model acts like the policy as users load it, over some steps of random observations."""
+        generator = np.random.default_rng(1)
+        memory = remembered = None
+        differing = np.zeros(STREAMS, bool)
         for _ in range(STEPS):
             inputs = self.example(generator) | ({} if remembered is None else {MEMORY: remembered})
             outputs = dict(zip(self.outputs, model(inputs), strict=True))
@@ -138,12 +144,12 @@ class ExportedPolicy:
             for part in self.spaces.action.parts:
                 radius = self.spaces.action.scales[part.name][1]
                 wrong = ~(abs(outputs[part.name].astype(float) - part.select(decision.actions)) <= TOLERANCE * radius)
-                tipped |= wrong.reshape(STREAMS, -1).any(1)
-        return tipped.sum() <= (MOST_TIPPED if chooses else 0)
+                differing |= wrong.reshape(STREAMS, -1).any(1)
+        return differing.sum() <= (MOST_DIFFERING if chooses else 0)
 
 
-def _drawn(part: Part, generator: np.random.Generator) -> np.ndarray:
-    """Within the bounds, and at several scales where they are far."""
+def _sample(part: Part, generator: np.random.Generator) -> np.ndarray:
+    """Returns random observations within the bounds, and at several scales where those are far apart."""
     shape = (STREAMS, *part.shape)
     noise = np.geomspace(0.01, 10, STREAMS).reshape(-1, *[1] * len(part.shape)) * generator.standard_normal(shape)
     if part.origin is not None:

@@ -27,7 +27,7 @@ class Gaussian(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """For a batch. Actions and probabilities are nested like the action space, with the batch's axis first."""
+    """The result of `act_batch`. Actions and probabilities are nested like the action space, batch axis first."""
 
     actions: Any
     memory: ActorMemory
@@ -36,7 +36,7 @@ class Decision(NamedTuple):
 
 
 class Policy:
-    """Takes observations and gives actions in the environment's own terms."""
+    """A trained policy, which takes observations and gives actions in the environment's own terms."""
 
     @as_a_guest()
     def __init__(self, policies: PolicySet, seed: int | None = None, player: str | None = None) -> None:
@@ -50,37 +50,39 @@ class Policy:
         self._weights = jax.device_put(trained.weights(), jax.devices("cpu")[0])
         self._compiled_prediction = jax.jit(self._prediction)
         self._keys = Keys(secrets.randbits(64) if seed is None else seed, "act")
-        self._draws = 0
+        self._decisions = 0
         self._blank = self.initial_memory(1)
         self.reset()
 
     def reset(self) -> None:
-        """Call at each episode's start."""
-        self._memory, self._first = self._blank, True
+        """Clears the memory. Call it at each episode's start."""
+        self._memory = self._blank
+        self._first = True
         self._action: np.ndarray | None = None
         self._repeats = 0
 
     def act(self, observation: Any, *, sample: bool = False, mask: Any = None) -> Any:
-        """The action for one observation. Call it at every step: it repeats actions as it did in training."""
-        step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
+        """Returns the action, deterministic unless `sample`. Call it at every step: it repeats actions as trained."""
+        step = self._single_step(observation, mask)
         holds = self._action is not None and self._repeats < self.action_repeat
         if holds and step.mask is not None:
             holds = self.spaces.action.allows(step.mask[0], np.asarray(self._action)[0])
         if not holds:
             self._memory, self._action = self._decide(self._memory, step, sample)
-            self._first, self._repeats = False, 0
+            self._first = False
+            self._repeats = 0
         self._repeats += 1
         return self.spaces.action.decode(np.asarray(self._action))[0]
 
     def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
-        """What `act` would choose among, nested like the action. It leaves the memory as it is."""
-        step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
-        return jax.tree.map(lambda batch: batch[0], self._nested(self._predict(self._memory, step)[0]))
+        """Returns what `act` would choose among, nested like the action. It leaves the memory as it is."""
+        distribution, _ = self._predict(self._memory, self._single_step(observation, mask))
+        return jax.tree.map(lambda batch: batch[0], self._nested(distribution))
 
     def value(self, observation: Any, *, mask: Any = None) -> float:
-        """The discounted return that the agent expects from here. It leaves the memory as it is."""
-        step = self._step([observation], None if mask is None else [mask], np.array([self._first]))
-        return float(self._predict(self._memory, step)[1][0])
+        """Returns the discounted return that the agent expects from here. It leaves the memory as it is."""
+        _, values = self._predict(self._memory, self._single_step(observation, mask))
+        return float(values[0])
 
     @as_a_guest()
     def initial_memory(self, count: int) -> ActorMemory:
@@ -95,7 +97,7 @@ class Policy:
         sample: bool = False,
         mask: Any = None,
     ) -> Decision:
-        """One decision for each of a list of observations, or of a vector environment's batch of them.
+        """Returns a decision for each of a list of observations, or of a vectorized environment's batch of them.
 
         Pass the last decision's `memory`, or None at the start; `first` flags the rows whose episode
         has just begun. Repeating actions is left to the caller.
@@ -115,9 +117,9 @@ class Policy:
         return Decision(nested, memory, self._nested(distribution), values)
 
     def _decide(self, memory: ActorMemory, step: Step, sample: bool) -> tuple[ActorMemory, np.ndarray]:
-        self._draws += 1
+        self._decisions += 1
         with default_settings_briefly():
-            memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._draws])
+            memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._decisions])
         return memory, np.asarray(actions)
 
     def _predict(self, memory: ActorMemory, step: Step) -> tuple[Distribution, np.ndarray]:
@@ -127,6 +129,9 @@ class Policy:
     def _prediction(self, weights: Weights, memory: ActorMemory, step: Step) -> tuple[Distribution, Array]:
         _, distribution, value = self._actor.policy(weights).predict(memory.agent, stack_frames(memory.frames, step)[1])
         return distribution._replace(logits=distribution.probabilities()), value
+
+    def _single_step(self, observation: Any, mask: Any) -> Step:
+        return self._step([observation], None if mask is None else [mask], np.array([self._first]))
 
     def _step(self, observations: list, masks: Any, first: np.ndarray) -> Step:
         count = len(observations)
@@ -147,14 +152,15 @@ class Policy:
         return Step(arrays, np.zeros(count, np.float32), first, no, no, ~no, flags)
 
     def _nested(self, distribution: Distribution) -> Any:
-        """Takes a distribution whose `logits` are already probabilities."""
+        """Returns a distribution nested like the action space. Its `logits` must already be probabilities."""
         space = self.spaces.action
-        chances, mean, log_std = distribution
+        probs, mean, log_std = distribution
         parts: dict[str, Any] = {}
         for part in space.parts:
-            columns, shape = space.columns[part.name], (len(mean), *part.shape)
+            columns = space.columns[part.name]
+            shape = (len(mean), *part.shape)
             if part.discrete:
-                parts[part.name] = chances[:, columns, : max(part.levels)].reshape(*shape, -1)
+                parts[part.name] = probs[:, columns, : max(part.levels)].reshape(*shape, -1)
             else:
                 entries = slice(columns.start - len(space.choices), columns.stop - len(space.choices))
                 centre, radius = space.scales[part.name]

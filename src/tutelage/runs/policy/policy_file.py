@@ -20,6 +20,7 @@ from tutelage.runs.policy.policy_set import LoadedPolicy, PolicySet
 from tutelage.runs.store import migrations, tensor_file
 from tutelage.runs.store.folder import RunFolder, numbered
 from tutelage.util.code import Code
+from tutelage.util.spelling import option
 from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
 
 
@@ -37,7 +38,7 @@ def write(path: Path, policies: PolicySet, **extra: Any) -> None:
 
 
 def contents(path: Path) -> tuple[dict[str, Any], Arrays]:
-    """A policy file's header and arrays, in the current format."""
+    """Returns a policy file's header and arrays, in the current format."""
     return migrations.policy_file(*tensor_file.read(path, "policy"))
 
 
@@ -48,9 +49,10 @@ def spaces_by_role(header: Mapping[str, Any]) -> dict[str, Spaces]:
 def read(
     path: Path, trusted: bool = False, live: Iterable[Code] = (), given: Mapping[str, Code] | None = None
 ) -> PolicySet:
-    """`live` is code that this process holds under the stored names, and `given` replaces an agent or a network."""
+    """Loads a policy file. `live` is code that this process already holds; `given` replaces an agent or a network."""
     header, arrays = contents(path)
-    known, given = {code.name: code for code in live}, dict(given or {})
+    known = {code.name: code for code in live}
+    given = dict(given or {})
 
     def recalled(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
         values = trust.recall_all(header["project"], values, trusted, names)
@@ -75,13 +77,16 @@ def is_stored(policy: Code) -> bool:
 
 
 def fixed(policy: Code, players: tuple[str, ...], factory: EnvFactory, trusted: bool) -> PolicySet:
-    """Some players played by a run, a policy file, `random`, one of the environment's scripts, or a function."""
-    scripts, repeat = (RANDOM, *factory.env_info.scripts), factory.env_config.action_repeat
+    """Returns the policies of players who follow a run, a policy file, `random`, a script or a function."""
+    scripts = (RANDOM, *factory.env_info.scripts)
+    repeat = factory.env_config.action_repeat
     if policy.name not in scripts and is_stored(policy):
         policies = read(locate(policy.name), trusted)
         if policies.action_repeat != repeat:
-            raise UsageError(f"{policy} was trained with --action-repeat {policies.action_repeat}, not {repeat}.")
-        return policies.seated(players, factory.specs, policy)
+            raise UsageError(
+                f"{policy} was trained with {option('action_repeat', policies.action_repeat)}, not {repeat}."
+            )
+        return policies.assigned_to(players, factory.specs, policy)
     if policy.imports and not callable(policy.load()):
         raise UsageError(f"{policy} is not a function of an observation.")
     if not (policy.imports or policy.name in scripts):
@@ -94,7 +99,7 @@ def fixed(policy: Code, players: tuple[str, ...], factory: EnvFactory, trusted: 
 
 
 def borrow(source: Path | str, player: str, factory: EnvFactory, trusted: bool) -> StoredPolicy:
-    """One player's policy, for a guide."""
+    """Returns one player's policy, for a guide."""
     policies = fixed(Code(str(Path(source).expanduser().absolute())), (player,), factory, trusted)
     trained = policies.of(player)
 
@@ -106,13 +111,14 @@ def borrow(source: Path | str, player: str, factory: EnvFactory, trusted: bool) 
 
 
 def locate(source: Path | str, best: bool = False, at: int | None = None) -> Path:
-    """The policy file that is meant by a run's folder, or by the file itself."""
+    """Returns the policy file that is meant by a run's folder, or by the file itself."""
     folder = RunFolder(source)
     if best and at is not None:
-        raise UsageError("Give either --best or --at, not both.")
+        raise UsageError(f"Give either {option('best')} or {option('at')}, not both.")
     if folder.path.is_file():
         if best or at is not None:
-            raise UsageError(f"--best and --at choose among a run's policies, but {source} is a single file.")
+            choices = f"{option('best')} and {option('at')}"
+            raise UsageError(f"{choices} choose among a run's policies, but {source} is a single file.")
         return folder.path
     if best and folder.best.exists():
         return folder.best
@@ -120,12 +126,13 @@ def locate(source: Path | str, best: bool = False, at: int | None = None) -> Pat
         folder.stored()
         raise UsageError(f"{folder} has no policy yet: the first is stored with the first checkpoint.")
     if best:
-        raise UsageError(f"{folder} has no best policy, because it has not been evaluated (see --eval-every).")
+        raise UsageError(
+            f"{folder} has no best policy, because it has not been evaluated (see {option('eval_every')})."
+        )
     if at is None:
         return folder.policy
     stored = numbered(folder.policies) | {tensor_file.read(folder.policy, "policy")[0]["step"]: folder.policy}
     if at > max(stored):
-        raise UsageError(
-            f"{folder} has not reached step {at:,}. It has policies at {', '.join(map(str, sorted(stored)))}."
-        )
+        steps = ", ".join(map(str, sorted(stored)))
+        raise UsageError(f"{folder} has not reached step {at:,}. It has policies at {steps}.")
     return stored[min(stored, key=lambda step: abs(step - at))]

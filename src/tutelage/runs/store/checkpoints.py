@@ -12,6 +12,7 @@ from tutelage.core.errors import UsageError
 from tutelage.runs.store import tensor_file
 from tutelage.runs.store.folder import RunFolder, numbered, numbered_path
 from tutelage.util.files import DamagedFileError
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Checkpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunks:
-    """Replay's files, which checkpoints share. It notes those that the checkpoint being made needs."""
+    """The replay buffer's files, which checkpoints share. It notes those that the checkpoint being made needs."""
 
     folder: RunFolder
     prefix: str = ""
@@ -49,6 +50,7 @@ class Chunks:
 
 
 def save(folder: RunFolder, step: int, checkpoint: Checkpoint, chunks: Chunks) -> None:
+    """Writes a checkpoint, and deletes all but the newest few and the replay chunks that those need."""
     header = checkpoint.header | {"chunks": sorted(chunks.needed)}
     tensor_file.write(numbered_path(folder.checkpoints, step), "checkpoint", header, checkpoint.arrays)
     saved = numbered(folder.checkpoints)
@@ -63,7 +65,7 @@ def save(folder: RunFolder, step: int, checkpoint: Checkpoint, chunks: Chunks) -
 
 
 def latest(folder: RunFolder) -> Checkpoint | None:
-    """The newest sound checkpoint, or None for a run that never reached its first."""
+    """Returns the newest sound checkpoint, or None for a run that never reached its first."""
     saved = numbered(folder.checkpoints)
     for path in reversed(saved.values()):
         try:
@@ -77,7 +79,7 @@ def latest(folder: RunFolder) -> Checkpoint | None:
     if saved or folder.policy.exists():
         raise UsageError(
             f"{folder} has no sound checkpoint, so it cannot resume. "
-            f"To carry on from its policy, train with --init-from {folder} and a new --out."
+            f"To carry on from its policy, train with {option('init_from', folder.name)} and a new {option('out')}."
         )
     return None
 

@@ -9,12 +9,12 @@ from tutelage.envs.wrappers.dm_control import DM_CONTROL
 ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
     2: {"": {"llm_max_tokens": 0, "guide": []}, "dau": {"smoothing": 0.0, "cap_values": False}},
 }
-"""By the format that added them and by agent ("" for all): settings with the value that earlier runs trained with."""
+"""New settings with the value that earlier runs trained with, by the format that added them and agent ("" for all)."""
 MOVED_WORLDS = re.compile(r"^tutelage\.worlds\.(?:cartpole|pendulum|line):(\w+)$")
 
 
 def added_settings(version: int, agent: str) -> dict[str, Any]:
-    """The settings that a run in some format lacks. They do not take their defaults, which may differ."""
+    """Returns the settings that a run in some format lacks. They do not take their defaults, which may differ."""
     added: dict[str, Any] = {}
     for since, tables in ADDED_SETTINGS.items():
         if version < since:
@@ -23,27 +23,26 @@ def added_settings(version: int, agent: str) -> dict[str, Any]:
 
 
 def config(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run's config.toml, with settings that build the same agents and environment as it was trained with."""
+    """Returns a run's config, with settings that build the same agents and environment as it was trained with."""
     version = stored["format"]
     if version >= 2:
         return stored
     migrated = added_settings(version, stored["agent"]) | stored | _first_format_environment(stored)
     migrated["env"] = MOVED_WORLDS.sub(r"tutelage/\1-v0", stored["env"])
     if "roles" in stored:
-        migrated["roles"] = {
-            name: ADDED_SETTINGS[2].get(table.get("agent"), {}) | table for name, table in stored["roles"].items()
-        }
+        added = ADDED_SETTINGS[2]
+        migrated["roles"] = {name: added.get(table.get("agent"), {}) | table for name, table in stored["roles"].items()}
     return migrated
 
 
 def inherited(stored: dict[str, Any]) -> dict[str, Any]:
-    """Those of a run's settings that a migration may have set. The command that began the run did not name them."""
+    """Returns the settings that a migration may have set. The command that began the run did not name them."""
     earlier = added_settings(1, stored["agent"]) | _first_format_environment(stored)
     return {name: value for name, value in earlier.items() if stored.get(name) == value}
 
 
 def _first_format_environment(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 left Atari's older ids bare, and filmed dm_control with the free camera."""
+    """Returns settings that act as format 1 did: Atari's older ids stay bare, and dm_control has the free camera."""
     env_id = stored["env"].rpartition(":")[2]
     if OLDER_ID.fullmatch(env_id):
         return {"atari": False}

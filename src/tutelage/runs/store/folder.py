@@ -13,6 +13,7 @@ from tutelage.core.errors import TutelageError, UsageError, suggestion
 from tutelage.runs.config.toml_file import read_settings
 from tutelage.util.directories import OpenDirectory, not_remaking
 from tutelage.util.files import PARTIAL
+from tutelage.util.spelling import option
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
@@ -22,6 +23,8 @@ Result = TypeVar("Result")
 
 
 class RunFolder:
+    """The paths of a run's files. It follows the folder if that is moved during training."""
+
     def __init__(self, path: Path | str) -> None:
         self._place(str(path), Path(path).expanduser().absolute())
         self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
@@ -50,7 +53,7 @@ class RunFolder:
 
     @classmethod
     def latest(cls) -> "RunFolder":
-        # No deeper, where a sweep keeps its trials.
+        """Returns the run under runs/ that logged last. It looks too shallowly to find a sweep's trials."""
         found = (path for depth in (1, 2, 3) for path in DEFAULT_PARENT.glob("*/" * depth + "metrics.jsonl"))
         runs = sorted(found, key=lambda path: path.stat().st_mtime)
         if not runs:
@@ -58,7 +61,7 @@ class RunFolder:
         return cls(runs[-1].parent)
 
     def stored(self) -> dict[str, Any]:
-        """The content of config.toml."""
+        """Returns the content of config.toml."""
         if not self.config.is_file():
             hint = suggestion(self.path.name, [path.parent.name for path in self.path.parent.glob("*/config.toml")])
             raise UsageError(f"{self} is not a run: it has no config.toml.{hint}")
@@ -68,16 +71,17 @@ class RunFolder:
         return stored
 
     def occupant(self) -> dict[str, Any] | None:
-        """The config of the run that is here, if one is. Refuses a place that holds anything else."""
+        """Returns the config of the run that is here, if one is. Refuses a place that holds anything else."""
         if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"{self} is a file. Choose another --out.")
+            raise UsageError(f"{self} is a file. Choose another {option('out')}.")
         if self.config.exists():
             stored = self.stored()
             has_results = any(self.guides not in path.parents for path in self.path.rglob("*.safetensors"))
             return stored if has_results or (self.metrics.exists() and self.metrics.stat().st_size) else None
         others = sorted(path.name for path in self.path.glob("*") if path.name not in _HARMLESS)
         if others := [name for name in others if not name.endswith(PARTIAL)]:
-            raise UsageError(f"{self} holds files that are not a run's, such as {others[0]}. Choose another --out.")
+            advice = f"Choose another {option('out')}."
+            raise UsageError(f"{self} holds files that are not a run's, such as {others[0]}. {advice}")
         return None
 
     def claim(self) -> bool:
@@ -90,14 +94,15 @@ class RunFolder:
         return False
 
     def lock(self) -> AbstractContextManager:
-        """May be taken again while it is held. The system lets go of it when the process ends, however it does."""
+        """Takes the folder's reentrant lock. The system releases it when the process ends, however it does."""
         try:
             if self._directory is None:
                 self.path.mkdir(parents=True, exist_ok=True)
             self.follow()
             return self._lock.acquire()
         except filelock.Timeout:
-            raise UsageError(f"Another process is training in {self}. Stop it, or choose another --out.") from None
+            out = option("out")
+            raise UsageError(f"Another process is training in {self}. Stop it, or choose another {out}.") from None
         except OSError as error:
             raise UsageError(f"Cannot write to {self}: {error.strerror}.") from None
 
@@ -150,9 +155,8 @@ class RunFolder:
             self.follow()
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or error
             intact = " The last checkpoint is intact." if numbered(self.checkpoints) else ""
-            raise WriteError(
-                f"Cannot write to {self}: {cause}.{intact} Once that is mended: {self.resume_command}"
-            ) from None
+            advice = f"Once that is mended: {self.resume_command}"
+            raise WriteError(f"Cannot write to {self}: {cause}.{intact} {advice}") from None
 
     @property
     def resume_command(self) -> str:
@@ -164,11 +168,11 @@ class RunFolder:
 
 
 class WriteError(TutelageError):
-    pass
+    """The run's folder cannot be written to."""
 
 
 class DeletedError(WriteError):
-    pass
+    """The run's folder was deleted during training."""
 
 
 def numbered_path(directory: Path, step: int, suffix: str = ".safetensors") -> Path:
@@ -176,5 +180,5 @@ def numbered_path(directory: Path, step: int, suffix: str = ".safetensors") -> P
 
 
 def numbered(directory: Path) -> dict[int, Path]:
-    """A folder's safetensors files by their step, the oldest first."""
+    """Returns a folder's safetensors files by their step, the oldest first."""
     return {int(path.stem): path for path in sorted(directory.glob("*.safetensors")) if path.stem.isdecimal()}

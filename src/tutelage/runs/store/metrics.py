@@ -18,8 +18,10 @@ EVENTS = "events.out.tfevents."
 
 
 def read_rows(path: Path) -> list[Row]:
+    if not path.exists():
+        return []
     rows = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    for line in path.read_bytes().splitlines():
         try:
             row = json.loads(line)
         except ValueError:  # cut short by a crash
@@ -30,7 +32,7 @@ def read_rows(path: Path) -> list[Row]:
 
 
 class MetricsLog:
-    """Starts from the rows that a checkpoint had, so that a resumed run neither repeats nor skips one."""
+    """The writer of metrics. It starts from a checkpoint's rows, so a resumed run neither repeats nor skips one."""
 
     def __init__(self, path: Path, rows: list[Row]) -> None:
         write_atomically(path, b"".join(map(_line, rows)))

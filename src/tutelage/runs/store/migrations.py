@@ -26,12 +26,12 @@ def policy_file(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
 
 
 def learner(arrays: Mapping[str, np.ndarray], spaces: Spaces) -> Arrays:
-    """One learner's part of a checkpoint."""
+    """Migrates one learner's part of a checkpoint."""
     return dict(arrays) if "format" in arrays else _with_scalings(dict(arrays), spaces.observation)
 
 
 def source(arrays: Mapping[str, np.ndarray], fresh: Arrays) -> Arrays:
-    """The source's part of a checkpoint. `fresh` is that of a source which has not yet played."""
+    """Migrates the source's part of a checkpoint. `fresh` is that of a source which has not yet played."""
     migrated = {name: values for name, values in fresh.items() if name == "copies/rounding"} | dict(arrays)
     for name, values in arrays.items():
         if name.startswith("memory/") and name.endswith("/action") and name in fresh:  # it may lack its extras
@@ -41,7 +41,7 @@ def source(arrays: Mapping[str, np.ndarray], fresh: Arrays) -> Arrays:
 
 
 def _with_layout(leaf: Description) -> Description:
-    """Format 1 stored no layout, and had this rule for what is a picture."""
+    """Adds an image's layout. Format 1 stored none, and had this rule for what is an image."""
     shape = leaf["shape"] if leaf["kind"] == "Box" else []
     if len(shape) == 2 and leaf["dtype"] == "uint8" and min(shape) >= 16:
         return leaf | {"layout": "HW"}
@@ -54,13 +54,14 @@ def _with_layout(leaf: Description) -> Description:
 
 
 def _with_scalings(arrays: Arrays, space: Space) -> Arrays:
-    """Format 1 had plain running moments for each part, and cut at 10 deviations."""
+    """Converts format 1's normalizers, which had plain running moments for each part and clipped at 10 deviations."""
     marker = "moments/observation"
     for normalizer in {name.partition(marker)[0] for name in arrays if marker in name}:
         moments = under(f"{normalizer}moments", arrays)
         arrays = {name: values for name, values in arrays.items() if not name.startswith(normalizer + marker)}
         together = {f"pictures/{part.name}": [part] for part in space.pictures}
-        together |= {"vectors": space.vectors} if space.vectors else {}
+        if space.vectors:
+            together["vectors"] = space.vectors
         for name, parts in together.items():
             scalings = [_scaling(**under(part.name, moments)) for part in parts]
             for field, pieces in zip(("curve", "statistics"), zip(*scalings, strict=True), strict=True):
@@ -69,7 +70,8 @@ def _with_scalings(arrays: Arrays, space: Space) -> Arrays:
 
 
 def _scaling(seen: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    zero, deviation = np.zeros_like(mean), np.sqrt(variance + (1e-6 * mean) ** 2 + 1e-10)
+    zero = np.zeros_like(mean)
+    deviation = np.sqrt(variance + (1e-6 * mean) ** 2 + 1e-10)
     curve = [mean, deviation, 1 / deviation, zero + 10, zero]
     gaps = [seen * (variance > 0), np.log(deviation), zero]
     return np.array(curve), np.array([[zero + seen, mean, variance], [zero, zero, zero], gaps])

@@ -15,31 +15,18 @@ from tutelage.util import private
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT, DamagedFileError, require_known_format, write_atomically
 
-PACKAGES = [
-    "tutelage",
-    "jax",
-    "jaxlib",
-    "equinox",
-    "optax",
-    "numpy",
-    "gymnasium",
-    "ale-py",
-    "box2d",
-    "minigrid",
-    "mujoco",
-]
-
+LIBRARIES = ("tutelage", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
+SIMULATORS = ("ale-py", "box2d", "minigrid", "mujoco")
 FILES = ("sources", "data")
 
 Stamp = dict[str, dict[str, str]]
 
 
 def stamp(codes: list[Code], files: Iterable[DataFile] = ()) -> Stamp:
+    """Returns the versions and the digests as they are now."""
     packages = {"python": platform.python_version()}
-    for name in (
-        *PACKAGES,
-        *(code.name.replace(":", ".").partition(".")[0] for code in codes if code.storable),
-    ):
+    imported = [code.name.replace(":", ".").partition(".")[0] for code in codes if code.storable]
+    for name in (*LIBRARIES, *SIMULATORS, *imported):
         if name and (found := next(iter(metadata.distributions(name=name)), None)):
             packages[name] = found.version
     homes = {code.home for code in codes if code.home}
@@ -47,26 +34,21 @@ def stamp(codes: list[Code], files: Iterable[DataFile] = ()) -> Stamp:
 
 
 def changes(folder: RunFolder, now: Stamp) -> list[str]:
-    """What differs from when the run last trained."""
+    """Returns what differs from when the run last trained."""
     stamps = history(folder)
     if not stamps:
         return []
-    packages = stamps[-1]["packages"]
-    edited = [
-        name for kind in FILES for name in now[kind] if _is_edited(stamps[-1].get(kind, {}).get(name), now[kind][name])
-    ]
-    return [
-        *(
-            f"{name} {packages[name]} is now {new}"
-            for name, new in now["packages"].items()
-            if packages.get(name, new) != new
-        ),
-        *(f"{name} was edited" for name in dict.fromkeys(edited)),
-    ]
+    last = stamps[-1]
+    old, new = last["packages"], now["packages"]
+    updated = [f"{name} {old[name]} is now {new[name]}" for name in new if name in old and old[name] != new[name]]
+    edited: list[str] = []
+    for kind in FILES:
+        edited += [name for name, digest in now[kind].items() if _is_edited(last.get(kind, {}).get(name), digest)]
+    return updated + [f"{name} was edited" for name in dict.fromkeys(edited)]
 
 
 def record(folder: RunFolder, step: int, now: Stamp) -> None:
-    """A file may hold little but a secret, so its digest is stored keyed."""
+    """Adds a stamp to the history if it is new. A file may hold little but a secret, so its digest is stored keyed."""
     stamps = history(folder)
     keyed = {kind: {name: private.tag(digest.encode()) for name, digest in now[kind].items()} for kind in FILES}
     if not stamps or changes(folder, now) or keyed["data"] != stamps[-1].get("data", {}):
@@ -93,7 +75,7 @@ def _is_edited(stored: str | None, digest: str) -> bool:
 
 
 def _sources(directories: set[Path]) -> dict[str, str]:
-    """Every loaded module under the user's directories, so helpers count too."""
+    """Returns a digest of every loaded module under the user's directories, so helpers count too."""
     installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[2]))
     files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     paths = [Path(file) for file in files if isinstance(file, str) and not file.startswith(installed)]

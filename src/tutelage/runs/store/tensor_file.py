@@ -26,7 +26,7 @@ def write(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str,
 
 
 def read_header(path: Path, kind: str) -> dict[str, Any]:
-    """Without reading the arrays, and so without checking the checksum."""
+    """Returns the header without reading the arrays, and so without checking the checksum."""
     with _reading(path, kind) as file:
         return _header(file, path)
 

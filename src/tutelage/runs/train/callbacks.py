@@ -25,7 +25,7 @@ class Report:
         return self.policy_of(None)
 
     def policy_of(self, player: str | None) -> Policy:
-        """The same one at every call, so that it keeps its memory."""
+        """Returns a player's policy: the same one at every call, so that it keeps its memory."""
         if player not in self._policies:
             self._policies[player] = Policy(self._policy_set, player=player)
         return self._policies[player]

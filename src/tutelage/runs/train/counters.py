@@ -16,7 +16,7 @@ SUCCESS_COLUMNS = tuple(f"info/{key}" for key in SUCCESS_KEYS)
 
 @dataclass
 class Counters:
-    """Plain values, so that a checkpoint's header can hold them."""
+    """A run's counters, as plain values so that a checkpoint's header can hold them."""
 
     steps: int = 0
     turns: int = 0
@@ -69,6 +69,7 @@ class Counters:
         return self.steps // every > since // every
 
     def take_row(self) -> dict[str, float]:
+        """Returns the means since the last row, and starts the next."""
         row: dict[str, float] = {"step": self.steps, "episodes": self.episodes, "restarts": self.restarts}
         row |= {name: total / count for name, (total, count) in sorted(self.sums.items()) if count}
         rate = (self.steps - self.logged_at) / max(sum(self.timings.values()), 1e-9)
@@ -83,7 +84,7 @@ class Counters:
 
 
 def episode_metrics(episodes: Episodes, known_counts: Iterable[str] = ()) -> Episodes:
-    """The columns worth averaging. A count is 0 where it is not mentioned, and any other number is NaN there.
+    """Returns the columns worth averaging. A count is 0 where it is not mentioned, and any other number is NaN.
 
     `known_counts` names those that the environment has reported before, which these episodes may all lack.
     """
@@ -105,7 +106,7 @@ def episode_metrics(episodes: Episodes, known_counts: Iterable[str] = ()) -> Epi
 
 
 def counts_among(names: Iterable[str]) -> list[str]:
-    """The metrics that are counts: successes, and sums over an episode. Environments often omit one that is 0."""
+    """Returns the metrics that are counts: successes, and sums over an episode. Environments often omit a 0."""
     return sorted({name for name in names if name in (SUCCESS_RATE, *SUCCESS_COLUMNS) or name.startswith("info_sum/")})
 
 

@@ -1,4 +1,4 @@
-"""The periodic evaluation: it keeps the best policy, and films on request."""
+"""The periodic evaluation: it keeps the best policy, and records videos on request."""
 
 import contextlib
 import json
@@ -10,45 +10,45 @@ from tutelage.collect.source import Collected, Source
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.roles import learning_groups
-from tutelage.runs.evaluate.evaluation import Evaluation, evaluation_of, play, score
+from tutelage.runs.evaluate.evaluation import Evaluation, play, score
 from tutelage.runs.evaluate.imagining import OpenLoopPredictor
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
 from tutelage.runs.store import tensor_file
 from tutelage.runs.store.folder import RunFolder, numbered_path
 from tutelage.util.files import FORMAT, DamagedFileError, write_atomically
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
 MOST_FAILURES = 3
 SEED = 1_000_000
-"""Apart from the seeds of `eval`, whose episodes must not be those that chose the best policy."""
+"""The first seed. It is apart from those of `eval`, whose episodes must not be those that chose the best policy."""
 
 ShowProgress = Callable[[int, int, int], None]
 """Takes an evaluation's finished episodes, all its episodes, and its steps so far."""
 
 
 class PeriodicEvaluator:
+    """Evaluates a run's policies on the same episodes each time."""
+
     def __init__(self, config: RunConfig, factory: EnvFactory, policies: PolicySet) -> None:
         self._config = config
         self._factory = factory
-        self._policy_mapping = policies.policy_mapping(greedy=True)
         self._cap = factory.env_info.episode_cap(config.run.eval_max_steps)
-        self._groups = {"eval": self._policy_mapping}
+        self._groups = {"eval": policies.policy_mapping(greedy=True)}
         if config.run.eval_sample:
             self._groups["eval_sampled"] = policies.policy_mapping(greedy=False)
         self._sources: dict[str, Source] = {}
-        learnt = {name: policies.groups[name] for name in learning_groups(config.roles)}
-        self._predictors = [
-            OpenLoopPredictor(name, trained) for name, trained in learnt.items() if OpenLoopPredictor.suits(trained)
-        ][:1]
+        models = [name for name in learning_groups(config.roles) if OpenLoopPredictor.suits(policies.groups[name])]
+        self._predictor = OpenLoopPredictor(models[0], policies.groups[models[0]]) if models else None
         self._warned = False
         self._failures = 0
-        self._camera = None
+        self._recorder = None
         if config.run.video:
             from tutelage.runs.evaluate.filming import VideoRecorder
 
-            self._camera = VideoRecorder.set_up(factory, config.run.eval_max_steps, self._policy_mapping)
+            self._recorder = VideoRecorder.set_up(factory, config.run.eval_max_steps, self._groups["eval"])
 
     def check_best_by(self, policies: PolicySet) -> None:
         """Finds a misspelt key before training, at the cost of one evaluation."""
@@ -56,7 +56,7 @@ class PeriodicEvaluator:
             score(self._evaluate("eval", policies, (), lambda *_: None).metrics(), self._config.run.best_by)
 
     def evaluate(self, policies: PolicySet, known_counts: Sequence[str], show: ShowProgress) -> dict[str, Evaluation]:
-        """By the group of metrics that each goes under, or nothing if an episode failed at every try.
+        """Returns the evaluations by their group of metrics, or none if an episode failed at every try.
 
         That may be this one policy's bad luck, so only several such evaluations in a row stop the run.
         """
@@ -79,12 +79,13 @@ class PeriodicEvaluator:
             copies = min(episodes, self._config.copies)
             self._sources[group] = self._factory.source(self._groups[group], copies, name, self._cap)
         collections = _shown(play(self._sources[group], policies.weights(), SEED, episodes), episodes, show)
-        for predictor in self._predictors if group == "eval" else ():
-            collections = predictor.through(collections)
-        result = evaluation_of(collections, policies.step, self._factory.dt, known_counts)
+        if self._predictor and group == "eval":
+            collections = self._predictor.through(collections)
+        result = Evaluation.of(collections, policies.step, self._factory.dt, known_counts)
         if result.capped and not self._warned:
             self._warned = True
-            logger.warning("Evaluation cut %d episodes at %d steps (see --eval-max-steps).", result.capped, self._cap)
+            setting = option("eval_max_steps")
+            logger.warning("Evaluation cut %d episodes at %d steps (see %s).", result.capped, self._cap, setting)
         return result
 
     def keep(self, result: Evaluation, policies: PolicySet, folder: RunFolder) -> None:
@@ -95,20 +96,19 @@ class PeriodicEvaluator:
             latest = score(result.metrics(), self._config.run.best_by)
             if latest >= _best_score(folder):
                 policy_file.write(folder.best, policies, score=latest)
-        if self._camera:
-            out = numbered_path(folder.videos, policies.step, self._camera.suffix)
+        if self._recorder:
+            out = numbered_path(folder.videos, policies.step, self._recorder.suffix)
             copies = self._config.run.video_copies
-            self._camera.shoot(policies.weights(), out, f"Step {policies.step:,}", SEED, copies, copies)
+            self._recorder.record(policies.weights(), out, f"Step {policies.step:,}", SEED, copies, copies)
 
-    def foresee(self, policies: PolicySet, folder: RunFolder) -> dict[str, float]:
+    def imagine(self, policies: PolicySet, folder: RunFolder) -> dict[str, float]:
         """Draws what a world model predicts for the episodes just evaluated, and returns its errors."""
-        metrics: dict[str, float] = {}
-        for predictor in self._predictors:
-            forecast = predictor.forecast(policies.groups[predictor.group])
-            if len(forecast.errors):
-                forecast.draw(numbered_path(folder.imagined, policies.step, ".png"), f"Step {policies.step:,}")
-            metrics |= forecast.metrics()
-        return metrics
+        if not self._predictor:
+            return {}
+        forecast = self._predictor.forecast(policies.groups[self._predictor.group])
+        if len(forecast.errors):
+            forecast.draw(numbered_path(folder.imagined, policies.step, ".png"), f"Step {policies.step:,}")
+        return forecast.metrics()
 
     def close(self) -> None:
         while self._sources:
@@ -126,7 +126,7 @@ def _shown(collections: Iterator[Collected], episodes: int, show: ShowProgress) 
 
 
 def _best_score(folder: RunFolder) -> float:
-    """From the file itself, which may be newer than the checkpoint that the run resumed from."""
+    """Returns the score in the best policy's file, which may be newer than the checkpoint that the run resumed from."""
     try:
         return tensor_file.read(folder.best, "policy")[0]["score"]
     except (FileNotFoundError, DamagedFileError):

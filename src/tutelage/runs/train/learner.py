@@ -1,4 +1,4 @@
-"""One group's agent with its state, its guides and its feed, and the guard against divergence."""
+"""One group's agent with its state, its guides and its buffer, and the guard against divergence."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -29,25 +29,30 @@ from tutelage.runs.store import migrations
 from tutelage.runs.train.update import compiled_update, guidance_from
 from tutelage.util.backend import require_memory
 from tutelage.util.files import FORMAT
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
 MOST_DIVERGED_IN_A_ROW = 5
 ADOPTED_SAMPLES = 20_000
-"""What the running statistics of an adopted policy count for."""
+"""The number of samples that the running statistics of an adopted policy count for."""
 
 
 class DivergedError(TutelageError):
-    pass
+    """Several updates in a row gave numbers that are not finite."""
 
 
 class AnnotatedRollout(NamedTuple):
+    """A rollout as the guides left it, with their next states and their metrics."""
+
     rollout: Rollout
     states: dict[str, Tree]
     metrics: dict[str, float]
 
 
 class Learner:
+    """An agent in training. `env_extras` are the extras that the environment's steps always carry."""
+
     def __init__(
         self,
         make: Callable[[Guidance], Agent],
@@ -57,12 +62,11 @@ class Learner:
         guides: Mapping[str, Guide],
         env_extras: Extras,
     ) -> None:
-        """`env_extras` are those that the environment's steps always carry."""
         self.agent = make(guidance_from(guides))
         own_extras = getattr(self.agent, "extras", {})
         self.extras = merged_extras(*(guide.extras for guide in guides.values()), own_extras)
         """All that the agent and its guides declare."""
-        self._acted_extras = {name: extra for name, extra in own_extras.items() if not isinstance(extra, EnvExtra)}
+        acted_extras = {name: extra for name, extra in own_extras.items() if not isinstance(extra, EnvExtra)}
         self.guides = guides
         self.diverged = 0
         """Updates thrown away since the last sound one."""
@@ -75,14 +79,14 @@ class Learner:
         self._shapes, self._structure = self._update.shapes, self._update.structure
         numbered = jax.tree.unflatten(self._structure, range(len(jax.tree.leaves(self._shapes))))
         self._policy_places = jax.tree.leaves(numbered.policy)
-        self.actor = Actor(self.agent, self._shapes.policy, greedy=False, extras=self._acted_extras)
+        self.actor = Actor(self.agent, self._shapes.policy, greedy=False, extras=acted_extras)
         stored_extras = replayed(merged_extras(env_extras, self.extras))
         if buffer_class is ReplayBuffer:
             self.buffer: Buffer = ReplayBuffer(self.actor, stored_extras, seed, list(guides.values()))
         else:
             self.buffer = buffer_class(self.actor, stored_extras)
         self.buffer_needs = self.buffer.memory_needs(steps)
-        self.network_needs = {"the networks (lower --hidden)": 3 * byte_size(self._shapes)}
+        self.network_needs = {f"the networks (lower {option('hidden')})": 3 * byte_size(self._shapes)}
         require_memory(self.buffer_needs, self.network_needs)
         with jax.disable_jit(False):
             state = self._update.init(Keys(seed, f"init {group}")[0]).state
@@ -109,17 +113,17 @@ class Learner:
             self._leaves[place] = next((adopted[alias] for alias in aliases if alias in adopted), self._leaves[place])
 
     def annotate(self, rollout: Rollout, steps: int, turn: int) -> AnnotatedRollout:
-        """What the guides make of a turn's rollout. Nothing here changes until that is learnt from."""
-        states, metrics = {}, dict[str, float]()
+        """Returns what the guides make of a turn's rollout. Nothing here changes until that is learnt from."""
+        states = {}
+        metrics: dict[str, float] = {}
         for name, guide in self.guides.items():
             now = Turn(steps, self._guide_keys[name][turn])
             states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
             metrics |= numbers
         carried = rollout.steps.extras or {}
         if missing := self.buffer.extras.keys() - carried.keys():
-            raise UsageError(
-                f"A guide declares the extra {min(missing)}, so its `annotate` must add that to the steps."
-            )
+            name = min(missing)
+            raise UsageError(f"A guide declares the extra {name}, so its `annotate` must add that to the steps.")
         steps_to_learn = rollout.steps._replace(extras={name: carried[name] for name in self.buffer.extras} or None)
         return AnnotatedRollout(rollout._replace(steps=steps_to_learn), states, metrics)
 
@@ -135,7 +139,8 @@ class Learner:
         *values, is_finite = np.asarray(result.numbers).tolist()
         metrics = dict(zip(result.metric_names, values, strict=True))
         if is_finite:
-            self._leaves, self.diverged = result.leaves, 0
+            self._leaves = result.leaves
+            self.diverged = 0
             if result.errors is not None:
                 self.buffer.feedback(result.errors)
             return metrics
@@ -146,7 +151,7 @@ class Learner:
         if self.diverged >= MOST_DIVERGED_IN_A_ROW:
             raise DivergedError(
                 f"Learning diverged: {self.diverged} updates in a row gave numbers that are not finite "
-                f"({culprits}). None was kept. Try a lower --learning-rate, or smaller rewards."
+                f"({culprits}). None was kept. Try a lower {option('learning_rate')}, or smaller rewards."
             )
         logger.warning("An update gave numbers that are not finite (%s) and was thrown away.", culprits)
         return {}
@@ -184,11 +189,10 @@ def _forgetful(node: Tree) -> Tree:
 
 
 def _buffer_class(agent: Agent) -> type[Buffer]:
-    """The kind of an agent's settings says what it learns from."""
+    """Returns the kind of buffer that an agent learns from, which the class of its settings says."""
     if isinstance(agent.settings, ReplaySettings):
         if agent.spaces.kind == "turns" and agent.settings.looks_back:
-            raise UsageError(
-                "In a turn-based game, an agent with replay cannot have --memory or --frame-stack. Use ppo."
-            )
+            settings = f"{option('memory')} or {option('frame_stack')}"
+            raise UsageError(f"In a turn-based game, an agent with replay cannot have {settings}. Use ppo.")
         return ReplayBuffer
     return EpisodeBuffer if isinstance(agent.settings, EpisodeSettings) else Buffer

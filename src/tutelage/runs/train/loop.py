@@ -35,6 +35,8 @@ LONGEST_SERIES = 20
 
 @dataclasses.dataclass
 class Loop:
+    """Takes turns of collecting and learning, and evaluates, logs and saves between them."""
+
     config: RunConfig
     folder: RunFolder
     source: Source
@@ -71,6 +73,7 @@ class Loop:
         self.save()
 
     def save(self) -> None:
+        """Writes a checkpoint, unless a turn is half done or an unfinished run is diverging."""
         diverging = any(learner.diverged for learner in self.run_players.learners.values())
         finished = self.counters.steps >= self.config.run.steps
         if not (self._between_turns and self.counters.steps) or (diverging and not finished):
@@ -86,7 +89,8 @@ class Loop:
         self._lapped_at = self._saved_at = time.perf_counter()
 
     def _write_checkpoint(self) -> None:
-        arrays, chunks = prefixed("collector", self.source.snapshot()), Chunks(self.folder)
+        arrays = prefixed("collector", self.source.snapshot())
+        chunks = Chunks(self.folder)
         for name, learner in self.run_players.learners.items():
             arrays |= prefixed(f"learners/{name}", learner.snapshot(chunks.of(name)))
         self.log.sync()
@@ -144,7 +148,7 @@ class Loop:
         self._lap("learn")
 
     def _report(self) -> None:
-        """Everything here is due by the count of steps, never by the clock, so a resumed run repeats it exactly."""
+        """Evaluates and logs. Both are due by steps, never by the clock, so a resumed run repeats them exactly."""
         counters, settings = self.counters, self.config.run
         finished = counters.steps >= settings.steps
 
@@ -154,9 +158,8 @@ class Loop:
         evaluating = self.evaluator is not None and due(settings.eval_every, counters.evaluated_at)
         if self.evaluator and evaluating:
             self._evaluate(self.evaluator)
-        if counters.crossed(
-            max(settings.schedule_length // 10, 1) * counters.series_stride, max(counters.series, default=0)
-        ):
+        series_every = max(settings.schedule_length // 10, 1) * counters.series_stride
+        if counters.crossed(series_every, max(counters.series, default=0)):
             self._extend_series()
         if due(settings.log_every, counters.logged_at) or (evaluating and counters.steps > counters.logged_at):
             self._write_row()
@@ -165,13 +168,14 @@ class Loop:
 
     def _evaluate(self, evaluator: PeriodicEvaluator) -> None:
         self.save()  # an evaluation may take long, and a run that resumes from here makes it again
-        snapshot, counters = self._policies(), self.counters
+        policies = self._policies()
+        counters = self.counters
         is_the_same_env = self.config.run.eval_env in (None, "", self.config.env)
         known_counts = counters.eval_counts + (counters.counts if is_the_same_env else [])
-        results = evaluator.evaluate(snapshot, known_counts, partial(self.display.evaluating, counters.steps))
+        results = evaluator.evaluate(policies, known_counts, partial(self.display.evaluating, counters.steps))
         if results:
-            self._write(lambda: evaluator.keep(results["eval"], snapshot, self.folder))
-            counters.average_in(self._write(lambda: evaluator.foresee(snapshot, self.folder)))
+            self._write(lambda: evaluator.keep(results["eval"], policies, self.folder))
+            counters.average_in(self._write(lambda: evaluator.imagine(policies, self.folder)))
         for group, result in results.items():
             counters.eval_counts = counts_among([*counters.eval_counts, *result.metrics()])
             counters.average_in({f"{group}/{name}": value for name, value in result.metrics().items()})
@@ -183,7 +187,8 @@ class Loop:
         counters = self.counters
         counters.series.append(counters.steps)
         if len(counters.series) > LONGEST_SERIES:
-            counters.series, counters.series_stride = counters.series[1::2], 2 * counters.series_stride
+            counters.series = counters.series[1::2]
+            counters.series_stride *= 2
         self._write(self._write_series)
 
     def _write_series(self) -> None:
@@ -193,7 +198,9 @@ class Loop:
                 path.unlink()
 
     def _write_row(self) -> None:
-        row = self.counters.take_row() | ({"simulated_seconds": self.counters.steps * self.dt} if self.dt else {})
+        row = self.counters.take_row()
+        if self.dt:
+            row["simulated_seconds"] = self.counters.steps * self.dt
         for _, guide in self.run_players.guides():
             row |= {name: row.get(name, 0) + count for name, count in guide.totals(self.counters.steps).items()}
         try:

@@ -1,7 +1,7 @@
 """Everyone who plays in a run: its learners, and the policies that stay as they are."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +15,6 @@ from tutelage.collect.source import PlayerGroup, Source
 from tutelage.core.acting import Weights
 from tutelage.core.errors import UsageError
 from tutelage.core.extras import from_the_env
-from tutelage.core.roles import Spaces
 from tutelage.core.trees import under
 from tutelage.guides.guide import Guide, GuideContext
 from tutelage.replay.replay_buffer import ReplayBuffer
@@ -30,10 +29,13 @@ from tutelage.runs.train.preloading import preloaded_rows, stored_group
 from tutelage.util.backend import require_memory
 from tutelage.util.code import Code
 from tutelage.util.gc_paused import gc_paused
+from tutelage.util.spelling import option
 
 
 @dataclass(frozen=True)
 class RunPlayers:
+    """A learner for each set of weights, and the fixed policies."""
+
     config: RunConfig
     factory: EnvFactory
     learners: dict[str, Learner]
@@ -48,22 +50,23 @@ class RunPlayers:
     ) -> "RunPlayers":
         fixed = PolicySet(action_repeat=config.run.action_repeat)
         for assignment in config.roles.values():
-            if isinstance(policy := assignment.plays, Code):
-                fixed = fixed.joined(_frozen(policy, assignment.players, config, factory, resumed, trusted))
+            if not isinstance(assignment.plays, Code):
+                continue
+            if resumed and resumed.policy.exists():  # the file has the fixed players, whatever became of their source
+                stored = policy_file.read(resumed.policy, trusted, config.codes)
+                fixed = fixed.joined(stored.assigned_to(assignment.players, factory.specs, resumed))
+            else:
+                fixed = fixed.joined(policy_file.fixed(assignment.plays, assignment.players, factory, trusted))
         shared: dict[str, Any] = {}
         learners = {
-            name: _learner(name, players, learning, factory, stack, resumed, trusted, shared)
-            for name, (players, learning) in learning_groups(config.roles).items()
+            name: _learner(name, players, learner_config, factory, stack, resumed, trusted, shared)
+            for name, (players, learner_config) in learning_groups(config.roles).items()
         }
         env_extras = {name for learner in learners.values() for name in from_the_env(learner.extras)}
         return cls(config, factory, learners, fixed, tuple(sorted(env_extras)))
 
-    def asking_only(self, env_extras: Sequence[str]) -> "RunPlayers":
-        """For a run that resumes, whose stored steps have room for no other extras."""
-        return replace(self, env_extras=tuple(env_extras))
-
     def source(self) -> Source:
-        """The source of the training rollouts, whose steps carry the extras that the learners have declared."""
+        """Returns the source of the training rollouts, whose steps carry the extras that the learners declared."""
         factory = self.factory
         policy_mapping = dict(self.policies(0).policy_mapping(greedy=False))
         for name, learner in self.learners.items():
@@ -77,21 +80,23 @@ class RunPlayers:
     def compile(self) -> None:
         """Compiles learning now, so that a run which cannot fit is refused before it starts."""
         on_host, on_device = Counter[str](), Counter[str]()
+        scratch = f"learning (lower {option('envs')}, {option('rollout_steps')} or {option('batch_size')})"
         for learner in self.learners.values():
             on_host.update(learner.buffer_needs)
             on_device.update(learner.network_needs)
-            on_device |= Counter({"learning (lower --envs, --rollout-steps or --batch-size)": learner.compile()})
+            on_device |= Counter({scratch: learner.compile()})
         require_memory(on_host, on_device)
 
     def policies(self, steps: int) -> PolicySet:
-        progress, groups = steps / self.config.run.schedule_length, {}
-        for name, (players, learning) in learning_groups(self.config.roles).items():
-            learner, role = self.learners[name], self.factory.specs.players[players[0]]
-            groups[name] = LoadedPolicy(learning.agent, learner.agent, learner.policy, progress, role, players)
+        progress = steps / self.config.run.schedule_length
+        groups = {}
+        for name, (players, learner_config) in learning_groups(self.config.roles).items():
+            learner = self.learners[name]
+            role = self.factory.specs.players[players[0]]
+            groups[name] = LoadedPolicy(learner_config.agent, learner.agent, learner.policy, progress, role, players)
         policies = self.fixed.joined(PolicySet(groups))
-        return replace(
-            policies, step=steps, reward_digest=self.factory.env_info.reward_digest, env_extras=self.env_extras
-        )
+        digest = self.factory.env_info.reward_digest
+        return replace(policies, step=steps, reward_digest=digest, env_extras=self.env_extras)
 
     def weights(self, progress: float) -> dict[str, Weights]:
         return self.fixed.weights() | {name: learner.weights(progress) for name, learner in self.learners.items()}
@@ -102,61 +107,46 @@ class RunPlayers:
     def labelled(self, metrics: dict[str, float], group: str) -> dict[str, float]:
         return {f"{name}/{group}": value for name, value in metrics.items()} if self.factory.specs.is_game else metrics
 
-    def give_head_start(self) -> None:
-        """What a new run takes from others: weights, and experience."""
-        for name, (players, learning) in learning_groups(self.config.roles).items():
-            learner, run = self.learners[name], learning.run
-            if run.init_from:
-                header, arrays = policy_file.contents(policy_file.locate(run.init_from))
+    def warm_start(self) -> None:
+        """Gives a new run the weights of `init_from` and the experience of `preload`."""
+        for name, (players, learner_config) in learning_groups(self.config.roles).items():
+            learner = self.learners[name]
+            if init_from := learner_config.run.init_from:
+                header, arrays = policy_file.contents(policy_file.locate(init_from))
                 try:
-                    group = stored_group(header, players[0])
-                    theirs = Spaces.from_description(header["groups"][group]["spaces"])
+                    group, theirs = stored_group(header, players[0])
                     if difference := learner.agent.spaces.mismatch(theirs):
                         raise UsageError(f"It does not fit: {difference}.")
                     learner.adopt(under(group, arrays), theirs.observation)
                 except UsageError as error:
-                    raise UsageError(
-                        f"--init-from {run.init_from} needs the same agent, spaces and network settings. {error}"
-                    ) from None
+                    setting = option("init_from", init_from)
+                    raise UsageError(f"{setting} needs the same agent, spaces and network settings. {error}") from None
             if isinstance(learner.buffer, ReplayBuffer) and (sources := learner.buffer.settings.preload):
                 learner.buffer.preload(preloaded_rows(sources, players[0], self.factory))
-
-
-def _frozen(
-    policy: Code,
-    players: tuple[str, ...],
-    config: RunConfig,
-    factory: EnvFactory,
-    resumed: RunFolder | None,
-    trusted: bool,
-) -> PolicySet:
-    """A run's own policy file has its frozen players too, so it resumes with them whatever became of their source."""
-    if resumed and resumed.policy.exists():
-        return policy_file.read(resumed.policy, trusted, config.codes).seated(players, factory.specs, resumed)
-    return policy_file.fixed(policy, players, factory, trusted)
 
 
 def _learner(
     name: str,
     players: tuple[str, ...],
-    learning: LearnerConfig,
+    config: LearnerConfig,
     factory: EnvFactory,
     stack: ExitStack,
     resumed: RunFolder | None,
     trusted: bool,
     shared: dict[str, Any],
 ) -> Learner:
-    run, spaces = learning.run, factory.spaces_of(players[0])
+    run = config.run
+    spaces = factory.spaces_of(players[0])
     # To an agent, each of its players in each copy is one more stream.
-    settings = learning.settings.model_copy(update={"envs": learning.settings.envs * len(players)})
+    settings = config.settings.model_copy(update={"envs": config.settings.envs * len(players)})
     borrow = partial(policy_file.borrow, player=players[0], factory=factory, trusted=trusted)
-    classes = learning.guide_classes()
+    classes = config.guide_classes()
     bounds = [np.inf, *(guide.reward_bound for guide in classes.values() if guide.reward_bound is not None)]
     folder = resumed.guides / name if resumed else None
     context = GuideContext(run.schedule_length, settings, spaces, players, factory, bounds[-1], borrow, folder, shared)
     guides = {}
     for guide_name, guide_class in classes.items():
-        guides[guide_name] = stack.enter_context(closing(guide_class(learning.guide_settings[guide_name], context)))
-    make_agent = partial(load_agent(learning.agent), settings, spaces)
+        guides[guide_name] = stack.enter_context(closing(guide_class(config.guide_settings[guide_name], context)))
+    make_agent = partial(load_agent(config.agent), settings, spaces)
     env_extras = factory.specs.extras_of(factory.specs.players[players[0]])
     return Learner(make_agent, run.seed, name, run.steps, guides, env_extras)

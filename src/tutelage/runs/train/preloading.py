@@ -17,10 +17,11 @@ from tutelage.runs.policy import policy_file
 from tutelage.runs.store import checkpoints
 from tutelage.runs.store.folder import RunFolder
 from tutelage.util.files import read_arrays, require_known_format
+from tutelage.util.spelling import option
 
 
 def preloaded_rows(sources: tuple[str, ...], player: str, factory: EnvFactory) -> np.ndarray:
-    """One stream of rows, the sources one after another, with the extras that the environment always has."""
+    """Returns the sources' rows, one source after another, with the extras that the environment always has."""
     extras = replayed(factory.specs.extras_of(factory.specs.players[player]))
     pieces = []
     for source in sources:
@@ -32,13 +33,13 @@ def preloaded_rows(sources: tuple[str, ...], player: str, factory: EnvFactory) -
     return np.concatenate(pieces, dtype=pieces[0].dtype)
 
 
-def stored_group(header: dict[str, Any], player: str) -> str:
-    """The one of a policy file's groups that has a player, or else its only group."""
-    groups = [name for name, stored in header["groups"].items() if player in stored["players"]]
-    groups = groups or list(header["groups"])
-    if len(groups) > 1:
+def stored_group(header: dict[str, Any], player: str) -> tuple[str, Spaces]:
+    """Returns the name and the spaces of a policy file's group that has a player, or else of its only group."""
+    groups = header["groups"]
+    names = [name for name, stored in groups.items() if player in stored["players"]] or list(groups)
+    if len(names) > 1:
         raise UsageError(f"It has no policy for {player}.")
-    return groups[0]
+    return names[0], Spaces.from_description(groups[names[0]]["spaces"])
 
 
 def _from_file(source: str, player: str, factory: EnvFactory, extras: Extras) -> np.ndarray:
@@ -54,9 +55,8 @@ def _from_file(source: str, player: str, factory: EnvFactory, extras: Extras) ->
 def _from_run(source: str, player: str, factory: EnvFactory, extras: Extras) -> np.ndarray:
     folder = RunFolder(source)
     header = policy_file.contents(policy_file.locate(folder.path))[0]
-    group = stored_group(header, player)
+    group, theirs = stored_group(header, player)
     spaces = factory.spaces_of(player)
-    theirs = Spaces.from_description(header["groups"][group]["spaces"])
     if difference := spaces.mismatch(theirs):
         raise UsageError(difference)
     if (bool(theirs.mask), theirs.tasks, bool(theirs.dt)) != (bool(spaces.mask), spaces.tasks, bool(spaces.dt)):
@@ -77,10 +77,10 @@ def _from_run(source: str, player: str, factory: EnvFactory, extras: Extras) -> 
 def _require_same_conditions(factory: EnvFactory, spaces: Spaces, reward_digest: Any, repeat: Any, dt: Any) -> None:
     """Refuses experience that was rewarded or paced otherwise than this run's. None is what a source does not say."""
     if reward_digest is not None and reward_digest != factory.env_info.reward_digest:
-        raise UsageError(
-            "its rewards were not given as this run's are; record it with the same --video-reward, or none"
-        )
-    if repeat is not None and repeat != factory.env_config.action_repeat:
-        raise UsageError(f"it was recorded with --action-repeat {repeat}, not {factory.env_config.action_repeat}")
+        setting = option("video_reward")
+        raise UsageError(f"its rewards were not given as this run's are; record it with the same {setting}, or none")
+    own_repeat = factory.env_config.action_repeat
+    if repeat is not None and repeat != own_repeat:
+        raise UsageError(f"it was recorded with {option('action_repeat')} {repeat}, not {own_repeat}")
     if dt is not None and spaces.dt and not np.allclose(dt, spaces.dt):
-        raise UsageError(f"its decisions are {dt:g} s apart, and this run's {spaces.dt:g} s (see --dt)")
+        raise UsageError(f"its decisions are {dt:g} s apart, and this run's {spaces.dt:g} s (see {option('dt')})")

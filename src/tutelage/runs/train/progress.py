@@ -16,6 +16,8 @@ SECONDS_BETWEEN_UPDATES = 0.25
 
 
 class Display:
+    """Shows a run's steps, latest returns and speed."""
+
     def __init__(self, total: int, shown: bool) -> None:
         self._total = total
         self._shown = shown
@@ -26,12 +28,8 @@ class Display:
         self._bar: Progress | None = None
         if shown and sys.stderr.isatty():
             columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
-            self._bar = Progress(
-                *columns,
-                console=Console(stderr=True),
-                refresh_per_second=4,
-                redirect_stdout=sys.stdout.isatty(),
-            )
+            console = Console(stderr=True)
+            self._bar = Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=sys.stdout.isatty())
             self._task = self._bar.add_task("starting", total=total)
 
     def __enter__(self) -> "Display":

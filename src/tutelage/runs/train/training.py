@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from tutelage.util.backend import configure, device_name, running_on
 from tutelage.util.files import DamagedFileError, write_atomically
 from tutelage.util.jax_settings import default_settings
 from tutelage.util.output import tolerant_output
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +79,7 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
 
 
 def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool, trust: bool) -> Run:
-    """Everything that can refuse the run comes before anything is written. Without a folder, it makes a new one."""
+    """Trains in `folder`, or else in a new one. Everything that can refuse the run comes before anything is written."""
     config, settings = setup.config, setup.config.run
     if folder:
         _require_same_run(folder, config)
@@ -88,21 +90,19 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
             header = policy_file.contents(folder.policy)[0]
     if header:
         if header["reward_digest"] != setup.factory.env_info.reward_digest:
-            raise UsageError(
-                f"{folder} was rewarded by another {settings.video_reward} than is there now. Put it back."
-            )
+            classifier = settings.video_reward
+            raise UsageError(f"{folder} was rewarded by another {classifier} than is there now. Put it back.")
         setup = setup.as_trained(policy_file.spaces_by_role(header))
     for shortcoming in setup.shortcomings():
         logger.warning("%s", shortcoming)
     stack.enter_context(running_on(setup.device, settings.compile))
     run_players = RunPlayers.gather(config, setup.factory, stack, None if is_new else folder, trust)
-    if header:
-        run_players = run_players.asking_only(header["env_extras"])
-    source = run_players.source()
-    stack.enter_context(closing(source))
+    if header:  # the stored steps have room for no other extras
+        run_players = replace(run_players, env_extras=tuple(header["env_extras"]))
+    source = stack.enter_context(closing(run_players.source()))
     run_players.compile()  # while the workers start
     if is_new:
-        run_players.give_head_start()
+        run_players.warm_start()
     evaluator = None
     if settings.eval_every:
         evaluator = stack.enter_context(closing(PeriodicEvaluator(config, setup.eval_factory, run_players.policies(0))))
@@ -122,7 +122,7 @@ def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: boo
     display = Display(settings.steps, progress)
     loop = Loop(config, folder, source, run_players, evaluator, counters, log, display, setup.factory.dt)
     if counters.steps >= settings.steps:
-        display.say(f"{folder} has already taken {counters.steps:,} steps. A larger --steps extends it.")
+        display.say(f"{folder} has already taken {counters.steps:,} steps. A larger {option('steps')} extends it.")
     else:
         display.say(f"Resuming {folder} at step {counters.steps:,}." if checkpoint else f"Training in {folder}.")
         if (device := device_name()) != "cpu":
@@ -149,7 +149,7 @@ def _require_same_run(folder: RunFolder, config: RunConfig) -> None:
     if stored and (differences := config.differences(stored)):
         raise UsageError(
             f"{folder} holds a different run: {'; '.join(differences)}. "
-            f"Choose another --out, or carry that run on with: {folder.resume_command}"
+            f"Choose another {option('out')}, or carry that run on with: {folder.resume_command}"
         )
 
 
@@ -164,7 +164,8 @@ def _open_folder(folder: RunFolder, run_players: RunPlayers, counters: Counters)
         trust_list.note(config.trusted)
         trust_list.note(run_players.policies(0).codes)
     except OSError as error:
-        logger.warning("Your trust list cannot be written (%s), so opening this run will need --trust.", error)
+        setting = option("trust", True)
+        logger.warning("Your trust list cannot be written (%s), so opening this run will need %s.", error, setting)
     with folder.writing():
         folder.remove_partial_files()
         if counters.steps < config.run.steps:
@@ -185,7 +186,7 @@ def _default_folders(config: RunConfig) -> Iterator[RunFolder]:
 
 
 def _waiting_folder(config: RunConfig, stack: ExitStack) -> RunFolder | None:
-    """An unfinished run of the very same command and code, which nobody is training."""
+    """Returns an unfinished run of the very same command and code, which nobody is training."""
     if not all(code.storable for code in config.codes):
         return None
     for folder in itertools.takewhile(lambda folder: folder.path.exists(), _default_folders(config)):

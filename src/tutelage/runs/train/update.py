@@ -40,7 +40,7 @@ class UpdateResult(eqx.Module):
     numbers: Array
     """The mean of each metric, followed by whether the losses and the policy are all finite."""
     errors: Array | None
-    """For prioritised replay."""
+    """The errors that set the priorities of prioritised replay."""
     metric_names: tuple[str, ...] = eqx.field(static=True)
     unused_losses: tuple[tuple[str, str], ...] = eqx.field(static=True)
     """Each guide whose loss the agent never asked for, with the kind of agent that it needs."""
@@ -53,7 +53,7 @@ def guidance_from(guides: Mapping[str, Guide]) -> Guidance:
 
 
 class CompiledUpdate:
-    """`stacked` says whether each call takes a stack of batches, and learns from one after another."""
+    """An agent's compiled calls. If `stacked`, `learn` takes a stack of batches, and learns from one after another."""
 
     def __init__(self, make_agent: Callable[[Guidance], Agent], guides: Mapping[str, Guide], stacked: bool) -> None:
         self._make_agent = make_agent
@@ -106,7 +106,7 @@ class CompiledUpdate:
 def compiled_update(
     make_agent: Callable[[Guidance], Agent], guides: Mapping[str, Guide], stacked: bool
 ) -> CompiledUpdate:
-    """Players with separate weights, and later runs in this process, reuse an update that cannot have changed."""
+    """Returns an agent's update. Other players and later runs in this process reuse one that cannot have changed."""
     guides = {name: guide for name, guide in guides.items() if guide.is_in_the_update}
     agent = make_agent(Guidance())
     network = agent.settings.network
