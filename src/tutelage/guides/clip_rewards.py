@@ -1,4 +1,4 @@
-"""Learning from rewards cut to the range -1 to 1 (Mnih et al., 2015). Returns stay the environment's own."""
+"""Reward clipping to the range -1 to 1 (Mnih et al., 2015). Reported returns stay the environment's own."""
 
 import numpy as np
 

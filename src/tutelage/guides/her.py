@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al., 2017): pretend that what was reached was the goal."""
+"""Hindsight experience replay, HER (Andrychowicz et al., 2017): pretend that what was reached was the goal."""
 
 import contextlib
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from tutelage.guides.guide import Guide, GuideContext
 from tutelage.guides.settings import HindsightSettings
 from tutelage.replay.replay_buffer import Sample
 from tutelage.util.code import summary
+from tutelage.util.spelling import option
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 TRIAL_STEPS = 20
@@ -26,7 +27,7 @@ Goals = dict[tuple, np.ndarray]
 
 
 class Outcomes(NamedTuple):
-    """What a batch of goals gives."""
+    """The rewards and terminations that the environment computes for a batch of goals."""
 
     rewards: np.ndarray
     ended: np.ndarray
@@ -34,39 +35,40 @@ class Outcomes(NamedTuple):
 
 
 class Hindsight(Guide):
-    """Swaps only the goal's share of a reward or an ending, so that a penalty or a crash stays what it was."""
+    """HER's "future" strategy. It swaps only the goal's share of a reward or an ending, so a penalty or crash stays."""
 
     def __init__(self, settings: HindsightSettings, context: GuideContext) -> None:
-        context.require_replay("--her")
+        her = option("her")
+        context.require_replay(her)
         factory = context.factory
-        factory.env_info.specs.only("--her")
+        factory.env_info.specs.only(her)
         self._achieved = goal_parts(context.spaces.observation, ACHIEVED)
         self._desired = goal_parts(context.spaces.observation, DESIRED)
         if not (self._achieved and self._desired):
-            raise UsageError("--her needs an observation with the keys achieved_goal and desired_goal.")
+            raise UsageError(f"{her} needs an observation with the keys achieved_goal and desired_goal.")
         if _shapes(self._achieved) != _shapes(self._desired):
-            raise UsageError("--her needs achieved_goal and desired_goal to have the same keys and shapes.")
+            raise UsageError(f"{her} needs achieved_goal and desired_goal to have the same keys and shapes.")
         if any(part.encoder for part in self._desired.values()):
-            raise UsageError("--her needs goals that are numbers. For tasks given as text, use --relabel.")
+            raise UsageError(f"{her} needs goals that are numbers. For tasks given as text, use {option('relabel')}.")
         if factory.env_info.reward_digest:
-            raise UsageError("--her would bring the environment's own rewards back into a run with --video-reward.")
+            video_reward = option("video_reward")
+            raise UsageError(f"{her} would bring the environment's own rewards back into a run with {video_reward}.")
         if factory.env_config.action_repeat > 1:
-            raise UsageError("--her cannot recompute the rewards of the steps that --action-repeat skips.")
+            raise UsageError(f"{her} cannot recompute the rewards of the steps that {option('action_repeat')} skips.")
         self._share = settings.her_share
-        self._limit = context.reward_bound
-        """What the stored rewards were cut to."""
-        self._goals = factory.service(GoalProber, "in hindsight relabelling")
-        if objection := self._goals.call("objection"):
+        self._reward_bound = context.reward_bound
+        self._prober = factory.service(GoalProber, "in hindsight relabelling")
+        if objection := self._prober.call("objection"):
             self.close()
-            raise UsageError(f"--her cannot be used on {factory.env_config.env}: {objection}.")
+            raise UsageError(f"{her} cannot be used on {factory.env_config.env}: {objection}.")
 
     def transform(self, sample: Sample, generator: np.random.Generator) -> None:
         rows, ring = sample.rows, sample.ring
         chosen = generator.random(len(rows)) < self._share
         ahead = generator.integers(1, np.maximum(ring.rows_left(sample.places), 1) + 1)
         changed = sample.own_episode() & chosen[:, None]
-        repaid = changed & sample.paid()
-        old_goals = _read(self._desired, rows, repaid)
+        recomputed = changed & sample.paid()
+        old_goals = _read(self._desired, rows, recomputed)
 
         reached_at = (sample.places + ahead * ring.streams)[np.nonzero(changed)[0]]
         for path, part in self._desired.items():
@@ -74,17 +76,17 @@ class Hindsight(Guide):
             reached = achieved_part.to_raw(ring.field(achieved_part.name, reached_at))
             rows[part.name][changed] = part.to_stored(reached)
         sample.forget_extras(changed)
-        if not repaid.any():
+        if not recomputed.any():
             return
 
-        achieved, new_goals = _read(self._achieved, rows, repaid), _read(self._desired, rows, repaid)
-        old, new = self._goals.call("outcomes", achieved, old_goals, new_goals)
-        paid, for_the_goal = np.clip([rows["reward"][repaid], old.rewards], -self._limit, self._limit)
-        rows["reward"][repaid] = new.rewards + (paid - for_the_goal)
-        rows["terminal"][repaid] = new.ended | (rows["terminal"][repaid] & ~old.ended)
+        achieved, new_goals = _read(self._achieved, rows, recomputed), _read(self._desired, rows, recomputed)
+        old, new = self._prober.call("outcomes", achieved, old_goals, new_goals)
+        paid, for_the_goal = np.clip([rows["reward"][recomputed], old.rewards], -self._reward_bound, self._reward_bound)
+        rows["reward"][recomputed] = new.rewards + (paid - for_the_goal)
+        rows["terminal"][recomputed] = new.ended | (rows["terminal"][recomputed] & ~old.ended)
 
     def close(self) -> None:
-        self._goals.close()
+        self._prober.close()
 
 
 def goal_parts(space: Space, key: str) -> dict[tuple, Part]:
@@ -101,28 +103,28 @@ def _read(parts: Mapping[tuple, Part], rows: np.ndarray, where: np.ndarray) -> G
 
 
 class GoalTrial(NamedTuple):
-    """A few steps with random actions."""
+    """The goals and rewards of a few steps with random actions."""
 
     achieved: Goals
     desired: Goals
     paid: np.ndarray
-    first_info: dict
 
 
 class GoalProber(Prober):
-    """Runs in a worker, beside a copy of the environment."""
+    """Calls `compute_reward` and `compute_terminated` in a worker, on its own copy of the environment."""
 
     _space: Space
     _info: dict
     """Stands in for every step's `info`, which is not stored. Its share of a reward is the same for any goal."""
 
     def objection(self) -> str | None:
-        """Why relabelled rewards would be wrong, if a short trial shows that."""
+        """Returns why relabelled rewards would be wrong, if a short trial shows that."""
         if not self.start(0).env.has_wrapper_attr("compute_reward"):
             return "it has no method compute_reward(achieved_goal, desired_goal, info)"
         trial = self._prepare()
         try:
-            real, on_arrival = self._outcomes(trial.achieved, trial.desired), self._outcomes(*[trial.achieved] * 2)
+            real = self._outcomes(trial.achieved, trial.desired)
+            on_arrival = self._outcomes(trial.achieved, trial.achieved)
         except Exception as error:
             return f"compute_reward must take two goals and an info, and give a number, but {summary(error)}"
         if self._info and np.array_equal(real.rewards, on_arrival.rewards):
@@ -138,7 +140,7 @@ class GoalProber(Prober):
         return None
 
     def outcomes(self, achieved: Goals, *desired: Goals) -> list[Outcomes]:
-        """For each of several batches of desired goals."""
+        """Returns the outcomes of the achieved goals under each of several batches of desired goals."""
         try:
             if self.env is None:
                 self._prepare()
@@ -148,19 +150,11 @@ class GoalProber(Prober):
             raise
 
     def _prepare(self) -> GoalTrial:
-        """Builds the environment, and finds out whether its methods can do without an `info`."""
-        trial = self._trial()
-        self._info = {}
-        try:
-            self._outcomes(trial.achieved, trial.desired)
-        except Exception:
-            self._info = trial.first_info
-        return trial
-
-    def _trial(self) -> GoalTrial:
+        """Builds the environment, runs a trial, and finds out whether its methods can do without an `info`."""
         runner: Any = self.start(0)
-        slot, generator = runner.slots[0], np.random.default_rng(0)
+        slot = runner.slots[0]
         self._space = slot.spaces.observation
+        generator = np.random.default_rng(0)
         records, infos = [], []
         for step in range(TRIAL_STEPS):
             if not runner.running:
@@ -170,7 +164,12 @@ class GoalProber(Prober):
             infos.append(dict(runner.info))
         rows = np.concatenate(records)
         achieved, desired = (_read(goal_parts(self._space, key), rows, rows["valid"]) for key in (ACHIEVED, DESIRED))
-        return GoalTrial(achieved, desired, rows["reward"], infos[0])
+        self._info = {}
+        try:
+            self._outcomes(achieved, desired)
+        except Exception:
+            self._info = infos[0]
+        return GoalTrial(achieved, desired, rows["reward"])
 
     def _outcomes(self, achieved: Goals, desired: Goals) -> Outcomes:
         rewards = self._call("compute_reward", achieved, desired).astype(np.float32)
@@ -181,20 +180,20 @@ class GoalProber(Prober):
         return Outcomes(rewards, self._call("compute_terminated", achieved, desired).astype(bool))
 
     def _call(self, name: str, achieved: Goals, desired: Goals) -> np.ndarray:
-        """One of the environment's methods on the whole batch, or on each pair if it was written for one."""
+        """Calls one of the environment's methods on the whole batch, or on each pair if it was written for one."""
         self.heartbeat.mark(0, Phase.STEP, 0)
         method = self.env.get_wrapper_attr(name)
         count = len(next(iter(achieved.values())))
 
-        def on(rows: slice | int, info: Any) -> Any:
+        def call_on(rows: slice | int, info: Any) -> Any:
             return method(self._nested(ACHIEVED, achieved, rows), self._nested(DESIRED, desired, rows), info)
 
         with contextlib.suppress(Exception):  # any real fault comes again below
-            return np.reshape(on(slice(None), [self._info] * count), count)
-        return np.reshape([on(row, self._info) for row in range(count)], count)
+            return np.reshape(call_on(slice(None), [self._info] * count), count)
+        return np.reshape([call_on(row, self._info) for row in range(count)], count)
 
     def _nested(self, key: str, goals: Goals, rows: slice | int) -> Any:
-        """Some of the goals, nested as the environment's observations have them."""
+        """Returns some of the goals, nested as the environment's observations have them."""
         values = dict.fromkeys(part.name for part in self._space.parts)
         values |= {part.name: goals[path][rows] for path, part in goal_parts(self._space, key).items()}
         return self._space.assemble(values)[key]

@@ -9,7 +9,7 @@ from tutelage.core.settings import AnyCase, Count, Fraction, NonNegative, Number
 
 class HindsightSettings(Settings):
     her: bool = False
-    """Hindsight relabelling, for environments with achieved_goal, desired_goal and compute_reward."""
+    """Hindsight experience replay (HER), for environments with achieved_goal, desired_goal and compute_reward."""
     her_share: Fraction = 0.8
     """The share of samples whose goal is swapped for one reached later in their episode."""
 
@@ -23,36 +23,36 @@ class RelabellingSettings(Settings):
 
 class ClippingSettings(Settings):
     clip_rewards: bool = False
-    """Learn from rewards cut to the range -1 to 1. Returns are reported uncut."""
+    """Reward clipping: learn from rewards clipped to the range -1 to 1. Returns are reported unclipped."""
 
 
 class SocialSettings(Settings):
     svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
     """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
     svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"
-    """blend mixes a player's reward with its peers'; angle fines it when their split is not the one it wants."""
+    """blend mixes a player's reward with its peers'; angle penalises it when their split is not the one it wants."""
     svo_smoothing: Annotated[Number, Field(ge=1)] = 5.0
     """Rewards are averaged over about this many steps."""
     svo_weight: NonNegative = 1.0
-    """With the rule angle, the fine at each step for each radian."""
+    """With the rule angle, the penalty at each step for each radian."""
 
 
 class ContrastiveSettings(Settings):
     cpc: bool = False
-    """Contrastive predictive coding, for agents with memory."""
+    """Contrastive predictive coding (CPC), an auxiliary loss for agents with memory."""
     cpc_steps: Annotated[Count, Field(le=64)] = 4
     """How many steps ahead memory has to predict."""
     cpc_weight: Positive = 0.1
-    """Weight of its loss."""
+    """Weight of the CPC loss."""
 
 
 class CurlSettings(Settings):
     curl: bool = False
-    """CURL, for pictures: a contrastive loss on random crops."""
+    """CURL, for images: a contrastive loss on random crops."""
     curl_weight: Positive = 0.01
-    """Weight of its loss."""
+    """Weight of the CURL loss."""
 
 
 class ShiftSettings(Settings):
     drq: bool = False
-    """DrQ, for pictures: each is shifted at random whenever it is replayed."""
+    """DrQ image augmentation: each image is shifted at random whenever it is replayed."""

@@ -14,13 +14,14 @@ from tutelage.core.rollout import Rollout, Step
 from tutelage.core.trees import select
 from tutelage.guides.guide import Guide, GuideContext, Turn
 from tutelage.guides.settings import SocialSettings
+from tutelage.util.spelling import option
 
 NOTHING = 0.01
 """Smoothed rewards far below this count as none."""
 
 
 class SVOState(NamedTuple):
-    """For each stream."""
+    """Each stream's smoothed rewards, its own and its peers', and its shaped return so far."""
 
     own: Array
     peers: Array
@@ -30,7 +31,7 @@ class SVOState(NamedTuple):
 
 
 def angle_utility(reward: Array, own: Array, peers: Array, target: Array, weight: float) -> Array:
-    """Less the angle between how smoothed rewards are split and how the player would have them.
+    """The reward, less the angle between how smoothed rewards are split and how the player would have them.
 
     Where nobody gets anything, the peers get nothing, which is the angle 0. Were it no angle at all, a bare commons
     would please everyone.
@@ -48,19 +49,23 @@ class Social(Guide):
     reward_bound = np.inf
 
     def __init__(self, settings: SocialSettings, context: GuideContext) -> None:
-        specs, self._settings = context.factory.specs, settings
+        self._settings = settings
+        specs = context.factory.specs
         if len(specs.players) < 2:
-            raise UsageError("--svo needs an environment with several players.")
-        angles, kin = self._settings.svo, specs.members(specs.players[context.players[0]])
-        named = next((players for players in (tuple(specs.players), kin) if len(players) == len(angles)), None)
+            raise UsageError(f"{option('svo')} needs an environment with several players.")
+        angles = settings.svo
+        role_members = specs.members(specs.players[context.players[0]])
+        # The angles are of all players, or else of those in this role.
+        named = next((players for players in (tuple(specs.players), role_members) if len(players) == len(angles)), None)
         if named is None and len(angles) > 1:
+            example = option("roles", {"NAME.svo": [0, 45]}).replace(", ", ",")  # a shell would split it at the space
             raise UsageError(
-                f"--svo has {len(angles)} angles. Give one, or one for each of {', '.join(specs.players)}; "
-                "or give a role its own, as in --role NAME.svo=[0,45]."
+                f"{option('svo')} has {len(angles)} angles. Give one, or one for each of {', '.join(specs.players)}; "
+                f"or give a role its own, as in {example}."
             )
         chosen = [angles[named.index(player) if named else 0] for player in context.players]
         self._targets = jnp.asarray(np.resize(np.radians(chosen), context.agent.envs))
-        self._shape = repeatable(self._shaped)
+        self._shape = repeatable(self._shape_rewards)
 
     def initial_state(self) -> SVOState:
         return SVOState(*jnp.zeros((4, len(self._targets))))
@@ -70,10 +75,10 @@ class Social(Guide):
         shaped = rollout._replace(steps=rollout.steps._replace(reward=rewards))
         return state, shaped, {"shaped_return": float(mean_return)}
 
-    def _shaped(self, start: SVOState, steps: Step) -> tuple[SVOState, Array, Array]:
+    def _shape_rewards(self, start: SVOState, steps: Step) -> tuple[SVOState, Array, Array]:
         settings = self._settings
 
-        def feel(before: SVOState, step: Step) -> tuple[SVOState, SVOState]:
+        def shape_step(before: SVOState, step: Step) -> tuple[SVOState, SVOState]:
             assert step.extras is not None
             own = before.own + (step.reward - before.own) / settings.svo_smoothing
             peers = before.peers + (step.extras[PEERS] - before.peers) / settings.svo_smoothing
@@ -86,7 +91,7 @@ class Social(Guide):
             now = select(step.valid, select(step.first, jax.tree.map(jnp.zeros_like, now), now), before)
             return now, now
 
-        later = jax.tree.map(lambda values: values[1:], steps)
-        end, felt = jax.lax.scan(feel, start, later)
-        rewards = jnp.concatenate([start.reward[None], felt.reward]) * steps.valid
-        return end, rewards, (felt.total * later.last).sum() / later.last.sum()
+        next_steps = jax.tree.map(lambda values: values[1:], steps)
+        end, states = jax.lax.scan(shape_step, start, next_steps)
+        rewards = jnp.concatenate([start.reward[None], states.reward]) * steps.valid
+        return end, rewards, (states.total * next_steps.last).sum() / next_steps.last.sum()

@@ -1,4 +1,4 @@
-"""Learning from pictures in few steps, by seeing each of them in other ways: DrQ and CURL."""
+"""Image augmentation, for learning from pixels in few steps: DrQ and CURL."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Guide, GuideContext
 from tutelage.guides.settings import CurlSettings, ShiftSettings
 from tutelage.nets.layers import Dense
+from tutelage.util.spelling import option
 
-# The papers' reach, as a share of the picture's side.
+# The papers' padding, as a share of the image's side.
 SHIFT, CROP = 4 / 84, 8 / 84
 CODE_WIDTH = 50
 OTHER_VIEW = "other view of "
@@ -26,16 +27,17 @@ class Shifts(Guide):
     """DrQ (Kostrikov et al., 2021), with the single shift of DrQ-v2 (Yarats et al., 2022)."""
 
     def __init__(self, settings: ShiftSettings, context: GuideContext) -> None:
-        self.augment = Cropper.of(context, "--drq", SHIFT)
+        self.augment = Cropper.of(context, option("drq"), SHIFT)
 
 
 class Curl(Guide):
     """CURL (Srinivas et al., 2020): the encoder must match two crops of one observation among the batch's."""
 
     def __init__(self, settings: CurlSettings, context: GuideContext) -> None:
-        self._crop = Cropper.of(context, "--curl", CROP)
-        remembered = context.agent.memory_size * (context.agent.memory != "none")
-        self.augment, self.feature_loss = self._two_views, MatchingLoss(remembered, settings.curl_weight)
+        self._crop = Cropper.of(context, option("curl"), CROP)
+        memory_size = 0 if context.agent.memory == "none" else context.agent.memory_size
+        self.augment = self._two_views
+        self.feature_loss = MatchingLoss(memory_size, settings.curl_weight)
 
     def _two_views(self, steps: Step, key: Array) -> Step:
         one, other = (self._crop(steps, key) for key in jax.random.split(key))
@@ -45,65 +47,68 @@ class Curl(Guide):
 
 @dataclass(frozen=True)
 class Cropper:
-    """Cuts from a picture whose edge is drawn out, so a crop has the picture's size and the policy needs none."""
+    """Takes random crops of edge-padded images. A crop has the image's size, so the policy acts on uncropped ones."""
 
-    pictures: list[Part]
-    reach: float
+    images: list[Part]
+    padding: float
     steady: bool
-    """For an agent with memory, which would take a change of crop between rows for motion."""
+    """Whether a window's rows share one crop. An agent with memory would take a change of crop for motion."""
 
     @classmethod
-    def of(cls, context: GuideContext, switch: str, reach: float) -> "Cropper":
+    def of(cls, context: GuideContext, switch: str, padding: float) -> "Cropper":
         context.require_replay(switch)
         if not context.spaces.has_images:
-            raise UsageError(f"{switch} needs a picture in the observation. To learn from frames, add --pixels.")
-        pictures = [part for part in context.spaces.observation.parts if part.image_layout]
-        return cls(pictures, reach, steady=context.agent.memory != "none")
+            pixels = option("pixels", True)
+            raise UsageError(f"{switch} needs a picture in the observation. To learn from frames, add {pixels}.")
+        images = [part for part in context.spaces.observation.parts if part.image_layout]
+        return cls(images, padding, steady=context.agent.memory != "none")
 
     def __call__(self, steps: Step, key: Array) -> Step:
         rows, windows = steps.valid.shape
         observation = dict(steps.observation)
-        for number, part in enumerate(self.pictures):
+        for number, part in enumerate(self.images):
             axes = [1 + (part.image_layout or "").index(axis) for axis in "HW"]  # after the stack of frames
             frames = observation[part.name].reshape(rows * windows, -1, *part.shape)
-            reach = max(round(self.reach * min(frames.shape[1 + axis] for axis in axes)), 1)
+            padding = max(round(self.padding * min(frames.shape[1 + axis] for axis in axes)), 1)
             shape = (1 if self.steady else rows, windows, 2)
-            corners = jax.random.randint(jax.random.fold_in(key, number), shape, 0, 2 * reach + 1)
+            corners = jax.random.randint(jax.random.fold_in(key, number), shape, 0, 2 * padding + 1)
             corners = jnp.broadcast_to(corners, (rows, windows, 2)).reshape(-1, 2)
-            cropped = jax.vmap(shifted, (0, 0, None, None))(frames, corners, axes, reach)
+            cropped = jax.vmap(shifted, (0, 0, None, None))(frames, corners, axes, padding)
             observation[part.name] = cropped.reshape(observation[part.name].shape)
         return steps._replace(observation=observation)
 
 
-def shifted(frames: Array, corner: Array, axes: list[int], reach: int) -> Array:
-    """`corner` runs from 0 to 2 x `reach` along each of two axes, and is `reach` for no shift."""
-    padded = jnp.pad(frames, [(reach, reach) if axis in axes else (0, 0) for axis in range(frames.ndim)], "edge")
+def shifted(frames: Array, corner: Array, axes: list[int], padding: int) -> Array:
+    """Returns the crop of the padded frames at `corner`, which is `padding` along both axes for no shift."""
+    padded = jnp.pad(frames, [(padding, padding) if axis in axes else (0, 0) for axis in range(frames.ndim)], "edge")
     starts = [corner[axes.index(axis)] if axis in axes else 0 for axis in range(frames.ndim)]
     return jax.lax.dynamic_slice(padded, starts, frames.shape)
 
 
 class CurlHeads(NamedTuple):
-    """Their product is the paper's bilinear form."""
+    """The projections of queries and keys, whose product is the paper's bilinear form."""
 
     queries: Dense
     keys: Dense
 
 
 class MatchingLoss(NamedTuple):
-    remembered: int
+    """CURL's InfoNCE loss, between the encoder's features of one view and the momentum encoder's of the other."""
+
+    memory_size: int
     weight: float
 
     def init(self, features: int, key: Array) -> CurlHeads:
-        return CurlHeads(*[Dense(features - self.remembered, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
+        return CurlHeads(*[Dense(features - self.memory_size, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
 
     def __call__(self, weights: CurlHeads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
         assert steps.extras is not None and encode_slowly is not None
         others = encode_slowly({name: steps.extras[OTHER_VIEW + name] for name in steps.observation})
-        seen, valid = features[..., : others.shape[-1]], steps.valid.ravel()
-        queries, keys = (
-            head(jax.nn.standardize(x)).reshape(-1, CODE_WIDTH) for head, x in zip(weights, (seen, others), strict=True)
-        )
-        scores = jnp.where(valid, queries @ keys.T, -1e9)
-        loss = masked_mean(-jnp.diagonal(jax.nn.log_softmax(scores)), valid)
-        accuracy = masked_mean(scores.argmax(-1) == jnp.arange(len(valid)), valid)
+        encoded = features[..., : others.shape[-1]]
+        valid = steps.valid.ravel()
+        queries = weights.queries(jax.nn.standardize(encoded)).reshape(-1, CODE_WIDTH)
+        keys = weights.keys(jax.nn.standardize(others)).reshape(-1, CODE_WIDTH)
+        logits = jnp.where(valid, queries @ keys.T, -1e9)
+        loss = masked_mean(-jnp.diagonal(jax.nn.log_softmax(logits)), valid)
+        accuracy = masked_mean(logits.argmax(-1) == jnp.arange(len(valid)), valid)
         return self.weight * loss, {"curl/loss": loss, "curl/accuracy": accuracy}

@@ -16,18 +16,18 @@ from tutelage.media.frames import resized
 ROUNDING = 0.001
 """Seconds by which a frame may seem late, as Matroska stores whole milliseconds."""
 SIGNS_OF_DAMAGE = ("File ended prematurely", "Packet corrupt", "partial file")
-"""FFmpeg logs these, and then goes on as if the file were whole."""
+"""Warnings that FFmpeg logs before it goes on as if the file were whole."""
 GIF_PADDING = 32
 """Bytes that some programs leave after the end of a GIF."""
 ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 class DamagedVideoError(Exception):
-    pass
+    """A video file that has no frames, or was cut short."""
 
 
 def read_frames(path: Path, count: int, side: int) -> np.ndarray:
-    """The frames on show at evenly spread times from a film's start to its end, squeezed into squares."""
+    """Returns the frames on show at evenly spread times from a video's start to its end, squeezed into squares."""
     seconds, length = _duration_and_length(path)
     times = np.linspace(0, seconds, count)[:-1] + ROUNDING
     chosen: list[np.ndarray] = []
@@ -58,7 +58,7 @@ def _is_flush(packet: av.Packet) -> bool:
 
 
 def _duration_and_length(path: Path) -> tuple[float, int]:
-    """A film's seconds and its count of frames, found without decoding. Refuses a file that was cut short."""
+    """Returns a video's seconds and its count of frames, found without decoding. Refuses a file that was cut short."""
     starts: list[float] = []
     ends: list[float] = []
     with _ffmpeg_warnings() as warnings, _opened(path) as container:
@@ -69,7 +69,8 @@ def _duration_and_length(path: Path) -> tuple[float, int]:
         for packet in container.demux(video=0):
             if not _is_flush(packet) and not packet.is_discard:
                 stamp = packet.dts if packet.pts is None else packet.pts
-                starts.append(max(ends[-1:], default=0.0) if stamp is None else float(stamp * packet.time_base))
+                previous_end = ends[-1] if ends else 0.0
+                starts.append(previous_end if stamp is None else float(stamp * packet.time_base))
                 ends.append(starts[-1] + float((packet.duration or 0) * packet.time_base))
     if any(sign in text for *_, text in warnings for sign in SIGNS_OF_DAMAGE):
         raise DamagedVideoError("it is cut short or damaged")
@@ -82,7 +83,7 @@ def _duration_and_length(path: Path) -> tuple[float, int]:
 
 
 def _lacks_its_end(path: Path, kind: str) -> bool:
-    """For the formats whose truncation FFmpeg passes over in silence, by what each says of its own end."""
+    """Whether a file is truncated, by what it says of its own end, for the formats where FFmpeg does not notice."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         match kind:
             case "gif":  # it ends with an empty block and a semicolon
@@ -103,21 +104,22 @@ def _lacks_its_end(path: Path, kind: str) -> bool:
 
 
 def _upright(frame: av.VideoFrame) -> np.ndarray:
-    """Applies the turn and the mirroring that phones store beside their pictures."""
-    picture = frame.to_ndarray(format="rgb24")
+    """Applies the rotation and the mirroring that phones store beside their frames."""
+    image = frame.to_ndarray(format="rgb24")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return picture
+        return image
     # The pixel at (x, y) belongs at (a x + c y, b x + d y).
     a, b, _, c, d, *_ = struct.unpack("9i", matrix)
-    across, down = a, d
+    x_scale, y_scale = a, d
     if abs(b) > abs(a):
-        picture, across, down = picture.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(picture[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
+        image = image.swapaxes(0, 1)
+        x_scale, y_scale = c, b
+    return np.ascontiguousarray(image[:: -1 if y_scale < 0 else 1, :: -1 if x_scale < 0 else 1])
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[InputContainer]:
-    """FFmpeg is given the open file, because it would take some names for addresses."""
+    """Opens a video. FFmpeg is given the open file, because it would take some names for URLs."""
     with path.open("rb") as file, av.open(file, "r") as container:
         yield container
 

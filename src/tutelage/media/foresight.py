@@ -1,5 +1,6 @@
-"""Pictures of a world model's predictions. A pair is the truth and the prediction, along its first axis."""
+"""Figures of a world model's open-loop predictions. A pair is the truth and the prediction, along its first axis."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from tutelage.media import video
-from tutelage.media.plots import tidy
+from tutelage.media.plots import named_entries, tidy
 
 KEY_FRAMES, MOST_CURVES, CURVES_ACROSS = 10, 12, 4
 HELD_AT_THE_END = 5
@@ -21,20 +22,19 @@ def sheet(
     baseline: np.ndarray,
     title: str,
 ) -> Figure:
-    """Takes pairs of one episode's RGB frames, and pairs shaped (2, time, entry)."""
-    entries = [
-        (name + f"[{index}]" * (pair.shape[2] > 1), pair[..., index])
-        for name, pair in curves.items()
-        for index in range(pair.shape[2])
-    ][:MOST_CURVES]
-    heights = [2.6] * len(frames) + [2 * -(-len(entries) // CURVES_ACROSS)] * bool(entries) + [2.6]
+    """Plots one episode from pairs of RGB frames and pairs shaped (2, time, entry), above the errors by distance."""
+    entries = [entry for name, pair in curves.items() for entry in named_entries(name, pair)][:MOST_CURVES]
+    heights = [2.6] * (len(frames) + 1)
+    if entries:
+        heights.insert(-1, 2 * math.ceil(len(entries) / CURVES_ACROSS))
     figure = Figure(figsize=(11, sum(heights) + 0.4), dpi=100, layout="constrained")
     panels = list(figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0])
     for pair in frames.values():
         _key_frames(panels.pop(0), pair, context)
     if entries:
         _curves(panels.pop(0), entries, context)
-    axes, ahead = panels[0].subplots(), 1 + np.arange(len(errors))
+    axes = panels[0].subplots()
+    ahead = 1 + np.arange(len(errors))
     axes.plot(ahead, baseline, ".-", color="grey", label="repeating the last observation seen")
     axes.plot(ahead, errors, ".-", color="C1", label="prediction")
     axes.set(xlabel="steps ahead", ylabel="mean squared error", ylim=(0, None))
@@ -46,7 +46,7 @@ def sheet(
 
 
 def sampler(pair: np.ndarray, valid: np.ndarray, context: int) -> Iterator[np.ndarray]:
-    """Episodes side by side, from RGB frames shaped (2, time, episode, ...). One that has ended stands still."""
+    """Yields episodes side by side, from RGB frames shaped (2, time, episode, ...). One that has ended stands still."""
     lengths = valid.sum(0)
     for time in range(lengths.max() + HELD_AT_THE_END):
         rows = np.minimum(time, lengths - 1)
@@ -57,19 +57,19 @@ def sampler(pair: np.ndarray, valid: np.ndarray, context: int) -> Iterator[np.nd
 def _key_frames(panel: SubFigure, pair: np.ndarray, context: int) -> None:
     length = pair.shape[1]
     rows = np.unique([0, *np.linspace(min(context, length) - 1, length - 1, KEY_FRAMES - 1).round().astype(int)])
-    for name, pictures, line in zip(("truth", "model"), pair, panel.subplots(2, len(rows), squeeze=False), strict=True):
+    for name, images, line in zip(("truth", "model"), pair, panel.subplots(2, len(rows), squeeze=False), strict=True):
         line[0].set_ylabel(name)
         for axes, row in zip(line, rows, strict=True):
-            axes.imshow(pictures[row], interpolation="nearest")
+            axes.imshow(images[row], interpolation="nearest")
             axes.set(xticks=[], yticks=[])
             if name == "model":
                 axes.set_xlabel(_distance(row, context), color="C1" if row >= context else "black")
 
 
 def _curves(panel: SubFigure, entries: list[tuple[str, np.ndarray]], context: int) -> None:
-    across = min(len(entries), CURVES_ACROSS)
+    columns = min(len(entries), CURVES_ACROSS)
     for index, (name, (truth, predicted)) in enumerate(entries):
-        axes = panel.add_subplot(-(-len(entries) // across), across, index + 1)
+        axes = panel.add_subplot(math.ceil(len(entries) / columns), columns, index + 1)
         ahead = np.arange(len(truth)) - context + 1
         axes.axvspan(ahead[0], 0, color="grey", alpha=0.15, linewidth=0, label="seen")
         axes.plot(ahead, truth, color="black", label="truth")

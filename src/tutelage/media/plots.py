@@ -22,7 +22,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
-    """A run's returns, and its reward per step if no episode ended in the second half of it."""
+    """Plots a run's returns, and its reward per step if no episode ended in the second half of it."""
 
     def series(name: str) -> np.ndarray:
         return np.array([row[name] for row in rows if name in row])
@@ -34,21 +34,16 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
     rewards = series("train/reward_per_step")
     is_endless = rewards.size > 0 and max(steps("episode/return"), default=0) < rows[-1]["step"] / 2
     has_returns = not is_endless or bool(steps("episode/return") or steps("eval/return"))
-    panels = figure.subplots(has_returns + is_endless, sharex=True, squeeze=False)[:, 0]
+    panels = figure.subplots(2 if has_returns and is_endless else 1, sharex=True, squeeze=False)[:, 0]
     axes = panels[0]
     axes.set_ylabel("return")
     if (training := series("episode/return")).size:
         axes.plot(steps("episode/return"), training, ".-" if training.size < 10 else "-", label="training episodes")
     for group, colour, label in [("eval", "C1", "evaluation"), ("eval_sampled", "C2", "evaluation with noise")]:
         if (mean := series(f"{group}/return")).size:
-            style: dict = {
-                "fmt": "o-",
-                "color": colour,
-                "capsize": 3,
-                "elinewidth": 1,
-                "label": f"{label} (mean ± deviation)",
-            }
-            axes.errorbar(steps(f"{group}/return"), mean, series(f"{group}/return_std"), **style)
+            x, deviation = steps(f"{group}/return"), series(f"{group}/return_std")
+            text = f"{label} (mean ± deviation)"
+            axes.errorbar(x, mean, deviation, fmt="o-", color=colour, capsize=3, elinewidth=1, label=text)
     if axes.has_data():
         axes.legend(frameon=False)
     if is_endless:
@@ -69,7 +64,7 @@ def learning_curve(rows: Sequence[Mapping[str, float]], title: str) -> Figure:
 def episode_figure(
     observations: Mapping[str, np.ndarray], actions: Mapping[str, np.ndarray], rewards: np.ndarray, title: str
 ) -> Figure:
-    """Takes T+1 observations, and T actions and rewards."""
+    """Plots an episode from its T+1 observations, and its T actions and rewards."""
     figure = Figure(figsize=(10, 8), dpi=100, layout="constrained")
     panels = figure.subplots(4, sharex=True, height_ratios=[3, 2, 1.2, 1.2])
     _draw_entries(panels[0], observations, "observation", "default")
@@ -83,7 +78,7 @@ def episode_figure(
 
 
 def returns_figure(rewards: Mapping[str, np.ndarray], title: str) -> Figure:
-    """Takes each player's rewards over one episode."""
+    """Plots each player's return so far, from its rewards over one episode."""
     figure = Figure(figsize=(8, 4.5), dpi=110, layout="constrained")
     axes = figure.subplots()
     for player, values in rewards.items():
@@ -98,7 +93,7 @@ def returns_figure(rewards: Mapping[str, np.ndarray], title: str) -> Figure:
 
 
 def state_chart(grids: Mapping[str, np.ndarray], panels: Mapping[str, np.ndarray], title: str) -> Figure:
-    """Each panel holds a number for every point of one or two grids, the first of which runs across."""
+    """Plots each panel's numbers, one for every point of one or two grids, the first of which runs across."""
     figure = Figure(figsize=(5 * len(panels), 4.2), dpi=110, layout="constrained")
     for axes, (name, values) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         if len(grids) == 1:
@@ -115,7 +110,7 @@ def state_chart(grids: Mapping[str, np.ndarray], panels: Mapping[str, np.ndarray
 
 
 def swept(figure: Figure, count: int) -> Generator[np.ndarray]:
-    """Frames in which a figure's plots are revealed from left to right."""
+    """Yields frames in which a figure's plots are revealed from left to right."""
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     whole = np.array(canvas.buffer_rgba())[..., :3]
@@ -123,10 +118,8 @@ def swept(figure: Figure, count: int) -> Generator[np.ndarray]:
         frame = whole.copy()
         for axes in figure.axes:
             left, bottom, right, top = axes.get_window_extent().extents
-            ahead = frame[
-                len(frame) - int(top) : len(frame) - int(bottom),
-                int(left + share * (right - left)) : int(right),
-            ]
+            rows = slice(len(frame) - int(top), len(frame) - int(bottom))
+            ahead = frame[rows, int(left + share * (right - left)) : int(right)]
             ahead[:] = 255 - (255 - ahead) // 5
         yield frame
 
@@ -141,18 +134,17 @@ def _draw_entries(axes: Axes, parts: Mapping[str, np.ndarray], label: str, style
         axes.set_ylabel(f"{label} entry\n(dark: its lowest, bright: its highest)")
         return
 
-    names = [f"{name}[{index}]" if x.shape[1] > 1 else name for name, x in flat.items() for index in range(x.shape[1])]
+    names = [entry for name, values in flat.items() for entry, _ in named_entries(name, values)]
     spans = np.ptp(columns, axis=0)
     if spans.any() and np.ptp(columns) > 20 * spans[spans > 0].min():  # or the smallest would look flat
         names = [f"{name}  {x.min():.3g} to {x.max():.3g}" for name, x in zip(names, columns.T, strict=True)]
-        columns, label = _unit_range(columns), f"{label}\n(each on its own scale)"
+        columns = _unit_range(columns)
+        label += "\n(each on its own scale)"
     if style == "steps-post":
         columns = np.concatenate([columns, columns[-1:]])
     lines = axes.plot(columns, drawstyle=style, linewidth=1.2)
     if len(names) > 1:
-        legend = axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        legend_beside(axes, lines, names)
     axes.set_ylabel(label)
     tidy(axes)
 
@@ -160,6 +152,18 @@ def _draw_entries(axes: Axes, parts: Mapping[str, np.ndarray], label: str, style
 def _unit_range(columns: np.ndarray) -> np.ndarray:
     spans = np.ptp(columns, axis=0)
     return (columns - columns.min(0)) / np.where(spans > 0, spans, 1)
+
+
+def named_entries(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """Splits an array along its last axis into entries called name[index], or just name if there is only one."""
+    count = values.shape[-1]
+    return [(f"{name}[{index}]" if count > 1 else name, values[..., index]) for index in range(count)]
+
+
+def legend_beside(axes: Axes, lines: Sequence, labels: Sequence[str]) -> None:
+    legend = axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def tidy(axes: Axes) -> None:
@@ -170,7 +174,8 @@ def tidy(axes: Axes) -> None:
 def confusion_matrix(counts: np.ndarray, labels: Sequence[str], title: str) -> Figure:
     side = min(3.5 + 0.3 * len(labels), 30)
     figure = Figure(figsize=(side, side), dpi=100, layout="constrained")
-    axes, shares = figure.subplots(), counts / counts.sum(1, keepdims=True)
+    axes = figure.subplots()
+    shares = counts / counts.sum(1, keepdims=True)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts):
         colour = "white" if shares[row, column] > 0.6 else "black"
@@ -182,7 +187,7 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str], title: str) -> F
 
 
 def surfaces(grid: np.ndarray, names: Sequence[str], panels: Mapping[str, np.ndarray], title: str) -> Figure:
-    """Each panel holds a number for every pair of the grid's points, the first of which runs across."""
+    """Plots each panel's numbers as a surface over every pair of the grid's points, the first of which runs across."""
     figure = Figure(figsize=(5 * len(panels), 5), dpi=110)
     figure.subplots_adjust(left=0.01, right=0.95, bottom=0.1, wspace=0.12)
     for place, (name, values) in enumerate(panels.items(), 1):

@@ -13,6 +13,7 @@ from rich.progress import track
 from tutelage.core.errors import UsageError
 from tutelage.media.decoding import DamagedVideoError, read_frames
 from tutelage.media.video import write_video
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ NARROWEST = 128
 
 
 def clips_in(folder: Path) -> list[Path]:
-    """At any depth, leaving hidden files out."""
+    """Returns the videos in a folder, at any depth, leaving hidden files out."""
     if not folder.is_dir():
         raise UsageError(f"There is no folder {folder}.")
     files = sorted(path for path in folder.rglob("*") if not path.is_dir() and not is_hidden(path.relative_to(folder)))
@@ -39,11 +40,13 @@ def is_hidden(path: Path) -> bool:
 
 
 def read_clips(paths: Sequence[Path], frames: int, side: int, progress: bool) -> np.ndarray:
-    """Shaped (clip, frame, side, side, 3)."""
+    """Returns evenly spread frames of each video, shaped (clip, frame, side, side, 3)."""
     shape = (len(paths), frames, side, side, 3)
     if math.prod(shape) > MOST_BYTES:
-        raise UsageError(f"{len(paths):,} clips need over {MOST_BYTES >> 30} GB at this --size and --frames.")
-    clips, problems = np.empty(shape, np.uint8), []
+        settings = f"{option('size')} and {option('frames')}"
+        raise UsageError(f"{len(paths):,} clips need over {MOST_BYTES >> 30} GB at this {settings}.")
+    clips = np.empty(shape, np.uint8)
+    problems = []
     for number, path in enumerate(track(paths, "Reading", console=Console(stderr=True), disable=not progress)):
         try:
             clips[number] = read_frames(path, frames, side)
@@ -57,6 +60,6 @@ def read_clips(paths: Sequence[Path], frames: int, side: int, progress: bool) ->
 
 
 def write_clip(path: Path, frames: np.ndarray, fps: float) -> None:
-    """Tiny frames are enlarged, or the codec's coarse grid of colours would smear them."""
+    """Writes a video. Tiny frames are enlarged, or the codec's coarse grid of colours would smear them."""
     scale = math.ceil(NARROWEST / frames.shape[2])
     write_video(path, frames.repeat(scale, 1).repeat(scale, 2), fps)

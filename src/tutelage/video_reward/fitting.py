@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,16 +14,15 @@ from tutelage.core.compiling import repeatable
 from tutelage.core.errors import TutelageError, UsageError
 from tutelage.onnx.model import as_onnx, run_onnx
 from tutelage.util.files import require_output, write_atomically
-
-State = TypeVar("State")
+from tutelage.util.spelling import option
 
 
 def check_output(out: Path) -> Path:
     out = out.expanduser()
-    require_output(out, "--out", [".onnx"])
+    require_output(out, option("out"), [".onnx"])
     for path in (out, out.with_suffix(".png")):
         if path.exists():
-            raise UsageError(f"{path} exists, and runs may depend on it. Choose another --out, or remove it.")
+            raise UsageError(f"{path} exists, and runs may depend on it. Choose another {option('out')}, or remove it.")
     out.parent.mkdir(parents=True, exist_ok=True)
     return out
 
@@ -32,25 +31,25 @@ def schedule(learning_rate: float, updates: int) -> optax.Schedule:
     return optax.warmup_cosine_decay_schedule(0.0, learning_rate, updates // 50, updates + 1, 0.01 * learning_rate)
 
 
-def fitted(
-    update: Callable[..., State], state: State, draw: Callable[[], tuple], updates: int, progress: bool
-) -> State:
-    structure = jax.tree.structure(state)
+def fit(model: Any, optimizer: Any, grad: Callable, sample_batch: Callable, updates: int, progress: bool) -> Any:
+    """Returns the model after `updates` steps along the gradient `grad(model, *sample_batch())`."""
+    leaves, structure = jax.tree.flatten((model, optimizer.init(model)))
 
     @repeatable
-    def flat_update(leaves: list, batch: tuple) -> list:
-        return jax.tree.leaves(update(jax.tree.unflatten(structure, leaves), *batch))
+    def update(leaves: list, batch: tuple) -> list:
+        model, optimizer_state = jax.tree.unflatten(structure, leaves)
+        changes, optimizer_state = optimizer.update(grad(model, *batch), optimizer_state, model)
+        return jax.tree.leaves((optax.apply_updates(model, changes), optimizer_state))
 
-    leaves = jax.tree.leaves(state)
     for _ in track(range(updates), "Learning", console=Console(stderr=True), disable=not progress):
-        leaves = flat_update(leaves, draw())
+        leaves = update(leaves, sample_batch())
     if not all(np.isfinite(leaf).all() for leaf in leaves):
-        raise TutelageError("Learning diverged. Try a lower --learning-rate.")
-    return jax.tree.unflatten(structure, leaves)
+        raise TutelageError(f"Learning diverged. Try a lower {option('learning_rate')}.")
+    return jax.tree.unflatten(structure, leaves)[0]
 
 
 def write_model(out: Path, function: Any, example: np.ndarray, output: str, metadata: Mapping[str, str]) -> None:
-    """Takes pictures as bytes, and gives numbers from 0 to 1 or bytes."""
+    """Writes a function of uint8 images as an ONNX file, if that gives the same numbers (from 0 to 1) or bytes."""
     with jax.default_matmul_precision("highest"):  # as ONNX computes, and a GPU otherwise does not
         expected = np.asarray(function(example))
     model = as_onnx(lambda one: function(one[None])[0], {"pictures": example}, {output: expected.dtype}, metadata)

@@ -10,27 +10,29 @@ import numpy as np
 BLOCKS, CONTRAST, MOVING_WEIGHT = 8, 24, 4
 
 
-def lookalikes(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Each block is chosen among those at its own place, with a margin around it.
+def lookalikes(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Returns a collage for each source frame, of the target's blocks that match best at the same place, with a margin.
 
     A fourth channel says how much each pixel counts: nothing where only one of the two shows a moving thing, as that
-    would teach the painter to rub small things out.
+    would teach the translator to rub small things out.
     """
-    side, collages = ours.shape[1] // BLOCKS, np.empty((*ours.shape[:-1], 4), np.uint8)
-    margin, outlines = 3 * side // 4, [_outlines(frames) for frames in (ours, theirs)]
-    marked = np.concatenate([theirs, outlines[1][..., :1]], -1)
-    for corner in itertools.product(range(0, ours.shape[1], side), repeat=2):
+    side = source.shape[1] // BLOCKS
+    margin = 3 * side // 4
+    outlines = [_outlines(source), _outlines(target)]
+    marked = np.concatenate([target, outlines[1][..., :1]], -1)
+    collages = np.empty((*source.shape[:-1], 4), np.uint8)
+    for corner in itertools.product(range(0, source.shape[1], side), repeat=2):
         around = tuple(slice(max(start - margin, 0), start + side + margin) for start in corner)
-        own, others = (its[:, *around].reshape(len(its), -1).astype(np.float32) for its in outlines)
+        own, others = (masks[:, *around].reshape(len(masks), -1).astype(np.float32) for masks in outlines)
         block = tuple(slice(start, start + side) for start in corner)
         collages[:, *block] = marked[:, *block][(2 * own @ others.T - others.sum(1)).argmax(1)]
-    moves = outlines[0][..., 0]
-    collages[..., 3] = (collages[..., 3] == moves) * np.where(moves, MOVING_WEIGHT, 1)
+    moving = outlines[0][..., 0]
+    collages[..., 3] = (collages[..., 3] == moving) * np.where(moving, MOVING_WEIGHT, 1)
     return collages
 
 
 def _outlines(frames: np.ndarray) -> np.ndarray:
-    """Where a frame differs from the usual one, and where colours change there."""
+    """Returns masks of where each frame differs from the median one, and of where colours change there."""
     signed = frames.astype(np.int16)
     moved = abs(signed - np.median(frames[:500], 0).astype(np.int16)).max(-1) > CONTRAST
     edges = (abs(signed - np.roll(signed, 1, axis)).max(-1) > 2 * CONTRAST for axis in (1, 2))

@@ -1,4 +1,4 @@
-"""Filming a script whose actions are disturbed, beside the environment."""
+"""Recording demonstrations in a worker, from a script with noise on its actions."""
 
 from typing import Any, NamedTuple
 
@@ -19,31 +19,46 @@ SUCCESS = "success"
 
 class Clip(NamedTuple):
     label: str | None
-    """None if the environment does not say whether it was a success."""
+    """What the episode achieved, or None if the environment does not say whether it was a success."""
     frames: np.ndarray
 
 
 class DemoRecorder(Prober):
     _runner: EnvRunner | None = None
 
-    def perform(self, policy: Code, seed: int, task: str, noise: float, frames: int, side: int, cap: float) -> Clip:
-        """`noise` is the spread added to continuous actions, and the chance that a choice is a random one."""
-        runner, self._runner = self._runner or self.start(seed), None  # a fault leaves it unfit for use
+    def record(self, policy: Code, seed: int, task: str, noise: float, count: int, side: int, cap: float) -> Clip:
+        """Films an episode. `noise` is the deviation of continuous actions, and the probability of a random choice."""
+        runner = self._runner or self.start(seed)
+        self._runner = None  # a fault leaves it unfit for use
         assert isinstance(runner, GymRunner)
-        runner.cap, script, generator = cap, Script(policy), np.random.default_rng([seed, 2])
+        runner.cap = cap
+        script = Script(policy)
+        generator = np.random.default_rng([seed, 2])
         options: dict[str, Any] = {"options": {"task": task}} if task else {}
         runner.begin(seed, runner.env.reset(seed=seed, **options))
-        film, shots, space = Film(runner.env, frames, (side, side)), None, runner.slots[0].spaces.action
-        while shots is None:
-            action, choices = script.act(runner, runner.slots[0])[1], len(space.choices)
+        film = Film(runner.env, count, (side, side))
+        space = runner.slots[0].spaces.action
+        choices = len(space.choices)
+        while True:
+            _, action = script.act(runner, runner.slots[0])
             if generator.random() < noise:
                 action[:choices] = runner.random_action(generator)[:choices]
             action[choices:] += noise * generator.standard_normal(space.continuous)
             runner.take(action)
-            shots = film.step(not runner.running)
-        self._runner, success = runner, success_in(runner.info)
-        if not task:
-            return Clip(None if success is None else SUCCESS if success else NONE, shots)
-        rewards = task_rewards(runner.info)
+            if (frames := film.step(not runner.running)) is not None:
+                self._runner = runner
+                return Clip(_achieved(task, runner.info), frames)
+
+
+def _achieved(task: str, info: Any) -> str | None:
+    """Returns the label of an episode that aimed at `task`, from its last `info`."""
+    success = success_in(info)
+    if task:
+        rewards = task_rewards(info)
         best = max(rewards, key=lambda name: rewards[name])
-        return Clip(task if success else best if rewards[best] > max(rewards[task], 0) else NONE, shots)
+        if success:
+            return task
+        return best if rewards[best] > max(rewards[task], 0) else NONE
+    if success is None:
+        return None
+    return SUCCESS if success else NONE

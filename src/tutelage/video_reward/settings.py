@@ -22,13 +22,13 @@ class ClassifierSettings(VideoSettings):
     frames: Annotated[Count, Field(ge=2, le=64)] = 4
     """Frames that it sees of a clip, evenly spread from the first to the last."""
     held_out: Annotated[Number, Field(gt=0, lt=1)] = 0.1
-    """The share of each label's clips that are only tested on."""
+    """The share of each label's clips that are held out for testing."""
     updates: Count = 8000
     """Gradient steps."""
     batch_size: Annotated[Count, Field(le=4096)] = 32
-    """Clips in each."""
+    """Minibatch size, in clips."""
     learning_rate: Positive = 3e-3
-    """Step size of the optimiser at the start."""
+    """Peak learning rate, before its cosine decay."""
 
 
 class TransferSettings(VideoSettings):
@@ -37,13 +37,13 @@ class TransferSettings(VideoSettings):
     updates: Count = 4000
     """Gradient steps."""
     batch_size: Annotated[Count, Field(le=4096)] = 4
-    """Frames of each look in each."""
+    """Minibatch size, in frames of each look."""
     learning_rate: Positive = 2e-3
-    """Step size of the optimisers at the start."""
+    """Peak learning rate, before its cosine decay."""
     cycle_weight: Positive = 10.0
-    """Weight of the loss that asks for a frame to survive the way there and back."""
+    """Weight of the cycle-consistency loss, which asks for a frame to survive the way there and back."""
     likeness_weight: NonNegative = 100.0
-    """Weight of the pull towards the other look's likest patches at each place. Lower it if the views differ."""
+    """Weight of the pull towards the other look's most similar patches at each place. Lower it if the views differ."""
 
 
 class DemoSettings(EnvSettings):
@@ -52,10 +52,10 @@ class DemoSettings(EnvSettings):
     policy: OptionalName = None
     """A function of an observation, as module:name, in place of the environment's own script."""
     clips: Annotated[Count, Field(le=100_000)] = 200
-    """For each task. As many as all of those together show none done."""
+    """Clips for each task. As many as all of those together show no task done."""
     frames: Annotated[Count, Field(ge=2, le=1000)] = 7
-    """Of each clip, evenly spread over its episode."""
+    """Frames in each clip, evenly spread over its episode."""
     size: Annotated[Count, Field(ge=16, le=1024)] = 64
     """Each frame is scaled to a square of this side."""
     seed: Annotated[Whole, Field(lt=10**7)] = 0
-    """Decides the episodes and the slips."""
+    """Decides the episodes and the action noise."""

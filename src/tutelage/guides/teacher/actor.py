@@ -12,10 +12,11 @@ from tutelage.guides.teacher.teachers import Teacher
 
 
 class TeacherActor:
-    """Draws each action from the teacher's label, or at random where it has none."""
+    """Samples each action from the teacher's label, or at random where it has none."""
 
     def __init__(self, teacher: Teacher, space: ActionSpace) -> None:
-        self.teacher, self._space = teacher, space
+        self.teacher = teacher
+        self._space = space
         self.remarks: list[str] = []
         """For each stream, why it took its latest action."""
         self.calls = 0
@@ -24,13 +25,13 @@ class TeacherActor:
         return self.teacher.initial_memory(streams)
 
     def __call__(self, weights: Any, memory: Tree, step: Step, key: Array) -> tuple[Tree, np.ndarray]:
-        generator, acting = np.random.default_rng(key), step.valid & ~step.last
+        generator = np.random.default_rng(key)
+        acting = step.valid & ~step.last
         advice = self.teacher.advise(memory, jax.tree.map(lambda values: values[None], step), acting[None], self.calls)
         self.calls += int(acting.sum())
-        actions = labels.drawn(self._space, labels.within_mask(self._space, advice.labels[0], step.mask), generator)
-        self.remarks = [
-            advice.remark(stream, action) if acting[stream] else "" for stream, action in enumerate(actions)
-        ]
+        allowed = labels.within_mask(self._space, advice.labels[0], step.mask)
+        actions = labels.sample_actions(self._space, allowed, generator)
+        self.remarks = [advice.remark(row, action) if acting[row] else "" for row, action in enumerate(actions)]
         for stream in np.flatnonzero(np.isnan(actions[:, 0]) & acting):
             actions[stream] = self._space.random(generator, None if step.mask is None else step.mask[stream])
         return advice.memory, np.nan_to_num(actions)

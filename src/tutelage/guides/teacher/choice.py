@@ -1,4 +1,4 @@
-"""Which teacher, for training and for `eval teacher` alike."""
+"""The settings that choose a teacher, for training and for `eval teacher` alike."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal, Self
@@ -34,7 +34,13 @@ def _server(url: Code | None) -> Code | None:
 
 class TeacherChoice(Settings):
     MAY_CHANGE: ClassVar[tuple[str, ...]] = (
-        *("llm_url", "llm_budget", "llm_timeout", "llm_retries", "llm_concurrency", "llm_cache", "llm_offline"),
+        "llm_url",
+        "llm_budget",
+        "llm_timeout",
+        "llm_retries",
+        "llm_concurrency",
+        "llm_cache",
+        "llm_offline",
         "llm_max_tokens",
     )
 
@@ -47,9 +53,9 @@ class TeacherChoice(Settings):
     llm_model: str = ""
     """The model's name on that server."""
     llm_samples: Annotated[Count, Field(le=100)] = 5
-    """Plans drawn for each situation. Their frequencies make the labels."""
+    """Plans sampled for each situation. Their frequencies make the labels."""
     llm_temperature: OrAuto[NonNegative] = None
-    """How freely the model answers; auto leaves it to the server."""
+    """Sampling temperature; auto leaves it to the server."""
     llm_max_tokens: Whole = 2048
     """The most tokens in one answer, reasoning included; 0 leaves it to the server."""
     llm_budget: Whole = 2500
@@ -69,17 +75,18 @@ class TeacherChoice(Settings):
     def _no_secret_in_the_address(self) -> "TeacherChoice":
         parts = urlsplit(self.llm_url.name) if self.llm_url else None
         if parts and ("@" in parts.netloc or parts.query):
-            raise ValueError(f"--llm.url is stored, so it cannot hold a password or a query. Set {KEY_VARIABLE}.")
+            url = option("llm_url")
+            raise ValueError(f"{url} is stored, so it cannot hold a password or a query. Set {KEY_VARIABLE}.")
         return self
 
 
 class KickstartSettings(TeacherChoice):
     teacher_weight: Positive = 1.0
-    """Weight of the teacher's loss at the start."""
+    """Weight of the kickstarting (distillation) loss at the start."""
     teacher_steps: OrAuto[Count] = None
     """Steps over which that weight fades to zero; auto is a quarter of --schedule-steps."""
     teacher_labels: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
-    """Learn the teacher's probabilities, or one action drawn from them."""
+    """Learn the teacher's probabilities, or one action sampled from them."""
 
     @classmethod
     def check_together(cls, learners: Sequence[Self]) -> None:

@@ -1,16 +1,18 @@
-"""From the settings to a teacher."""
+"""Making the teacher that the settings name."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from tutelage.collect.factory import EnvFactory
 from tutelage.core.briefing import Planning
-from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.errors import UsageError, needing, suggestion
 from tutelage.core.roles import Spaces
 from tutelage.guides.guide import StoredPolicy
 from tutelage.guides.teacher.choice import TeacherChoice
 from tutelage.guides.teacher.planner import Planner
 from tutelage.guides.teacher.teachers import POLICY_COPY, FunctionTeacher, PolicyTeacher, Teacher
+from tutelage.guides.teacher.user_briefing import BatchedBriefing
+from tutelage.util.spelling import option
 
 
 def make_teacher(
@@ -18,20 +20,22 @@ def make_teacher(
     spaces: Spaces,
     factory: EnvFactory,
     open_policy: Callable[[Path | str], StoredPolicy],
-    colleagues: list[Teacher],
+    all_teachers: list[Teacher],
     resumed: Path | None = None,
 ) -> Teacher:
-    """`colleagues` will hold all of the run's teachers. `resumed` is the teacher's folder, if the run has begun."""
+    """Returns the teacher. `all_teachers` will hold all of the run's; `resumed` is its folder if the run resumes."""
     teacher = settings.teacher
     assert teacher is not None
     if teacher.name == "llm":
-        from tutelage.guides.teacher.llm.planner import LLMPlanner
+        with needing("llm", option("teacher", "llm")):
+            from tutelage.guides.teacher.llm.planner import LLMPlanner
 
-        return LLMPlanner(_planning(settings, spaces, factory), spaces.action, settings, bool(resumed), colleagues)
+        return LLMPlanner(_planning(settings, spaces, factory), spaces.action, settings, bool(resumed), all_teachers)
     if teacher.name == "planner":
         planning = _planning(settings, spaces, factory)
         if not planning.table:
-            raise UsageError(f"--teacher planner needs a table of plans, and {settings.briefing} has none.")
+            planner = option("teacher", "planner")
+            raise UsageError(f"{planner} needs a table of plans, and {settings.briefing} has none.")
         return Planner(planning, spaces.action)
     if resumed and (resumed / POLICY_COPY).exists():
         return PolicyTeacher(open_policy(resumed / POLICY_COPY), spaces)
@@ -47,13 +51,11 @@ def make_teacher(
 
 def _planning(settings: TeacherChoice, spaces: Spaces, factory: EnvFactory) -> Planning:
     if settings.briefing:
-        from tutelage.guides.teacher.user_briefing import Briefed
-
-        return Briefed(settings.briefing, spaces)
+        return BatchedBriefing(settings.briefing, spaces)
     if factory.world and factory.world.has("planning"):
         return factory.world.planning()
     raise UsageError(
-        f"--teacher {settings.teacher} needs to be told the task. A world with `planning`, such as a door world, "
-        f"tells it if nothing wraps it; for {factory.env_config.env}, write a tutelage.Briefing "
-        "and name it with --briefing module:name."
+        f"{option('teacher', str(settings.teacher))} needs to be told the task. A world with `planning`, "
+        f"such as a door world, tells it if nothing wraps it; for {factory.env_config.env}, write a tutelage.Briefing "
+        f"and name it with {option('briefing', 'module:name')}."
     )

@@ -1,4 +1,4 @@
-"""A teacher's advice as a label: the chance of each option of each choice, then the continuous entries."""
+"""A teacher's advice as a label: the probability of each option of each choice, then the continuous entries."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,37 +11,37 @@ from tutelage.core.spaces import Part
 
 
 def unlabelled(space: ActionSpace, *shape: int) -> np.ndarray:
-    """NaN marks a step on which the teacher has nothing to say."""
+    """Returns labels of NaN, which marks a step on which the teacher has nothing to say."""
     return np.full((*shape, sum(space.choices) + space.continuous), np.nan, np.float32)
 
 
 def of_actions(space: ActionSpace, actions: np.ndarray) -> np.ndarray:
-    """From an agent's vectors."""
+    """Returns the one-hot labels of an agent's action vectors."""
     options = [actions[..., [index]] == np.arange(count) for index, count in enumerate(space.choices)]
     return np.concatenate([*options, actions[..., len(space.choices) :]], -1, dtype=np.float32)
 
 
 def of_advice(space: ActionSpace, advice: Any) -> np.ndarray:
-    """From an action in the environment's terms, in which any discrete part may be probabilities instead."""
-    chances, values = [], {}
+    """Returns the label of an action in the environment's terms, where any discrete part may be probabilities."""
+    probs, values = [], {}
     for part in space.parts:
         values[part.name] = np.zeros((1, *part.shape), part.stored_dtype)
         given = part.select(advice)
         if part.discrete and _holds_probabilities(part, given):
-            chances += _checked_probabilities(part, given)
+            probs += _checked_probabilities(part, given)
             continue
         part.write(advice, values[part.name][0, ...])
         if part.discrete:
             chosen = (values[part.name] - part.low).flat
-            chances += [np.arange(count) == option for count, option in zip(part.levels, chosen, strict=True)]
+            probs += [np.arange(count) == option for count, option in zip(part.levels, chosen, strict=True)]
     entries = space.encode_parts(values)[0, len(space.choices) :]
     if not np.isfinite(entries).all():
         raise ContractError("the action holds a number that is not finite")
-    return np.concatenate([*chances, np.clip(entries, *space.limits)])
+    return np.concatenate([*probs, np.clip(entries, *space.limits)])
 
 
 def within_mask(space: ActionSpace, labels: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    """Moves all of the chance to allowed options. Advice that is wholly forbidden becomes none."""
+    """Moves all of the probability to allowed options. Advice that is wholly forbidden becomes none."""
     if mask is None:
         return labels
     labels = labels.copy()
@@ -52,18 +52,20 @@ def within_mask(space: ActionSpace, labels: np.ndarray, mask: np.ndarray | None)
     return np.where(np.isnan(labels).any(-1, keepdims=True), np.float32(np.nan), labels)
 
 
-def drawn(space: ActionSpace, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """An agent's vector drawn from each label, or NaN."""
+def sample_actions(space: ActionSpace, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Returns an action vector sampled from each label, or NaN where there is no label."""
     indices = []
     for options in _choices(space):
-        below = labels[..., options].cumsum(-1)
-        indices.append((below <= generator.random((*labels.shape[:-1], 1)) * below[..., -1:]).sum(-1, keepdims=True))
+        cumulative = labels[..., options].cumsum(-1)
+        uniforms = generator.random((*labels.shape[:-1], 1))
+        indices.append((cumulative <= uniforms * cumulative[..., -1:]).sum(-1, keepdims=True))
     actions = np.concatenate([*indices, labels[..., sum(space.choices) :]], -1, dtype=np.float32)
     return np.where(np.isnan(labels[..., :1]), np.float32(np.nan), actions)
 
 
 def hardened(space: ActionSpace, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    return np.where(np.isnan(labels), labels, of_actions(space, drawn(space, labels, generator)))
+    """Returns hard labels: each soft one is replaced by an action sampled from it."""
+    return np.where(np.isnan(labels), labels, of_actions(space, sample_actions(space, labels, generator)))
 
 
 def _choices(space: ActionSpace) -> Iterator[slice]:

@@ -11,10 +11,12 @@ from tutelage.core.actions import ActionSpace
 from tutelage.core.briefing import Plan, Planning, Suggest, Table
 from tutelage.core.rollout import Step
 from tutelage.guides.teacher import labels
-from tutelage.guides.teacher.teachers import Advice, Teacher, shown
+from tutelage.guides.teacher.teachers import Advice, Teacher, observation_arrays
 
 
 class Vote(NamedTuple):
+    """A plan's actions, in those rows of its situation where it has one."""
+
     plan: Plan
     weight: float
     rows: np.ndarray
@@ -22,19 +24,22 @@ class Vote(NamedTuple):
 
 
 class Planner(Teacher):
-    """This one looks its plans up in a table."""
+    """A teacher that looks its plans up in a table, and averages their actions by weight."""
 
     def __init__(self, planning: Planning, space: ActionSpace) -> None:
-        self.planning, self.space = planning, space
+        self.planning = planning
+        self.space = space
 
     def plans(self, situations: Sequence[str], run_steps: int) -> Table:
-        """A situation that is missing from the result gets no label."""
+        """Returns the weighted plans of each situation. One that is missing from the result gets no label."""
         return self.planning.table
 
     def advise(self, memory: None, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
-        flat = {name: values.reshape(wanted.size, *values.shape[2:]) for name, values in shown(steps).items()}
-        situations, which, suggest = self.planning.assess(flat, wanted.ravel())
-        rows = {index: np.flatnonzero(wanted.ravel() & (which == index)) for index in np.unique(which[wanted.ravel()])}
+        arrays = observation_arrays(steps)
+        flat = {name: values.reshape(wanted.size, *values.shape[2:]) for name, values in arrays.items()}
+        is_wanted = wanted.ravel()
+        situations, which, suggest = self.planning.assess(flat, is_wanted)
+        rows = {index: np.flatnonzero(is_wanted & (which == index)) for index in np.unique(which[is_wanted])}
         table = self.plans([situations[index] for index in rows], run_steps)
         votes = {index: list(self._votes(table.get(situations[index], {}), rows[index], suggest)) for index in rows}
 
@@ -45,10 +50,10 @@ class Planner(Teacher):
             weights[vote.rows] += vote.weight
 
         def remark(row: int, action: np.ndarray) -> str:
-            voted = [vote for vote in votes[which[row]] if row in vote.rows]
-            best = min(
-                voted, key=lambda vote: (abs(vote.actions[vote.rows == row] - action).sum(), -vote.weight), default=None
-            )
+            def distance(vote: Vote) -> tuple[float, float]:
+                return abs(vote.actions[vote.rows == row] - action).sum(), -vote.weight
+
+            best = min((vote for vote in votes[which[row]] if row in vote.rows), key=distance, default=None)
             return f"{situations[which[row]]}\nPlan: {', '.join(best.plan) if best else 'none'}"
 
         return Advice(None, (sums / np.where(weights > 0, weights, np.nan)).reshape(*wanted.shape, -1), remark)

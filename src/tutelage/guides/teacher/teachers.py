@@ -27,10 +27,12 @@ class Advice(NamedTuple):
     memory: Tree
     labels: np.ndarray
     remark: Callable[[int, np.ndarray], str] = lambda row, action: ""
-    """In words, why the teacher would take an action in a flat row."""
+    """Gives the teacher's reason, in words, for an action in a flat row."""
 
 
 class Teacher:
+    """The base class of whatever labels a student's steps."""
+
     def initial_memory(self, streams: int) -> Tree:
         return None
 
@@ -38,7 +40,7 @@ class Teacher:
         """Takes a folder for what the run needs in order to resume."""
 
     def advise(self, memory: Tree, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
-        """For steps shaped (time, stream, ...), of which only the `wanted` ones need a label."""
+        """Labels steps shaped (time, stream, ...). Only the `wanted` ones need a label."""
         raise NotImplementedError
 
     def totals(self, run_steps: int) -> dict[str, float]:
@@ -47,28 +49,31 @@ class Teacher:
 
 class FunctionTeacher(Teacher):
     def __init__(self, code: Code, spaces: Spaces) -> None:
-        self._name, self._function, self._spaces = code.short_name, code.load(), spaces
+        self._title = f"The teacher {code.short_name}"
+        self._function = code.load()
+        self._spaces = spaces
         if not callable(self._function):
             raise UsageError(f"The teacher {code} is not a function of an observation.")
 
     def advise(self, memory: None, steps: Step, wanted: np.ndarray, run_steps: int) -> Advice:
         space = self._spaces.action
         result = labels.unlabelled(space, *wanted.shape)
-        arrays = {name: values[wanted] for name, values in shown(steps).items()}
+        arrays = {name: values[wanted] for name, values in observation_arrays(steps).items()}
         for place, observation in zip(np.argwhere(wanted), observations(self._spaces.observation, arrays), strict=True):
-            advice = ask(self._function, observation, f"The teacher {self._name}")
+            advice = call_user_code(self._function, observation, self._title)
             try:
                 result[*place] = np.nan if advice is None else labels.of_advice(space, advice)
             except ContractError as error:
-                raise UsageError(f"The teacher {self._name} gave advice that does not fit {space}: {error}.") from None
+                raise UsageError(f"{self._title} gave advice that does not fit {space}: {error}.") from None
         return Advice(None, result)
 
 
 class PolicyTeacher(Teacher):
-    """It follows the student's episodes with its own normaliser, frames and memory."""
+    """A trained policy, which follows the student's episodes with its own normaliser, frames and memory."""
 
     def __init__(self, stored: StoredPolicy, spaces: Spaces) -> None:
-        self._stored, self._space = stored, spaces.action
+        self._stored = stored
+        self._space = spaces.action
         self._labels = repeatable(self._follow)
 
     def initial_memory(self, streams: int) -> ActorMemory:
@@ -86,22 +91,22 @@ class PolicyTeacher(Teacher):
 
         def advance(memory: ActorMemory, row: tuple[Step, Array]) -> tuple[ActorMemory, Array]:
             frames, step = stack_frames(memory.frames, row[0])
-            remembered, distribution, _ = policy.predict(memory.agent, step)
-            chances = distribution.probabilities()
-            options = [chances[:, index, :count] for index, count in enumerate(self._space.choices)]
+            agent_memory, distribution, _ = policy.predict(memory.agent, step)
+            probs = distribution.probabilities()
+            options = [probs[:, index, :count] for index, count in enumerate(self._space.choices)]
             entries = jnp.clip(distribution.mean, *self._space.limits)
-            return select(row[1], ActorMemory(frames, remembered), memory), jnp.concatenate([*options, entries], -1)
+            return select(row[1], ActorMemory(frames, agent_memory), memory), jnp.concatenate([*options, entries], -1)
 
         return jax.lax.scan(advance, memory, (steps, wanted))
 
 
-def shown(steps: Step) -> dict[str, np.ndarray]:
+def observation_arrays(steps: Step) -> dict[str, np.ndarray]:
     """The arrays of an observation, with the extras that hold its texts."""
     return steps.observation | {name: values for name, values in (steps.extras or {}).items() if name.startswith(TEXT)}
 
 
 def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
-    """Each row of what is `shown` in the environment's own terms, as a copy that its reader may change."""
+    """Yields each row of `observation_arrays` in the environment's own terms, as a copy that its reader may change."""
     columns: dict[str, Any] = {}
     for part in space.parts:
         values = part.to_raw(arrays[part.name])
@@ -113,7 +118,7 @@ def observations(space: Space, arrays: Mapping[str, np.ndarray]) -> Iterator[Any
     return (space.assemble(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
 
 
-def ask(function: Any, observation: Any, name: str) -> Any:
+def call_user_code(function: Any, observation: Any, name: str) -> Any:
     try:
         return function(observation)
     except Exception as error:

@@ -24,7 +24,7 @@ class Answer(pydantic.BaseModel):
     format: int = FORMAT
     situation: str
     plans: list[Choice] | None
-    """Empty if the model gave no sound plan, and None if queries failed, so that it is asked again."""
+    """The sampled plans: empty if the model gave no sound one, and None if queries failed, so it is asked again."""
     model: str
     prompt: str
     """A hash of all else that shapes the answer: the task, the skills and the sampling."""
@@ -49,7 +49,7 @@ def read_answers(path: Path) -> list[Answer]:
 
 
 def append_answer(path: Path, answer: Answer) -> None:
-    """Several runs may append at once."""
+    """Appends an answer, in place of any line that a crash cut short. Several runs may append at once."""
     make_parent(path)
     line = json.dumps(answer.model_dump(), ensure_ascii=False).encode() + b"\n"
     with filelock.FileLock(path.with_name(f".{path.name}.lock")), path.open("a+b") as file:
@@ -66,7 +66,7 @@ def append_answer(path: Path, answer: Answer) -> None:
 
 
 def _lines(path: Path) -> list[bytes]:
-    """With their line ends. They stay bytes, because a crash may have cut the last within a character."""
+    """Returns the lines with their ends. They stay bytes, because a crash may have cut the last within a character."""
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(keepends=True) if path.exists() else []
 
 

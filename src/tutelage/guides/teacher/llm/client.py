@@ -19,6 +19,7 @@ from anyio.from_thread import start_blocking_portal
 from tutelage.core.briefing import Plan
 from tutelage.core.errors import UsageError
 from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherChoice
+from tutelage.util.spelling import option
 
 LONGEST_PLAN = 4
 LARGEST_REPLY = 10_000_000
@@ -26,8 +27,8 @@ FIRST_WAIT, LONGEST_WAIT = 0.25, 120.0
 ABOUT_THE_QUERY = (400, 413, 422)
 """Statuses that say nothing about whether other queries will work."""
 LIMIT_NAMES: tuple[str | None, ...] = ("max_tokens", "max_completion_tokens", None)
-"""Many servers ignore the second name, and OpenAI's reasoning models refuse the first. A server that refuses both,
-as one does whose context is shorter than the limit, is sent none."""
+"""The names under which the limit of tokens is tried. Many servers ignore the second, and OpenAI's reasoning models
+refuse the first. A server that refuses both, as one does whose context is shorter than the limit, is sent none."""
 UNANSWERED_IN_AN_OUTAGE = 3
 """The server counts as down when this many situations in a row get no answer."""
 
@@ -69,7 +70,7 @@ class _Fault(Enum):
 class _QueryError(Exception):
     problem: str
     fault: _Fault
-    may_pass: bool = True
+    retryable: bool = True
     """Whether to try again in this round."""
     retry_after: float = 0.0
     refuses_limit: bool = False
@@ -86,8 +87,12 @@ class _Round:
 
 
 class Client:
+    """Samples plans from a server, with concurrent queries and retries."""
+
     def __init__(self, settings: TeacherChoice, instructions: str, skills: Sequence[str]) -> None:
-        self._settings, self._instructions, self._skills = settings, instructions, list(skills)
+        self._settings = settings
+        self._instructions = instructions
+        self._skills = list(skills)
         self.url = str(settings.llm_url).rstrip("/").removesuffix("/chat/completions")
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
@@ -96,11 +101,8 @@ class Client:
         self._unfinished: dict[str, Inquiry] = {}
         self._unanswered: set[str] = set()
 
-    def greet(self) -> list[str]:
-        """The server's models, if it lists them. Raises UsageError unless it is there.
-
-        Any status will do, because a key may be good for chat alone.
-        """
+    def list_models(self) -> list[str]:
+        """Returns the server's models, if it lists them. Raises UsageError unless it is there."""
 
         async def listing() -> Any:
             async with self._http() as http:
@@ -110,10 +112,10 @@ class Client:
             with start_blocking_portal() as portal:
                 return [str(model["id"]) for model in portal.call(listing)["data"]]
         except _QueryError as error:
-            if error.__cause__:
+            if error.__cause__:  # any status will do, because a key may be good for chat alone
                 raise UsageError(
                     f"The LLM server at {self.url} cannot be used: {error.problem}. Start it or correct "
-                    "--llm.url, or use the stored answers alone with --llm.offline."
+                    f"{option('llm_url')}, or use the stored answers alone with {option('llm_offline', True)}."
                 ) from None
         except (LookupError, TypeError):
             pass
@@ -134,7 +136,7 @@ class Client:
                     future.cancel()
 
     async def _inquire(self, shared: _Round, situation: str) -> Inquiry:
-        """One query for each sample, because servers refuse an `n` above their number of slots."""
+        """Samples the missing plans, one query each, because servers refuse an `n` above their number of slots."""
         earlier = self._unfinished.pop(situation, Inquiry(situation, missing=self._settings.llm_samples))
         inquiry = Inquiry(situation, list(earlier.plans), earlier.missing)
         async with anyio.create_task_group() as group:
@@ -180,7 +182,7 @@ class Client:
             try:
                 plan = await self._query(shared.http, inquiry, limit_names[0])
             except _QueryError as error:
-                may_retry = error.may_pass and retries < self._settings.llm_retries
+                may_retry = error.retryable and retries < self._settings.llm_retries
                 if not (shared.retries_left and (may_retry or error.refuses_limit)):
                     raise
                 shared.retries_left -= 1
@@ -196,24 +198,12 @@ class Client:
 
     async def _query(self, http: httpx2.AsyncClient, inquiry: Inquiry, limit_name: str | None) -> Plan:
         settings = self._settings
-        steps = {
-            "type": "array",
-            "items": {"type": "string", "enum": self._skills},
-            "minItems": 1,
-            "maxItems": LONGEST_PLAN,
-        }
+        skill = {"type": "string", "enum": self._skills}
+        steps = {"type": "array", "items": skill, "minItems": 1, "maxItems": LONGEST_PLAN}
         schema = {"type": "object", "properties": {"plan": steps}, "required": ["plan"], "additionalProperties": False}
-        body: dict[str, Any] = {
-            "model": settings.llm_model,
-            "messages": [
-                {"role": "system", "content": self._instructions},
-                {"role": "user", "content": inquiry.situation},
-            ],
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "plan", "strict": True, "schema": schema},
-            },
-        }
+        response_format = {"type": "json_schema", "json_schema": {"name": "plan", "strict": True, "schema": schema}}
+        messages = [{"role": "system", "content": self._instructions}, {"role": "user", "content": inquiry.situation}]
+        body: dict[str, Any] = {"model": settings.llm_model, "messages": messages, "response_format": response_format}
         if settings.llm_temperature is not None:
             body["temperature"] = settings.llm_temperature
         if limit_name:
@@ -235,7 +225,8 @@ class Client:
             return plan
         ending = choice.get("finish_reason") or "stop"
         if ending == "length" or 0 < settings.llm_max_tokens <= tokens:
-            raise _QueryError("its answer was cut short at the limit of tokens (see --llm.max-tokens)", _Fault.QUERY)
+            problem = f"its answer was cut short at the limit of tokens (see {option('llm_max_tokens')})"
+            raise _QueryError(problem, _Fault.QUERY)
         if ending != "stop" or choice.get("error") or reply.get("error") or not str(content).strip():
             raise _QueryError(f"its answer {self._quoted(choice)} is unfinished", _Fault.QUERY)
         raise _QueryError(f"its answer {self._quoted(content)} does not follow the schema", _Fault.MODEL)
@@ -259,7 +250,7 @@ class Client:
                         if len(content) > LARGEST_REPLY:
                             raise _QueryError(f"its reply is over {LARGEST_REPLY:,} bytes", _Fault.UNCLEAR)
         except TimeoutError as error:
-            problem = f"no reply within {self._settings.llm_timeout:g} s (see --llm.timeout)"
+            problem = f"no reply within {self._settings.llm_timeout:g} s (see {option('llm_timeout')})"
             raise _QueryError(problem, _Fault.UNCLEAR) from error
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise _QueryError(f"{type(error).__name__} {self._quoted(str(error))}", _Fault.SERVER) from error
@@ -272,26 +263,26 @@ class Client:
             raise _QueryError(f"its reply {self._quoted(text)} is not JSON", _Fault.UNCLEAR) from None
 
     def _status_error(self, response: httpx2.Response, text: str, body: dict[str, Any]) -> _QueryError:
-        """Which statuses are tried again, and when, is as in OpenAI's own client."""
+        """Returns the error for an HTTP status. Which are retried, and when, is as in OpenAI's own client."""
         status = response.status_code
         problem = f"HTTP {status} {self._quoted(text)}"
         if status == 401:
             problem += f"; the key is read from {KEY_VARIABLE}"
         if status in ABOUT_THE_QUERY:
             refuses_limit = any(name and name in body and name in text for name in LIMIT_NAMES)
-            return _QueryError(problem, _Fault.QUERY, may_pass=False, refuses_limit=refuses_limit)
-        may_pass = status in (408, 409, 429) or status >= 500
-        may_pass = {"true": True, "false": False}.get(response.headers.get("x-should-retry", ""), may_pass)
+            return _QueryError(problem, _Fault.QUERY, retryable=False, refuses_limit=refuses_limit)
+        retryable = status in (408, 409, 429) or status >= 500
+        retryable = {"true": True, "false": False}.get(response.headers.get("x-should-retry", ""), retryable)
         wait = retry_after(response.headers)
-        return _QueryError(problem, _Fault.SERVER, may_pass and wait <= LONGEST_WAIT, wait)
+        return _QueryError(problem, _Fault.SERVER, retryable and wait <= LONGEST_WAIT, wait)
 
     def _http(self) -> httpx2.AsyncClient:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         return httpx2.AsyncClient(headers=headers, timeout=None, limits=httpx2.Limits(max_connections=None))
 
-    def _quoted(self, said: Any) -> str:
-        """Some servers repeat the key in their errors."""
-        return f"{str(said).replace(self._key, '<key>') if self._key else said!r:.200}"
+    def _quoted(self, value: Any) -> str:
+        """Returns a short quotation without the key, which some servers repeat in their errors."""
+        return f"{str(value).replace(self._key, '<key>') if self._key else value!r:.200}"
 
 
 def retry_after(headers: httpx2.Headers) -> float:
