@@ -30,7 +30,7 @@ def test_the_statistics_agree_with_scipy(count):
     ours, theirs = SCORES[0, :count], SCORES[1]
     assert statistics.interquartile_mean(ours) == pytest.approx(stats.trim_mean(ours, 0.25))
     chance = stats.mannwhitneyu(ours, theirs).statistic / ours.size / theirs.size
-    assert statistics.chance_of_improvement(ours, theirs) == pytest.approx(chance)
+    assert statistics.probability_of_improvement(ours, theirs) == pytest.approx(chance)
 
 
 def test_the_intervals_agree_with_scipy():
@@ -42,7 +42,7 @@ def test_the_intervals_agree_with_scipy():
 
     iqm = statistics.estimate(statistics.interquartile_mean, SCORES[0])
     assert iqm[1:] == pytest.approx(interval(lambda x, axis: stats.trim_mean(x, 0.25, axis), SCORES[0]), rel=0.03)
-    assert statistics.estimate(statistics.chance_of_improvement, *SCORES)[1:] == pytest.approx(
+    assert statistics.estimate(statistics.probability_of_improvement, *SCORES)[1:] == pytest.approx(
         interval(chance, *SCORES), abs=0.02
     )
     paired = interval(lambda x, y, axis: (x - y).mean(axis), *SCORES, paired=True)

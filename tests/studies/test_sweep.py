@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import cli
 
+from tutelage import UsageError
 from tutelage.studies.sweep.search_space import SweepPlan
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -57,6 +58,14 @@ def test_a_bad_file_is_refused_before_anything_starts(text, message, capfd, monk
     Path("s.toml").write_text(START + text)
     result = cli(capfd, "sweep", "s.toml")
     assert result.status == 2 and message in result.err and not Path("runs").exists()
+
+
+def test_an_error_about_a_key_names_the_bare_key(capfd):
+    Path("s.toml").write_text(START + "check_seeds = 0\n[space]\ngamma = [1]")
+    message = "In s.toml: check_seeds cannot be 0"
+    assert message in cli(capfd, "sweep", "s.toml").err
+    with pytest.raises(UsageError, match=message):
+        SweepPlan.read(Path("s.toml"))
 
 
 def test_an_address_needs_workers(capfd):

@@ -17,22 +17,21 @@ from tutelage.core.settings import Settings
 from tutelage.runs.config.command_settings import PlaySettings
 from tutelage.util.spelling import flag
 
-ENV_HELP = "A Gymnasium or PettingZoo id, a built-in world, module:Name or path/to/file.py:Name."
-TRAINED_HELP = "A run (by default the latest in ./runs) or a policy file."
 KEYWORD_TABLES = ("env_args", "eval_env_args")
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str) -> None:
-        super().__init__(f"tutelage {command}", description=description, allow_abbrev=False)
+    """The parser of one subcommand. It raises UsageError where argparse would exit."""
+
+    def __init__(self, command: str, description: str | None, usage: str | None = None) -> None:
+        super().__init__(f"tutelage {command}", usage, description, allow_abbrev=False)
         self._tables: list[str] = []
-        self.about_others = ""
+        self.unknown_hint = ""
         """Added to the refusal of an unknown option."""
         self.known_arguments: list[str] = []
         """Words that are arguments of the command even where they follow a list of values."""
-        self.add_argument(
-            "--json", action="store_true", help="Print one JSON object, and nothing else, on standard output."
-        )
+        json_help = "Print one JSON object, and nothing else, on standard output."
+        self.add_argument("--json", action="store_true", help=json_help)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
@@ -40,6 +39,7 @@ class Parser(argparse.ArgumentParser):
     def add_settings(
         self, title: str, *models: type[Settings], only: Collection[str] | None = None, defaults: bool = True
     ) -> None:
+        """Adds a group with a flag for each field of the models. `defaults` says whether the help shows defaults."""
         group = self.add_argument_group(title)
         owners = {name: model for model in models for name in model.model_fields}
         for name, model in owners.items():
@@ -57,12 +57,14 @@ class Parser(argparse.ArgumentParser):
                 options = {"action": "append", "metavar": "KEY=VALUE"}
             elif origin in (tuple, list):
                 options |= {"action": "append"} if name in model.code_fields() else {"nargs": "+"}
-            default = default_of(name, model) if defaults else ""
-            text = (description_of(name, model) + f" Default: {default}." * bool(default)).replace("%", "%%")
+            text = description_of(name, model)
+            if defaults and (default := default_of(name, model)):
+                text += f" Default: {default}."
+            text = text.replace("%", "%%")
             group.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **options)
 
     def words(self, arguments: Sequence[str]) -> Words:
-        """Which words are not options, or values of the options that have been added so far."""
+        """Returns the words that are neither options nor values of the options that have been added so far."""
         return Words.of(arguments, self._option_string_actions)
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
@@ -73,16 +75,15 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("--"):
                 name = word.partition("=")[0]
                 hint = suggestion(name, self._option_string_actions) or f" See {self.prog} --help."
-                raise UsageError(f"There is no option {name}.{hint} {self.about_others}".rstrip())
+                raise UsageError(f"There is no option {name}.{hint} {self.unknown_hint}".rstrip())
         if unknown:
             self.error(f"unexpected {' '.join(unknown)}")
         values = vars(namespace)
-        tables = {name: _table(name, values[name]) for name in self._tables if name in values}
-        return values | tables
+        return values | {name: _table(name, values[name]) for name in self._tables if name in values}
 
 
 def read_value(text: str) -> Any:
-    """A number, true or false, a list or a table, where the text reads as one; else the text."""
+    """Returns the number, boolean, list or table that the text reads as, or else the text."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if text.startswith("[") and text.endswith("]"):
@@ -91,18 +92,16 @@ def read_value(text: str) -> Any:
     if text.startswith("{") and isinstance(table := _structure(text), dict):
         return table
     for kind in (int, float):
-        try:
+        with contextlib.suppress(ValueError):
             number = kind(text)
-        except ValueError:
-            continue
-        # Python also reads 2024_01, 007 and "nan" as numbers, but people who type those mean text.
-        digits = text.lstrip("+-")
-        return text if "_" in text or math.isnan(number) or (digits[0] == "0" and digits[1:2].isdigit()) else number
+            # Python also reads 2024_01, 007 and "nan" as numbers, but people who type those mean text.
+            is_text = "_" in text or math.isnan(number) or re.match(r"[-+]?0\d", text)
+            return text if is_text else number
     return text
 
 
 def _structure(text: str) -> Any:
-    """A list or a table as Python, JSON or TOML writes it, or None."""
+    """Parses a list or a table as Python, JSON or TOML writes it, or returns None."""
     for read in (ast.literal_eval, json.loads, lambda text: tomllib.loads(f"value = {text}")["value"]):
         with contextlib.suppress(ValueError, SyntaxError, TypeError):
             return read(text)
@@ -110,10 +109,13 @@ def _structure(text: str) -> Any:
 
 
 def _table(name: str, texts: Sequence[str]) -> dict[str, Any]:
-    """The entries KEY=VALUE as one table. Among an environment's keywords, A.B=VALUE is an entry of the table A."""
+    """Parses entries KEY=VALUE into a table. Among an environment's keywords, A.B=VALUE is an entry of the table A."""
     whole: dict[str, Any] = {}
     for text in texts:
-        key, value = _entry(name, text)
+        key, equals, given = text.partition("=")
+        if not (key and equals):
+            raise UsageError(f"{flag(name)} is written KEY=VALUE, which {text} is not.")
+        value = given if name == "roles" and not given.startswith("[") else read_value(given)
         *parents, last = _path(key) if name in KEYWORD_TABLES else [key]
         table = whole
         for parent in parents:
@@ -127,32 +129,24 @@ def _table(name: str, texts: Sequence[str]) -> dict[str, Any]:
 
 
 def _path(key: str) -> list[str]:
-    """The names in a dotted key. As in TOML, dots within double quotes are part of a name."""
+    """Splits a dotted key into its names. As in TOML, dots within double quotes are part of a name."""
     return [quoted or plain for quoted, plain in re.findall(r'"([^"]*)"|([^."]+)', key)] or [key]
 
 
-def _entry(name: str, text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise UsageError(f"{flag(name)} is written KEY=VALUE, which {text} is not.")
-    return key, value if name == "roles" and not value.startswith("[") else read_value(value)
-
-
 def description_of(name: str, model: type[Settings]) -> str:
-    """An agent that only changes a default keeps the help of the class that defined the setting."""
+    """Returns a setting's help, which a class that only changes the default inherits."""
     fields = (getattr(base, "model_fields", {}).get(name) for base in model.__mro__)
     return next((field.description for field in fields if field and field.description), "")
 
 
 def default_of(name: str, model: type[Settings]) -> str:
+    """Returns a setting's default as its help shows it, or "" if there is nothing to show."""
     default = model.model_fields[name].default
-    if default is True:
-        return "on"
+    if isinstance(default, bool):
+        return "on" if default else ""
     if isinstance(default, tuple):
-        default = " ".join(map(str, default))
-    if isinstance(default, bool) or not isinstance(default, int | float | str) or default == "":
-        return ""
-    return str(default)
+        return " ".join(map(str, default))
+    return str(default) if isinstance(default, int | float | str) else ""
 
 
 def _metavar(name: str, model: type[Settings]) -> str:
@@ -161,7 +155,7 @@ def _metavar(name: str, model: type[Settings]) -> str:
         return "|".join(map(str, typing.get_args(annotation)))
     if name in model.code_fields():
         return "URL" if name.endswith("url") else "NAME"
-    return next(
-        (word for kind, word in (("Path", "FILE"), ("int", "N"), ("float", "X")) if kind in str(annotation)),
-        "TEXT",
-    )
+    for kind, word in (("Path", "FILE"), ("int", "N"), ("float", "X")):
+        if kind in str(annotation):
+            return word
+    return "TEXT"

@@ -39,12 +39,13 @@ commands:
   tutelage train ppo CartPole-v1 --steps 100k
   tutelage watch
 """
-LEARNING = ("train", "resume", "sweep", "reward train", "reward transfer")
+TRAINING_COMMANDS = ("train", "resume", "sweep", "reward train", "reward transfer")
 
 
 @tolerant_output()
 @on_the_command_line()
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status. Without arguments, it reads the process's own."""
     is_the_program = arguments is None
     name, *arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "help", "--version"):
@@ -53,20 +54,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from tutelage.cli.commands import COMMANDS
 
-        if within := [command for command in COMMANDS if command.startswith(f"{name} ")]:
-            if " ".join([name, *arguments[:1]]) not in within:
-                raise UsageError(f"Say which: {' or '.join(f'tutelage {command}' for command in within)}.")
+        if group := [f"tutelage {command}" for command in COMMANDS if command.startswith(f"{name} ")]:
+            if not arguments or f"{name} {arguments[0]}" not in COMMANDS:
+                raise UsageError(f"Say which: {' or '.join(group)}.")
             name = f"{name} {arguments.pop(0)}"
         if name not in COMMANDS:
             raise UsageError(f"There is no command {name}.{suggestion(name, COMMANDS)} See tutelage --help.")
-        parser, command = COMMANDS[name]
-        if is_the_program and name not in LEARNING:
+        if is_the_program and name not in TRAINING_COMMANDS:
             os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or JAX would take memory on any GPU, and seconds to do so
         with gc_paused():
-            options = parser(arguments).parse(arguments)
+            options = COMMANDS[name].make_parser(arguments).parse(arguments)
         as_json = options.pop("json")
         with _output_to_stderr() if as_json else contextlib.nullcontext():
-            outcome = command(**options)
+            result = COMMANDS[name].run(**options)
     except TutelageError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.status
@@ -77,13 +77,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(outcome.data) if as_json else outcome.text, flush=True)
-    return outcome.status
+    print(json.dumps(result.data) if as_json else result.text, flush=True)
+    return result.status
 
 
 @contextlib.contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """At the level of the file descriptor, so that it holds for an environment's C code too."""
+    """Redirects standard output by its file descriptor, so that an environment's C code is redirected too."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

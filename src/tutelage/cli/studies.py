@@ -5,54 +5,51 @@ from collections.abc import Sequence
 from typing import Any
 
 import tutelage
-from tutelage.cli.flags import TRAINED_HELP, Parser
-from tutelage.cli.outcome import CommandResult, table
+from tutelage.cli.flags import Parser
+from tutelage.cli.subcommand import TRAINED, CommandResult, Positional, subcommand, table
 from tutelage.runs.config.command_settings import ExportSettings
 from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.settings import ReportSettings
 
+RUNS = Positional("runs", "RUN", "Runs, or folders of runs; by default ./runs.", nargs="*")
+SWEEP_FILE = Positional("file", "FILE", "A TOML file with agent, env, [settings] and [space].")
+
+
+def run_summary(run: "tutelage.Run") -> dict[str, Any]:
+    summary = {"run": str(run), "steps": run.steps, "seconds": run.seconds, "restarts": run.restarts}
+    latest = run.metrics[-1]
+    return summary | {"eval_return": latest["eval/return"]} if "eval/return" in latest else summary
+
 
 def trained_seeds(agent: str, env: str, **options: Any) -> CommandResult:
     runs = tutelage.train_seeds(agent, env, **options)
-    facts = [
-        {"run": str(run), "steps": run.steps, "seconds": run.seconds, "restarts": run.restarts}
-        | {name.replace("/", "_"): value for name, value in run.metrics[-1].items() if name == "eval/return"}
-        for run in runs
-    ]
-    rows = {
-        str(its["run"]): f"{its['steps']:,} steps in {its['seconds']:.1f} s"
-        + (f", evaluation return {its['eval_return']:.5g}" if "eval_return" in its else "")
-        for its in facts
-    }
+    summaries = [run_summary(run) for run in runs]
+    rows = {}
+    for summary in summaries:
+        score = f", evaluation return {summary['eval_return']:.5g}" if "eval_return" in summary else ""
+        rows[summary["run"]] = f"{summary['steps']:,} steps in {summary['seconds']:.1f} s{score}"
     folder = str(runs[0]).rpartition("/")[0] or "."
     totals = {name: sum(getattr(run, name) for run in runs) for name in ("steps", "seconds", "restarts")}
     text = f"{table(rows)}\nTo compare them: tutelage report {shlex.quote(folder)}"
-    return CommandResult({"run": folder, **totals, "runs": facts}, text)
+    return CommandResult({"run": folder, **totals, "runs": summaries}, text)
 
 
-def report_flags(_: Sequence[str]) -> Parser:
-    parser = Parser("report", "Compares runs, grouped by the settings in which they differ.")
-    parser.add_argument("runs", metavar="RUN", nargs="*", help="Runs, or folders of runs; by default ./runs.")
-    parser.add_settings("settings", ReportSettings)
-    return parser
-
-
+@subcommand("report", RUNS, settings=ReportSettings)
 def report(runs: list[str], **options: Any) -> CommandResult:
+    """Compares runs, grouped by the settings in which they differ."""
     files = [str(path) for path in tutelage.report(*runs, **options)]
     return CommandResult({"file": files[0], "files": files}, f"Wrote {', '.join(files)}")
 
 
-def sweep_flags(_: Sequence[str]) -> Parser:
-    parser = Parser("sweep", "Searches for good settings on Ray Tune. Repeating the command resumes it.")
-    parser.add_argument("file", metavar="FILE", help="A TOML file with agent, env, [settings] and [space].")
-    parser.add_argument(
-        "--out", metavar="DIR", help="The sweep's folder, which every node must see; by default in ./runs."
-    )
+def _add_sweep_flags(parser: Parser, _: Sequence[str]) -> None:
+    out_help = "The sweep's folder, which every node must see; by default in ./runs."
+    parser.add_argument("--out", metavar="DIR", help=out_help)
     parser.add_argument("--address", default="", help="Join the Ray cluster at this address, or auto.")
-    return parser
 
 
+@subcommand("sweep", SWEEP_FILE, add_flags=_add_sweep_flags)
 def sweep(file: str, **options: Any) -> CommandResult:
+    """Searches for good settings on Ray Tune. Repeating the command resumes it."""
     found = tutelage.sweep(file, **options)
     rows = {name: str(value) for name, value in found.chosen.items()}
     rows["score in the search"] = f"{found.search_score:.5g}, the best of {len(found.trials)} trials"
@@ -62,13 +59,11 @@ def sweep(file: str, **options: Any) -> CommandResult:
     return CommandResult(data, f"{table(rows)}\nWrote {found.config}, for tutelage train --config.")
 
 
-def export_flags(_: Sequence[str]) -> Parser:
-    parser = Parser("export", "Writes a policy as one ONNX file, once it is seen to act as the policy does.")
-    parser.add_argument("run", metavar="RUN", nargs="?", help=TRAINED_HELP)
-    parser.add_settings("settings", ExportSettings)
-    return parser
-
-
+@subcommand("export", TRAINED, settings=ExportSettings)
 def export(run: str | None, **options: Any) -> CommandResult:
+    """Writes a policy as one ONNX file, once it is seen to act as the policy does."""
     path = tutelage.export(run or RunFolder.latest().name, **options)
     return CommandResult({"file": str(path)}, f"Wrote {path}")
+
+
+COMMANDS = (report, sweep, export)

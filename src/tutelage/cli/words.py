@@ -11,19 +11,19 @@ _NUMBER = re.compile(r"[-+]?\.?\d[\d_.]*(e[-+]?\d+)?[kmb]?", re.IGNORECASE)
 
 @dataclass
 class Words:
-    """The places of the words on a command line that are not options."""
+    """The indices of the words on a command line that are not options."""
 
     free: list[int] = field(default_factory=list)
-    """Those that no option can take."""
+    """The words that no option can take."""
     lists: list[list[int]] = field(default_factory=list)
-    """For each option that takes a list, or that is unknown, those that follow it."""
+    """For each option that takes a list, or that is unknown, the words that follow it."""
 
     @classmethod
     def of(cls, words: Sequence[str], options: Mapping[str, argparse.Action], ends: Collection[str] = ()) -> "Words":
-        """A word in `ends` is an argument of the command even if it follows a list."""
+        """Classifies the words. One in `ends` is an argument of the command even if it follows a list."""
         found = cls()
         wants_value, open_list = False, None
-        for place, word in enumerate(words):
+        for index, word in enumerate(words):
             if _OPTION.match(word):
                 wants_value, open_list = False, None
                 if "=" in word:
@@ -36,10 +36,10 @@ class Words:
             elif wants_value:
                 wants_value = False
             elif open_list is not None and not (open_list and word in ends):
-                open_list.append(place)
+                open_list.append(index)
             else:
                 open_list = None
-                found.free.append(place)
+                found.free.append(index)
         return found
 
 
@@ -58,14 +58,13 @@ def arguments_first(
     if "--" in words:
         return list(words)
     found = Words.of(words, options, ends)
-    places = found.free
+    indices = found.free
     for values in reversed(found.lists):
         if values and is_number(words[values[0]]):
             while not is_number(words[values[-1]]):
-                places.append(values.pop())
+                indices.append(values.pop())
     for values in reversed(found.lists):
-        while len(places) < needed and len(values) > 1 and not is_number(words[values[-1]]):
-            places.append(values.pop())
-    return [words[place] for place in sorted(places)] + [
-        word for place, word in enumerate(words) if place not in places
-    ]
+        while len(indices) < needed and len(values) > 1 and not is_number(words[values[-1]]):
+            indices.append(values.pop())
+    rest = [word for index, word in enumerate(words) if index not in indices]
+    return [words[index] for index in sorted(indices)] + rest

@@ -37,6 +37,8 @@ class ReportSettings(Settings):
 
 
 class SweepFile(Settings):
+    """The keys of a sweep's TOML file."""
+
     agent: str
     env: str
     search: Annotated[Literal["grid", "random", "optuna"], AnyCase] = "optuna"
@@ -48,3 +50,8 @@ class SweepFile(Settings):
     cores: Count = 1
     settings: dict[str, Any] = Field(default_factory=dict)
     space: dict[str, Any]
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns a score, which is maximised, back into the `best_by` metric."""
+        return -1 if self.best_by.startswith("min:") else 1

@@ -12,6 +12,7 @@ from tutelage.core.errors import UsageError
 from tutelage.util.compilation_cache import cache_folder, cache_variables, mend
 from tutelage.util.jax_settings import default_settings
 from tutelage.util.resources import available_memory
+from tutelage.util.spelling import option
 
 
 @functools.cache
@@ -30,14 +31,13 @@ def configure() -> None:
 
 @contextlib.contextmanager
 def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
-    """`device` is "cpu", "gpu", or "auto" for a GPU if there is one."""
+    """Runs JAX with its default settings on a device: "cpu", "gpu", or "auto" for a GPU if there is one."""
     configure()
     try:
         chosen = jax.devices(None if device == "auto" else device)[0]
     except RuntimeError:
-        raise UsageError(
-            f"JAX finds no {device.upper()}. Give --device auto, or for an NVIDIA card install the extra `cuda`."
-        ) from None
+        remedy = f"Give {option('device', 'auto')}, or for an NVIDIA card install the extra `cuda`."
+        raise UsageError(f"JAX finds no {device.upper()}. {remedy}") from None
     with default_settings(), jax.default_device(chosen), jax.disable_jit(not compiled):
         yield
 
@@ -55,8 +55,7 @@ def device_name() -> str:
 
 def require_memory(on_host: dict[str, int], on_device: dict[str, int]) -> None:
     """Refuses a run that cannot fit. Each table gives bytes by what they are for and how to shrink it."""
-    card = _device().memory_stats()
-    if card:
+    if card := _device().memory_stats():
         _require(on_device, card["bytes_limit"])
     _require(on_host if card else {**on_host, **on_device}, available_memory())
 

@@ -19,6 +19,7 @@ from tutelage.util import private
 from tutelage.util.definition import Definition
 from tutelage.util.directories import keeping_directory
 from tutelage.util.redaction import redacted
+from tutelage.util.spelling import option
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -37,7 +38,7 @@ class Code:
 
     @classmethod
     def given(cls, value: Any) -> "Code":
-        """A name or an object that comes straight from the user."""
+        """Wraps a name or an object that comes straight from the user."""
         if isinstance(value, Code):
             return value
         if isinstance(value, str):
@@ -56,7 +57,7 @@ class Code:
 
     @property
     def imports(self) -> bool:
-        """False for a built-in agent's name or a plain environment id."""
+        """Whether the name is one to import, unlike a built-in agent's name or a plain environment id."""
         return ":" in self.name
 
     @property
@@ -65,7 +66,7 @@ class Code:
 
     @property
     def short_name(self) -> str:
-        """For titles. Every agent's class is called Agent, so its module says more."""
+        """The name for titles. Every agent's class is called Agent, so its module says more."""
         source = self.name.rpartition(":")[0].removesuffix(".py")
         return re.split(r"[ ./]", source)[-1] if self.attribute == "Agent" else self.attribute.rpartition(">.")[2]
 
@@ -83,7 +84,7 @@ class Code:
 
     @property
     def tag(self) -> str:
-        """For an object with no importable name: the digest that tells its definition from others of that name."""
+        """The digest that tells an object with no importable name from others of that name, and is else empty."""
         found = None if self.storable else private.TAG.search(self.name)
         return found[0] if found else ""
 
@@ -107,14 +108,14 @@ class Code:
         if not self.storable:
             raise UsageError(
                 f"This run was given {self.attribute} as a Python object that cannot be imported by name. "
-                "Give it again: repeat the Python call, or name it with an option such as --env."
+                f"Give it again: repeat the Python call, or name it with an option such as {option('env')}."
             )
         if not self.imports:
             raise UsageError(f"{self.name} is not a name of the form module:Name or path/to/file.py:Name.")
         if self.directory is None:
             raise UsageError(
                 f"This run names the code {self.name}, which you have not run yourself here. Importing it "
-                "would execute it. If you trust it, add --trust (trust=True in Python)."
+                f"would execute it. If you trust it, add {option('trust', True)}."
             )
         source = self.name.rpartition(":")[0]
         try:
@@ -137,30 +138,28 @@ class Code:
             return self.target
         module = self.module()
         try:
-            found = functools.reduce(getattr, self.attribute.split("."), module)
+            return functools.reduce(getattr, self.attribute.split("."), module)
         except AttributeError:
             hint = suggestion(self.attribute, dir(module))
             raise UsageError(f"{module.__file__} has no {self.attribute}.{hint}") from None
-        return found
 
     def __str__(self) -> str:
         return self.name
 
 
 def summary(error: BaseException) -> str:
-    """An exception in one line, with the innermost place outside installed packages that led to it."""
+    """Returns an exception in one line, with the innermost place outside installed packages that led to it."""
     while error.__cause__ is not None and type(error.__cause__) is type(error):  # Gymnasium raises them anew
         error = error.__cause__
     frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        frame for frame in frames if "site-packages" not in frame.filename and not frame.filename.startswith(_PACKAGE)
-    ]
+    own = [each for each in frames if "site-packages" not in each.filename and not each.filename.startswith(_PACKAGE)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
-    return f"{type(error).__name__}: {(redacted(str(error)).splitlines() or [''])[0]}{place}"
+    lines = redacted(str(error)).splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0]}{place}"
 
 
 def _first_format_digest(value: Any) -> str:
-    """How format 1 told apart lambdas and partial functions. It is only compared, and never written."""
+    """Returns the digest by which format 1 told apart lambdas and partial functions. It is compared, never written."""
     if isinstance(value, functools.partial):
         held = [*value.args, *itertools.chain(*sorted(value.keywords.items()))]
     elif isinstance(value, FunctionType) and value.__name__ == "<lambda>":
@@ -206,6 +205,6 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _search_last(directory: Path) -> None:
-    """Last, so that a stray file beside the user's code cannot stand in for a library."""
+    """Adds a directory to the end of `sys.path`, so that a stray file in it cannot stand in for a library."""
     if str(directory) not in sys.path:
         sys.path.append(str(directory))

@@ -19,7 +19,7 @@ def cache_folder() -> Path:
 
 
 def cache_variables() -> dict[str, str]:
-    """JAX's environment variables for the cache, unless the user has one of their own."""
+    """Returns JAX's environment variables for the cache, unless the user has a cache of their own."""
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return {}
     return {"JAX_COMPILATION_CACHE_DIR": str(cache_folder()), "JAX_COMPILATION_CACHE_MAX_SIZE": str(CACHE_BYTES)}

@@ -27,7 +27,7 @@ _PADDING = ("NOP", "PUSH_NULL", "EXTENDED_ARG")
 _ABOUT_TRAINING = re.compile(r"(total_|train_)?(time)?steps|workers|out|resume")
 
 _first_seen_empty: dict[int, Any] = {}
-"""Such a list or table collects results. Holding it keeps its id from being used again."""
+"""The containers that were empty at first, and so collect results. Holding one keeps its id from being used again."""
 
 
 class Definition:
@@ -73,7 +73,7 @@ class Definition:
         return f"{type(value).__name__}({self._content(value)}{', '.join(parts)})"
 
     def _parts(self, value: Any, name: str) -> list[tuple[str, Any]]:
-        """The values that it refers to, each with its name if it has one."""
+        """Returns the values that an object refers to, each with its name if it has one."""
         if isinstance(value, FunctionType):
             return self._function_parts(value)
         if isinstance(value, type):
@@ -90,8 +90,10 @@ class Definition:
             return [("", value.fget), ("", value.fset)]
         if isinstance(value, functools.cached_property):
             return [("", value.func)]
-        if isinstance(value, list | tuple | set | frozenset):
-            return [("", item) for item in (sorted(value, key=repr) if isinstance(value, set | frozenset) else value)]
+        if isinstance(value, list | tuple):
+            return [("", item) for item in value]
+        if isinstance(value, set | frozenset):
+            return [("", item) for item in sorted(value, key=repr)]
         if isinstance(value, dict):
             table = {key if isinstance(key, str) else self._describe(key, ""): x for key, x in value.items()}
             return self._used(table, name)
@@ -104,7 +106,7 @@ class Definition:
         return []
 
     def _used(self, table: Mapping[str, Any], name: str) -> list[tuple[str, Any]]:
-        """Code that only picks entries from a script's options does not depend on the others."""
+        """Returns the entries that code depends on: where it only picks some from a script's options, only those."""
         picked = self._picked[name]
         keys = table.keys() & picked
         if not picked or not picked <= table.keys():
@@ -112,7 +114,8 @@ class Definition:
         return [(key, table[key]) for key in sorted(keys)]
 
     def _function_parts(self, function: FunctionType) -> list[tuple[str, Any]]:
-        code, parts = function.__code__, dict[str, Any]()
+        code = function.__code__
+        parts: dict[str, Any] = {}
         for inner in nested_code(code):
             instructions = list(dis.get_instructions(inner))
             self._state |= _changed(inner, instructions)
@@ -120,7 +123,7 @@ class Definition:
                 if load.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
                     is_a_pick = following.opname in ("LOAD_ATTR", "LOAD_CONST") and isinstance(following.argval, str)
                     self._picked[load.argval].add(following.argval if is_a_pick else "")
-            names = [its.argval for its in instructions if its.opname == "LOAD_GLOBAL"]
+            names = [load.argval for load in instructions if load.opname == "LOAD_GLOBAL"]
             parts |= {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not yet assigned
@@ -159,8 +162,8 @@ def array_bytes(value: Any) -> bytes:
 
 
 def _instructions(code: CodeType) -> list[tuple[str, Any]]:
-    kept = [its for its in dis.get_instructions(code) if its.opname not in _PADDING]
-    offsets = [its.offset for its in kept]
+    kept = [instruction for instruction in dis.get_instructions(code) if instruction.opname not in _PADDING]
+    offsets = [instruction.offset for instruction in kept]
 
     def argument(instruction: dis.Instruction) -> Any:
         if instruction.opcode in dis.hasjrel:
@@ -171,21 +174,22 @@ def _instructions(code: CodeType) -> list[tuple[str, Any]]:
             return sorted(map(repr, instruction.argval))
         return None if isinstance(instruction.argval, CodeType) else instruction.argval
 
-    return [(its.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(its)) for its in kept]
+    return [(instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(instruction)) for instruction in kept]
 
 
 def _changed(code: CodeType, instructions: list[dis.Instruction]) -> set[str]:
-    """The variables and attributes that the code assigns or alters, other than in building a new object."""
+    """Returns the variables and attributes that the code assigns or alters, other than in building a new object."""
     names = set()
     for index, instruction in enumerate(instructions):
         before = instructions[index - 1].argval
         if instruction.opname in _STORES:
             is_new = (code.co_name in _CONSTRUCTORS and before == "self") or instruction.argval in code.co_cellvars
-            names |= set() if is_new else {instruction.argval}
+            if not is_new:
+                names.add(instruction.argval)
         elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval in _MUTATORS:
             names.add(before)
         elif instruction.opname == "STORE_SUBSCR":  # what is indexed starts where the whole target does
-            names |= {its.argval for its in instructions[:index] if _start(its) == _start(instruction)}
+            names |= {earlier.argval for earlier in instructions[:index] if _start(earlier) == _start(instruction)}
     return {name for name in names if isinstance(name, str) and name}
 
 

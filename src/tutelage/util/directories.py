@@ -30,7 +30,7 @@ class OpenDirectory:
         os.fchdir(self._descriptor)
 
     def locate(self) -> Path | None:
-        """Its path now, or None if it has been deleted."""
+        """Returns the directory's present path, or None if it has been deleted."""
         with keeping_directory():
             try:
                 self.enter()
@@ -60,7 +60,7 @@ def make_parent(path: Path) -> None:
 
 @contextmanager
 def not_remaking(folder: Path) -> Iterator[None]:
-    """Inside, writing into this folder fails once it has gone, where it would otherwise be made again."""
+    """Makes writing into this folder fail once it has gone, where the folder would otherwise be made again."""
     _not_to_remake.append(folder)
     try:
         yield

@@ -17,16 +17,15 @@ PARTIAL = ".partial"
 
 
 class DamagedFileError(UsageError):
-    pass
+    """A stored file is corrupt, or is not Tutelage's."""
 
 
 def require_known_format(version: Any, path: Path) -> None:
     if not isinstance(version, int):
         raise DamagedFileError(f"{path} has no format version, so it is damaged or not Tutelage's.")
     if version > FORMAT:
-        raise UsageError(
-            f"{path} has format {version}, which is newer than this Tutelage reads ({FORMAT}). Upgrade Tutelage."
-        )
+        newer = f"which is newer than this Tutelage reads ({FORMAT})"
+        raise UsageError(f"{path} has format {version}, {newer}. Upgrade Tutelage.")
 
 
 def require_output(path: Path, option: str, suffixes: Collection[str]) -> None:
@@ -35,7 +34,7 @@ def require_output(path: Path, option: str, suffixes: Collection[str]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an .npz file."""
+    """Returns the arrays of an .npz file."""
     try:
         with np.load(path, allow_pickle=False) as file:
             return {name: file[name] for name in file.files}

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 ALWAYS = (signal.SIGINT, signal.SIGTERM)
@@ -13,7 +13,7 @@ IF_FATAL = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
 class _Held(threading.local):
-    """Per thread, because only the main thread receives signals."""
+    """The signal that is held back. It is per thread, because only the main thread receives signals."""
 
     signal: int | None = None
     allowed = False
@@ -27,7 +27,7 @@ _replaced: list[dict[signal.Signals, Any]] = []
 
 @contextmanager
 def held() -> Iterator[None]:
-    """Inside, a signal takes effect only at `deliver` or in an `allowed` block.
+    """Defers signals, so that one takes effect only at `deliver` or in an `allowed` block.
 
     SIGINT then raises KeyboardInterrupt, and any other raises SystemExit with 128 plus its number.
     """
@@ -42,11 +42,9 @@ def held() -> Iterator[None]:
             _held.signal = None
 
 
-@contextmanager
-def disregarded() -> Iterator[None]:
-    """Inside, the signals do nothing. Unlike ignoring them, this is not passed on to child processes."""
-    with _handled_by(lambda *_: None):
-        yield
+def disregarded() -> AbstractContextManager:
+    """Makes the signals do nothing. Unlike ignoring them, this is not passed on to child processes."""
+    return _handled_by(lambda *_: None)
 
 
 @contextmanager
@@ -61,6 +59,7 @@ def allowed() -> Iterator[None]:
 
 
 def deliver() -> None:
+    """Raises the exception for a signal that is held back, if there is one."""
     if _held.signal is not None:
         _held.allowed = False  # a second signal must not break into the save that follows
         raise KeyboardInterrupt if _held.signal == signal.SIGINT else SystemExit(128 + _held.signal)
@@ -75,8 +74,7 @@ def _receive(number: int, _frame: Any) -> None:
 @contextmanager
 def _handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
     fatal = [number for number in IF_FATAL if signal.getsignal(number) == signal.SIG_DFL]
-    before = {number: signal.signal(number, handler) for number in (*ALWAYS, *fatal)}
-    _replaced.append(before)
+    _replaced.append({number: signal.signal(number, handler) for number in (*ALWAYS, *fatal)})
     try:
         yield
     finally:
@@ -90,7 +88,7 @@ def _restore(handlers: dict[signal.Signals, Any]) -> None:
 
 
 def _block_for_fork() -> None:
-    """A signal sent straight after the fork then waits until the child has its own handlers."""
+    """Blocks the signals, so that one sent straight after the fork waits until the child has its own handlers."""
     if _replaced:
         _held.mask_before_fork = signal.pthread_sigmask(signal.SIG_BLOCK, (*ALWAYS, *IF_FATAL))
 
@@ -103,7 +101,7 @@ def _unblock_after_fork() -> None:
 
 
 def _reset_in_child() -> None:
-    """A child that an environment forks, as `multiprocessing` does, must end when it is terminated."""
+    """Restores the handlers, so that a child that an environment forks, as `multiprocessing` does, can be ended."""
     while _replaced:
         _restore(_replaced.pop())
     _held.signal = None

@@ -25,7 +25,7 @@ def default_settings() -> Iterator[None]:
 
 
 def default_settings_briefly() -> AbstractContextManager:
-    """As `default_settings` but quicker, for a call in which no code of the user's can change a setting."""
+    """Applies JAX's defaults more quickly, for a call in which no code of the user's can change a setting."""
     return _applied([(setting, value) for setting, value in DEFAULTS if setting.value != value])
 
 

@@ -13,7 +13,7 @@ READER_GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET)
 
 @contextmanager
 def tolerant_output() -> Iterator[None]:
-    """Inside, whatever is printed after the reader has gone is discarded, and raises nothing."""
+    """Discards whatever is printed after the reader has gone, where it would raise an error."""
     before = sys.stdout, sys.stderr
     streams = [stream and _Tolerant(stream) for stream in before]
     sys.stdout, sys.stderr = streams
@@ -27,7 +27,7 @@ def tolerant_output() -> Iterator[None]:
 
 
 def discard_unread_output() -> None:
-    """Points each of the two that has lost its reader at the null device, for child processes and C code too."""
+    """Points stdout or stderr at the null device if it has lost its reader, for child processes and C code too."""
     poller = select.poll()
     for descriptor in (1, 2):
         poller.register(descriptor, select.POLLOUT)

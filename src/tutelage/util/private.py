@@ -16,6 +16,7 @@ import filelock
 import platformdirs
 
 from tutelage.util.files import replacing
+from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ TAG = re.compile(r"[0-9a-f]{6}-[0-9a-f]{12}")
 
 
 def tag(content: bytes, scheme: str = "") -> str:
-    """A keyed digest. Its first part stands for the key and for the `scheme` by which the content was made."""
+    """Returns a keyed digest (HMAC), whose first part stands for the key and the `scheme` that made the content."""
     key = _key(_folder())
     maker, digest = (hmac.new(key, message, "sha256").hexdigest() for message in (f"by {scheme}".encode(), content))
     return f"{maker[:6]}-{digest[:12]}"
@@ -51,7 +52,7 @@ def keep(value: Any) -> str:
 
 
 def fetch(name: str) -> Any:
-    """The value that was kept under a tag, or None if this user has none."""
+    """Returns the value that was kept under a tag, or None if this user has none."""
     if not TAG.fullmatch(name):
         return None
     try:
@@ -66,8 +67,9 @@ def _folder() -> Path:
 
 @functools.cache
 def _key(folder: Path) -> bytes:
-    """Where it cannot be stored, each process has its own, and is then like another user."""
-    path, fresh = folder / "key", secrets.token_bytes(32)
+    """Returns the user's key. Where it cannot be stored, each process has its own, and is then like another user."""
+    path = folder / "key"
+    fresh = secrets.token_bytes(32)
     try:
         if not path.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -88,6 +90,5 @@ def _write(path: Path, content: bytes) -> None:
 
 @functools.cache
 def _warn_once(folder: Path, reason: str) -> None:
-    logger.warning(
-        "%s cannot be written (%s), so private --env-arg values will have to be given again.", folder, reason
-    )
+    message = "%s cannot be written (%s), so private %s values will have to be given again."
+    logger.warning(message, folder, reason, option("env_args"))

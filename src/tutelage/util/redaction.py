@@ -18,7 +18,7 @@ _scopes: list[None] = []
 
 @contextmanager
 def scope() -> Iterator[None]:
-    """What is hidden within it stays hidden until the outermost scope ends."""
+    """Keeps the values that are hidden within it hidden until the outermost scope ends."""
     _scopes.append(None)
     try:
         yield
@@ -29,7 +29,7 @@ def scope() -> Iterator[None]:
 
 
 def hide(value: str, label: str) -> None:
-    """From now on `redacted` shows the label in place of the value, of any field in it, and of their encodings."""
+    """Has `redacted` show the label in place of the value, of any field in it, and of their encodings."""
     fields = _FIELD.findall(value)
     if " " in value:  # a sentence's short words are everywhere
         fields = [field for field in fields if len(field) >= SHORTEST_WITHIN_A_WORD or not field.isalpha()]
@@ -54,7 +54,7 @@ def _spellings(text: str) -> set[str]:
 
 
 def _pattern(spelling: str) -> str:
-    """A short value is also a part of many innocent words."""
+    """Returns the regex for a spelling. A short one must be a whole word, as it is also part of many innocent ones."""
     if len(spelling) >= SHORTEST_WITHIN_A_WORD:
         return re.escape(spelling)
     return rf"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{{2}})){re.escape(spelling)}(?![a-z0-9])"

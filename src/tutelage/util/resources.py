@@ -13,7 +13,7 @@ MEBIBYTE = 2**20
 
 
 def available_memory() -> int:
-    """The bytes that this process can still take."""
+    """Returns the bytes that this process can still take."""
     limits = [_slurm_memory()]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -24,7 +24,7 @@ def available_memory() -> int:
 
 
 def usable_cores() -> list[int]:
-    """The numbers of as many cores as this process can keep busy."""
+    """Returns the numbers of as many cores as this process can keep busy."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
     limits = [len(cores), _variable("SLURM_CPUS_ON_NODE")]
     for group in _control_groups("cpu"):
@@ -39,7 +39,7 @@ def usable_cores() -> list[int]:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroups, of either version, and of those above them, whose limits also hold."""
+    """Yields the folders of this process's cgroups, of either version, and of their parents, whose limits also hold."""
     memberships = {}
     for line in _read(PROCESS / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -58,7 +58,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _slurm_memory() -> int:
-    """The job's share of this node, which SLURM may enforce without a cgroup. It is 0 if there is none."""
+    """Returns the job's share of this node, which SLURM may enforce without a cgroup, or 0 if there is none."""
     by_core = _variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE")
     return (_variable("SLURM_MEM_PER_NODE") or by_core) * MEBIBYTE
 
@@ -69,7 +69,7 @@ def _variable(name: str) -> int:
 
 
 def _numbers(path: Path) -> list[int]:
-    """Those in a cgroup's file, but for `max` and -1, which stand for no limit."""
+    """Returns the numbers in a cgroup's file, but for `max` and -1, which stand for no limit."""
     return [int(word) for word in _read(path).split() if word.isdecimal()]
 
 

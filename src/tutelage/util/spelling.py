@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tutelage.core.errors import UsageError
@@ -14,16 +15,20 @@ SINGULARS = {"env_args": "env_arg", "eval_env_args": "eval_env_arg", "roles": "r
 ON_THE_COMMAND_LINE = "TUTELAGE_COMMAND_LINE"
 """An environment variable, so that workers and other processes of a command word their messages as it does."""
 
+_in_a_file = ContextVar("in_a_file", default=False)
+
 
 def flag(name: str) -> str:
-    """The command line's option for a setting."""
+    """Returns the command line's option for a setting."""
     group, _, rest = name.partition("_")
     spelling = f"{group}.{rest}" if group in GROUPS and rest else SINGULARS.get(name, name)
     return "--" + spelling.replace("_", "-")
 
 
 def option(name: str, value: Any = None) -> str:
-    """A setting, with or without a value, for a message: a flag on the command line, and a keyword in Python."""
+    """Spells a setting, with or without a value, for a message: a flag on the command line, and a keyword in Python."""
+    if _in_a_file.get():
+        return name if value is None else f"{name} = {value!r}"
     if ON_THE_COMMAND_LINE not in os.environ:
         return f"`{name}`" if value is None else f"`{name}={value!r}`"
     if value is None or value is True:
@@ -45,8 +50,18 @@ def on_the_command_line() -> Iterator[None]:
         os.environ.pop(ON_THE_COMMAND_LINE, None)
 
 
+@contextmanager
+def bare_keys() -> Iterator[None]:
+    """Has messages speak of a file's keys, on the command line and in Python alike."""
+    token = _in_a_file.set(True)
+    try:
+        yield
+    finally:
+        _in_a_file.reset(token)
+
+
 def spelt_as_settings(values: Mapping[str, Any], where: object) -> dict[str, Any]:
-    """A table under the settings' own names. Its keys may be spelt as flags are, and in any case."""
+    """Returns a table under the settings' own names. The given keys may be spelt as flags are, and in any case."""
     spelt: dict[str, Any] = {}
     for key, value in values.items():
         name = key.lower().replace("-", "_").replace(".", "_")
@@ -59,7 +74,7 @@ def spelt_as_settings(values: Mapping[str, Any], where: object) -> dict[str, Any
 
 
 def ungrouped(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings in which each group's table is replaced by its entries."""
+    """Returns the settings with each group's table replaced by its entries."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         entries = {name: value}

@@ -12,6 +12,7 @@ import platformdirs
 
 from tutelage.core.errors import ContractError, UsageError, needing
 from tutelage.util.files import replacing
+from tutelage.util.spelling import option
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 NO_ENCODER, TASK_CODE = "none", "code"
@@ -25,7 +26,7 @@ LONGEST_PIECE = 512
 
 
 class SentenceEncoder:
-    """`name` is a folder, or a repository on the Hugging Face hub followed by @REVISION."""
+    """A pretrained ONNX text encoder, named by its folder or by its Hugging Face repository followed by @REVISION."""
 
     def __init__(self, name: str, folder: Path) -> None:
         import onnxruntime
@@ -69,7 +70,7 @@ class SentenceEncoder:
         self._known |= dict(zip(sentences, tokens, strict=True))
 
     def _encode(self, sentence: str) -> np.ndarray:
-        """Shaped (TOKENS, WIDTH). Zeros follow a short sentence, and a long one's neighbouring tokens are averaged."""
+        """Returns embeddings shaped (TOKENS, WIDTH), padding a short sentence with zeros and pooling a long one."""
         ids = np.array(self._tokenizer.encode(sentence, padding=None, truncation=None).ids, np.int64)
         pieces = np.array_split(ids, max(math.ceil(len(ids) / self._longest_piece), 1))
         vectors = np.concatenate([self._vectors(piece) for piece in pieces])
@@ -82,13 +83,13 @@ class SentenceEncoder:
     def _vectors(self, ids: np.ndarray) -> np.ndarray:
         ids = ids[None]
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        outputs = self._session.run(None, {its.name: inputs[its.name] for its in self._session.get_inputs()})
+        outputs = self._session.run(None, {node.name: inputs[node.name] for node in self._session.get_inputs()})
         return outputs[0][0, :, :WIDTH]
 
 
 @functools.cache
 def sentence_encoder(name: str) -> SentenceEncoder:
-    with needing("text", f"Text in an observation (--text-encoder {NO_ENCODER} leaves it out)"):
+    with needing("text", f"Text in an observation ({option('text_encoder', NO_ENCODER)} leaves it out)"):
         lasting, folder = _located(name)
         return SentenceEncoder(name, folder) if lasting == name else sentence_encoder(lasting)
 
@@ -106,7 +107,7 @@ def tokens_of(sentence: str, name: str, digest: str) -> np.ndarray:
 
 
 def likeness(one: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """How well each pair of neighbouring tokens is matched in the other sentence, both ways (Zhang et al., 2020)."""
+    """Returns how well neighbouring token pairs match, both ways, after BERTScore (Zhang et al., 2020)."""
 
     def pairs(tokens: np.ndarray) -> np.ndarray:
         return np.concatenate([tokens[..., :-1, :], tokens[..., 1:, :]], -1, dtype=np.float32)
@@ -118,19 +119,18 @@ def likeness(one: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def require_at_hand(name: str, trusted: bool) -> None:
-    """For a name from a stored run, which may be a stranger's and must not choose what is downloaded."""
+    """Refuses an encoder that would be downloaded, since a stranger's stored run must not choose what is."""
     repository, _, revision = name.partition("@")
     if trusted or repository in (DEFAULT_ENCODER, NO_ENCODER, TASK_CODE) or name.startswith("/") or Path(name).is_dir():
         return
     with needing("text", "Text in an observation"), contextlib.suppress(ValueError):
         from huggingface_hub import try_to_load_from_cache
 
-        if all(
-            isinstance(try_to_load_from_cache(repository, file, revision=revision or None), str)
-            for file in (TOKENIZER_FILE, MODEL_FILES[0])
-        ):
+        files = (TOKENIZER_FILE, MODEL_FILES[0])
+        if all(isinstance(try_to_load_from_cache(repository, file, revision=revision or None), str) for file in files):
             return
-    raise UsageError(f"This run reads text with {name}, which you have not downloaded. If you trust it, add --trust.")
+    remedy = f"If you trust it, add {option('trust', True)}."
+    raise UsageError(f"This run reads text with {name}, which you have not downloaded. {remedy}")
 
 
 def _digest(path: Path) -> str:
@@ -139,7 +139,7 @@ def _digest(path: Path) -> str:
 
 
 def _located(name: str) -> tuple[str, Path]:
-    """A name that will always mean these files, and their folder."""
+    """Returns a name that will always mean this encoder's files, and their folder. It downloads them if need be."""
     if (folder := Path(name).expanduser()).is_dir():
         return str(folder.resolve()), folder
     if folder.is_absolute():
@@ -160,6 +160,6 @@ def _located(name: str) -> tuple[str, Path]:
         raise UsageError(
             f"The text encoder {name} is not a folder, and its {TOKENIZER_FILE} and {MODEL_FILES[0]} cannot be had "
             f"from the Hugging Face hub ({str(error).strip().splitlines()[0]}). "
-            f"--text-encoder {NO_ENCODER} leaves text out."
+            f"{option('text_encoder', NO_ENCODER)} leaves text out."
         ) from None
     return f"{repository}@{revision}", folder

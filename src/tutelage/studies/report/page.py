@@ -11,23 +11,23 @@ import jinja2
 import numpy as np
 import tomli_w
 
-from tutelage.studies.report.comparison import AXES, RETURNS, Comparison, command_of
+from tutelage.studies.report.comparison import AXES, RETURNS, Comparison
 from tutelage.studies.statistics import Estimate
 
 MOST_POINTS, FEWEST_POINTS, POINTS_IN_ALL = 200, 12, 250_000
 
 
-def page(comparisons: Sequence[Comparison], films: Sequence[bytes | None]) -> str:
+def page(comparisons: Sequence[Comparison], videos: Sequence[bytes | None]) -> str:
     files = resources.files(__package__)
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    templates.filters |= {"number": _number, "interval": _interval, "command": command_of, "toml": tomli_w.dumps}
+    templates.filters |= {"number": _number, "interval": _interval, "toml": tomli_w.dumps}
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    curves = sum(len(AXES) * len(its.groups) * len(its.metrics) for its in comparisons)
+    curves = sum(len(AXES) * len(comparison.groups) * len(comparison.metrics) for comparison in comparisons)
     points = min(max(POINTS_IN_ALL // max(curves, 1), FEWEST_POINTS), MOST_POINTS)
     script = (files / "page.js").read_text(encoding="utf-8")
     return templates.from_string((files / "page.html").read_text(encoding="utf-8")).render(
         comparisons=comparisons,
-        films=[film and base64.b64encode(film).decode() for film in films],
+        videos=[video and base64.b64encode(video).decode() for video in videos],
         data=[_charts(comparison, points) for comparison in comparisons],
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

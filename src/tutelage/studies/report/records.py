@@ -2,8 +2,9 @@
 
 import json
 import os
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,13 +22,15 @@ from tutelage.runs.store.metrics import Row, read_rows
 
 MOST_RUNS = 2000
 STEP, SECONDS = "step", "time/seconds"
-Place: TypeAlias = str | os.PathLike[str]
+RunPath: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    """A run with its stored settings and metrics."""
+
     run: Run
-    """The one that the user gave, if any, as it may hold objects that its folder only names."""
+    """The user's own object, if they gave one, as it may hold code that its folder only names."""
     folder: RunFolder
     config: dict[str, Any]
     rows: list[Row]
@@ -54,13 +57,12 @@ class Record:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Those that make it another experiment, with tables flattened."""
+        """The settings that tell one experiment from another, with tables flattened."""
         automatic = automatic_lengths(self.config.get("steps", 1)).items()
         own = {name: value for name, value in fixed_part(self.config).items() if (name, value) not in automatic}
         ignored = ("seed", "env", "eval_episodes", "eval_sample", "best_by")
-        return dict(_flat({name: x for name, x in own.items() if name not in ignored})) | {
-            "steps": self.config["steps"]
-        }
+        kept = {name: value for name, value in own.items() if name not in ignored}
+        return dict(_flat(kept), steps=self.config["steps"])
 
     @cached_property
     def evaluation(self) -> list[float] | None:
@@ -71,13 +73,17 @@ class Record:
             return None
 
     @property
+    def command(self) -> str:
+        return shlex.join(["tutelage", "train", self.config["agent"], self.config["env"], "--config", "config.toml"])
+
+    @property
     def versions(self) -> str:
         history = provenance.history(self.folder)
         stamps = dict.fromkeys(", ".join(map(" ".join, stamp["packages"].items())) for stamp in history)
         return "; then ".join(stamps)
 
 
-def find_records(given: Iterable[Place | Iterable[Place]]) -> list[Record]:
+def find_records(given: Iterable[RunPath | Iterable[RunPath]]) -> list[Record]:
     places = list(_flattened(given))
     if not places:
         raise UsageError("The list of runs is empty, so there is nothing to report.")
@@ -88,36 +94,43 @@ def find_records(given: Iterable[Place | Iterable[Place]]) -> list[Record]:
         folders |= {path.resolve(): path for path in found}
     if len(folders) > MOST_RUNS:
         raise UsageError(f"These are {len(folders):,} runs, and a report takes at most {MOST_RUNS:,}.")
-    held = {place.path.resolve(): place for place in places if isinstance(place, Run)}
+    run_objects = {place.path.resolve(): place for place in places if isinstance(place, Run)}
     records = []
     for resolved, path in folders.items():
         folder = RunFolder(path)
-        records.append(Record(held.get(resolved) or Run(path), folder, folder.stored(), read_rows(folder.metrics)))
+        run = run_objects.get(resolved) or Run(path)
+        records.append(Record(run, folder, folder.stored(), read_rows(folder.metrics)))
     return records
 
 
 def grouped(records: Sequence[Record]) -> dict[str, list[Record]]:
-    """For runs on one environment. A label has the agent, and the settings that tell its groups apart."""
+    """Groups runs on one environment by settings. A label has the agent, and the settings that tell groups apart."""
     groups = defaultdict(list)
     for record in records:
         groups[json.dumps(record.settings, sort_keys=True, default=str)].append(record)
-    everyone = [members[0].settings for members in groups.values()]
-    labelled = {}
-    for members, settings in zip(groups.values(), everyone, strict=True):
-        kin = [other for other in everyone if other["agent"] == settings["agent"]]
+    all_settings = [members[0].settings for members in groups.values()]
+    labelled: dict[str, list[Record]] = {}
+    for members, settings in zip(groups.values(), all_settings, strict=True):
+        same_agent = [other for other in all_settings if other["agent"] == settings["agent"]]
         words = [settings["agent"]]
         for name, value in settings.items():
             # Agents differ in most of their own settings, which would say nothing more than their names do.
-            others = everyone if name.partition(".")[0] in RUN_FIELDS else kin
-            words += [f"{name}={_shown(value)}"] * any(other.get(name) != value for other in others)
-        label = " ".join(words)
-        while label in labelled:
-            label += "'"
+            others = all_settings if name.partition(".")[0] in RUN_FIELDS else same_agent
+            if any(other.get(name) != value for other in others):
+                words.append(f"{name}={_shown(value)}")
+        label = unique_name(" ".join(words), labelled)
         labelled[label] = sorted(members, key=lambda record: record.config.get("seed", 0))
     return labelled
 
 
-def _flattened(given: Any) -> Iterator[Place]:
+def unique_name(name: str, taken: Container[str]) -> str:
+    """Adds primes to a name until it is not taken."""
+    while name in taken:
+        name += "'"
+    return name
+
+
+def _flattened(given: Any) -> Iterator[RunPath]:
     if isinstance(given, str | os.PathLike):
         yield given
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):
@@ -133,15 +146,21 @@ def _runs_under(place: Path) -> Iterator[Path]:
     elif place.is_dir():
         for child in sorted(place.iterdir()):
             is_loop = child.is_symlink() and place.resolve().is_relative_to(child.resolve())
-            yield from () if child.name.startswith(".") or is_loop else _runs_under(child)
+            if not (child.name.startswith(".") or is_loop):
+                yield from _runs_under(child)
 
 
 def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
-        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_shown, value)) or "none"
-    return f"{value:.6g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

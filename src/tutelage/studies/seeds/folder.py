@@ -22,7 +22,7 @@ from tutelage.util.definition import array_bytes
 
 
 def default_folder(request: Request) -> Path:
-    """Its name ends in a digest, which takes private values only as a run stores them."""
+    """Returns a folder whose name ends in a digest of the request, with private values only as a run stores them."""
     agent, env, given = request.agent, request.env, request.given
     codes = codes_in([env, *request.asked.values()])
     for code in codes:
@@ -31,7 +31,8 @@ def default_folder(request: Request) -> Path:
                 code.module()  # only loaded files are hashed
     files = request.files()
     stamp = provenance.stamp(codes, files)
-    fixed = {name: given[name] for name in sorted(given) if name not in {*CHANGEABLE - {"steps"}, "seed"}}
+    ignored = (CHANGEABLE - {"steps"}) | {"seed"}
+    fixed = {name: given[name] for name in sorted(given) if name not in ignored}
 
     def named(*identity: Any) -> Path:
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:6]
@@ -41,16 +42,16 @@ def default_folder(request: Request) -> Path:
     if (earlier := named(agent.first_format_name, env.first_format_name, settings, stamp["sources"])).exists():
         return earlier
     screen = Screen(*request.envs)
-    settings = [
-        (name, str(identifying(storable(value, "", screen, files)) if name in ARGUMENT_TABLES else written(value)))
-        for name, value in fixed.items()
-    ]
+    settings = []
+    for name, value in fixed.items():
+        stored = identifying(storable(value, "", screen, files)) if name in ARGUMENT_TABLES else written(value)
+        settings.append((name, str(stored)))
     data = {name: private.tag(digest.encode()) for name, digest in stamp["data"].items()}
     return named(agent.name, env.name, settings, stamp["sources"] | data)
 
 
 def _in_first_format(value: Any, name: str) -> Any:
-    """As format 1 stored it, to find a folder that was named then."""
+    """Returns a setting as format 1 stored it, to find a folder that was named then."""
     plain = written(value)
     if isinstance(plain, list):
         return [_in_first_format(item, name) for item in value]

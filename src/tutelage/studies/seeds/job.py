@@ -1,4 +1,4 @@
-"""One seed's process: `python -m tutelage.studies.seeds.job OUTCOME CORE...`, with its call on standard input."""
+"""One seed's process: `python -m tutelage.studies.seeds.job ERROR_FILE CORE...`, with its call on standard input."""
 
 import os
 import pickle
@@ -12,7 +12,7 @@ from tutelage.util.output import tolerant_output
 
 @tolerant_output()
 def main() -> int:
-    outcome, *cores = map(int, sys.argv[1:])
+    error_file, *cores = map(int, sys.argv[1:])
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     call = pickle.loads(pickle.load(sys.stdin.buffer))
@@ -22,7 +22,7 @@ def main() -> int:
     try:
         train(progress=False, **call)
     except TutelageError as error:
-        os.write(outcome, str(error).encode())
+        os.write(error_file, str(error).encode())
         return error.status
     return 0
 

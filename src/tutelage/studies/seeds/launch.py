@@ -27,15 +27,16 @@ from tutelage.studies.settings import SeedSettings
 from tutelage.util import interrupts
 from tutelage.util.output import tolerant_output
 from tutelage.util.resources import usable_cores
+from tutelage.util.spelling import option
 
-LOOK_SECONDS, LOOKS_FOR_A_BAR = 0.05, 20
+POLL_SECONDS, POLLS_PER_REDRAW = 0.05, 20
 
 
 class SeedJob(NamedTuple):
     seed: int
     folder: RunFolder
     process: subprocess.Popen
-    outcome: IO[bytes]
+    error_file: IO[bytes]
 
 
 @tolerant_output()
@@ -50,13 +51,14 @@ def train_seeds(
     trust: bool = False,
     **settings: Any,
 ) -> list[Run]:
-    """As `train`, into the folders seed-0, seed-1... of `out`. Repeating the call resumes them all."""
+    """Trains as `train` does, into the folders seed-0, seed-1... of `out`. Repeating the call resumes them all."""
     count = checked(SeedSettings, {"seeds": seeds}).seeds
     request = Request.to_train(agent, env, settings, config, trust)
-    agent, env, given, first = request.agent, request.env, request.given, request.asked.run.seed
+    first = request.asked.run.seed
     parent = RunFolder(out or default_folder(request))
     if parent.config.exists() or parent.path.is_file():
-        raise UsageError(f"{parent} is a single run or a file, but --seeds needs a folder for several runs.")
+        raise UsageError(f"{parent} is a single run or a file, but {option('seeds')} needs a folder for several runs.")
+    call = {"agent": request.agent, "env": request.env, "trust": trust, **request.given}
     waiting = list(range(first, first + count))
     folders: list[RunFolder] = []
     cores = usable_cores()
@@ -66,30 +68,28 @@ def train_seeds(
     display = Progress(console=Console(stderr=True), disable=not progress)
     bars = {seed: display.add_task(f"seed-{seed}", total=None) for seed in waiting}
     failures: list[str] = []
-    looks = 0
+    polls = 0
 
     with interrupts.held(), display, ExitStack() as stack:
         stack.callback(_stop, lanes)
         while waiting or any(lanes.values()):
             _follow(parent, folders)
             for lane, job in lanes.items():
-                if job and (job.process.poll() is not None or looks % LOOKS_FOR_A_BAR == 0) and progress:
+                has_ended = job is not None and job.process.poll() is not None
+                if job and progress and (has_ended or polls % POLLS_PER_REDRAW == 0):
                     with suppress(UsageError, FileNotFoundError):  # its folder has just moved or gone
                         _show(job.folder, display, bars[job.seed])
-                if job and job.process.returncode is not None:
+                if job and has_ended:
                     failures += _failures(job)
                     job = lanes[lane] = None
                 if waiting and not job:
                     seed = waiting.pop(0)
                     folder = RunFolder(Path(parent.name, f"seed-{seed}"))
                     folders.append(folder)
-                    call = {"agent": agent, "env": env, "out": folder.name, "trust": trust, **given, "seed": seed}
-                    lanes[lane] = _start(folder, call, cores[lane : lane + share], stack)
+                    lanes[lane] = _start(seed, folder, call, cores[lane : lane + share], stack)
             with interrupts.allowed():
-                time.sleep(LOOK_SECONDS)
-            looks += 1
-            for job in filter(None, lanes.values()):
-                job.process.poll()
+                time.sleep(POLL_SECONDS)
+            polls += 1
     if failures:
         raise TutelageError("\n".join([*failures, "The others are done. The same command carries these on."]))
     return [Run(folder.name) for folder in folders]
@@ -103,17 +103,17 @@ def _follow(parent: RunFolder, folders: list[RunFolder]) -> None:
             folder.follow()
 
 
-def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> SeedJob:
+def _start(seed: int, folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> SeedJob:
     try:
-        message = cloudpickle.dumps(call)
+        message = cloudpickle.dumps(call | {"out": folder.name, "seed": seed})
     except Exception as error:
         raise UsageError(f"The run cannot be sent to another process ({error}). Train one seed at a time.") from None
-    outcome = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    error_file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "tutelage.studies.seeds.job", str(outcome.fileno()), *map(str, cores)],
+        [sys.executable, "-P", "-m", "tutelage.studies.seeds.job", str(error_file.fileno()), *map(str, cores)],
         stdin=subprocess.PIPE,
         stdout=2,
-        pass_fds=[outcome.fileno()],
+        pass_fds=[error_file.fileno()],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)},
         process_group=0,
     )
@@ -121,17 +121,18 @@ def _start(folder: RunFolder, call: dict[str, Any], cores: list[int], stack: Exi
     stack.enter_context(process.stdin)
     pickle.dump(message, process.stdin)
     process.stdin.flush()
-    return SeedJob(call["seed"], folder, process, outcome)
+    return SeedJob(seed, folder, process, error_file)
 
 
 def _failures(job: SeedJob) -> list[str]:
-    """Bad input is as bad for every seed, so it ends them all."""
-    job.outcome.seek(0)
-    status, message = job.process.returncode, job.outcome.read().decode()
-    job.outcome.close()
+    """Returns an ended job's failure, if any. Bad input is as bad for every seed, so it is raised to end them all."""
+    job.error_file.seek(0)
+    status, message = job.process.returncode, job.error_file.read().decode()
+    job.error_file.close()
     if status == UsageError.status and message:
         raise UsageError(message)
-    return [f"{job.folder} failed: {message or f'its process ended with status {status}'}"] if status else []
+    reason = message or f"its process ended with status {status}"
+    return [f"{job.folder} failed: {reason}"] if status else []
 
 
 def _stop(lanes: dict[int, SeedJob | None]) -> None:

@@ -17,57 +17,63 @@ from tutelage.runs.train.training import train
 from tutelage.studies.sweep.search_space import SweepPlan
 from tutelage.util import redaction
 
-RUN, FAILURE = "run", "failure"
+FAILURE = "failure"
 WORST = -1e30
 
 
 @dataclass(frozen=True)
 class TrialConfig:
+    """What all the trials of a sweep share."""
+
     plan: SweepPlan
     stage_steps: int
     steps: int
     directory: Path
     """Where the user's code is, on every node."""
     home: str | None
-    """The user's own, if Ray was given another."""
+    """The user's home directory, if Ray was given another."""
 
 
-def run_trial(point: dict[str, Any], brief: TrialConfig) -> None:
-    """Ray writes any exception into the sweep's folder, so it gets one without private values."""
+def run_trial(point: dict[str, Any], shared: TrialConfig) -> None:
+    """Trains at one point. Ray writes any exception into the sweep's folder, so it gets one without private values."""
     with redaction.scope():
         try:
-            return _train_in_stages(point, brief)
+            return _train_in_stages(point, shared)
         except Exception:
             report = redaction.redacted(traceback.format_exc())
     raise RuntimeError(report)
 
 
-def _train_in_stages(point: dict[str, Any], brief: TrialConfig) -> None:
-    if brief.home:
-        os.environ["HOME"] = brief.home
-    if brief.directory.is_dir():
-        os.chdir(brief.directory)
-    file, settings = brief.plan.file, brief.plan.settings_at(point)
+def _train_in_stages(point: dict[str, Any], shared: TrialConfig) -> None:
+    if shared.home:
+        os.environ["HOME"] = shared.home
+    if shared.directory.is_dir():
+        os.chdir(shared.directory)
+    file = shared.plan.file
+    settings = shared.plan.settings_at(point)
     settings |= {
-        "steps": brief.steps,  # a preset's may depend on the point
-        "eval_every": brief.stage_steps,
+        "steps": shared.steps,  # a preset's may depend on the point
+        "eval_every": shared.stage_steps,
         "best_by": file.best_by,
         "seed": point.get("seed", settings.get("seed", 0)),
     }
     callbacks = settings.get("callback", [])
-    settings["callback"] = [*([callbacks] if isinstance(callbacks, str) else callbacks), stop_when_evaluated]
+    callbacks = [callbacks] if isinstance(callbacks, str) else callbacks
+    settings["callback"] = [*callbacks, stop_when_evaluated]
     settings.setdefault("workers", file.cores)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, steps = Path(scratch, RUN), 0
-        if kept := tune.get_checkpoint():
-            kept.to_directory(scratch)
-        while steps < brief.steps:
+        folder = Path(scratch, "run")
+        if checkpoint := tune.get_checkpoint():
+            checkpoint.to_directory(scratch)
+        steps = 0
+        while steps < shared.steps:
             try:
                 run = train(file.agent, file.env, out=folder, progress=False, **settings)
             except TutelageError as error:  # these settings are at fault, and would be again
                 tune.report({"score": WORST, "stage": file.stages, "steps": steps, FAILURE: str(error)})
                 return
-            steps, stage = run.steps, min(run.steps // brief.stage_steps, file.stages)
+            steps = run.steps
+            stage = min(steps // shared.stage_steps, file.stages)
             shutil.rmtree(folder / "policies", ignore_errors=True)
             metrics = {"score": score_of(run.metrics, file.best_by), "stage": stage, "steps": steps}
             tune.report(metrics, checkpoint=tune.Checkpoint.from_directory(scratch))
@@ -79,9 +85,9 @@ def stop_when_evaluated(report: Report) -> None:
 
 
 def score_of(rows: list[dict[str, float]], best_by: str) -> float:
-    """Of the latest evaluation, and negated if lower is better."""
-    latest = [row for row in rows if "eval/return" in row][-1:]
-    metrics = {name.removeprefix("eval/"): x for row in latest for name, x in row.items() if name.startswith("eval/")}
+    """Returns the score of the latest evaluation, negated if lower is better."""
+    latest = next((row for row in reversed(rows) if "eval/return" in row), {})
+    metrics = {name.removeprefix("eval/"): value for name, value in latest.items() if name.startswith("eval/")}
     try:
         return score(metrics, best_by)
     except UsageError:
