@@ -55,10 +55,9 @@ def pool_speed(env):
     settings = EnvSettings()
     env_config = settings.env_config(Code(env)).located()
     specs = probe(env_config, settings.timeouts(), settings.placement()).specs
+    config = WorkerConfig(env_config, specs, {})
     rows = np.empty((COPIES, copy_dtype(specs).itemsize), np.uint8)
-    with closing(
-        Pool(WorkerConfig(env_config, specs, {}), COPIES, settings.placement(), settings.timeouts(), env)
-    ) as pool:
+    with closing(Pool(config, COPIES, settings.placement(), settings.timeouts(), env)) as pool:
         pool.assign(Seeds(0), np.arange(COPIES))
         return rate(lambda actions: pool.step(actions.reshape(COPIES, -1), rows), random_actions(env))
 

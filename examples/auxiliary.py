@@ -46,7 +46,7 @@ class PredictionLoss(NamedTuple):
         """The loss's own weights, which the agent optimises with its network's."""
         return Dense(features, 1, key, gain=0.1)
 
-    def __call__(self, head, features, steps, encode_slowly):
+    def __call__(self, head, features, steps, target_encoder):
         targets = steps.extras["target"]
         errors = head(features)[..., 0] - jnp.nan_to_num(targets)
         loss = masked_mean(errors**2, steps.valid & ~jnp.isnan(targets))

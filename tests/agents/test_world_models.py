@@ -24,7 +24,7 @@ from tutelage.nets.normalizer import Normalizer
 from tutelage.nets.pixels import PixelDecoder
 from tutelage.nets.world_model import WorldModel
 from tutelage.runs.config.request import Request
-from tutelage.runs.config.resolve import Setup
+from tutelage.runs.config.resolve import RunSetup
 from tutelage.runs.evaluate.imagining import Forecast
 
 KEY = jax.random.key(0)
@@ -151,7 +151,7 @@ def test_errors_are_of_the_steps_ahead_that_episodes_reached():
 
 def test_sizes_fill_in_what_is_not_given():
     def resolved(agent, **given):
-        return Setup.resolve(Request.to_train(agent, "tutelage/DoorKey-v0", given)).config.main.settings
+        return RunSetup.resolve(Request.to_train(agent, "tutelage/DoorKey-v0", given)).config.main.settings
 
     large = resolved("planet", size="Large", horizon=5)
     assert (large.memory_size, large.code_size, large.candidates, large.elites, large.horizon) == (

@@ -11,7 +11,7 @@ from helpers import cli, flags, outcome, stop_at, train
 from llm_server import COMPLETION_TOKENS, PROMPT_TOKENS, Server
 
 import tutelage
-from tutelage.guides.teacher.choice import TeacherChoice
+from tutelage.guides.teacher.choice import TeacherSettings
 from tutelage.guides.teacher.llm import planner as llm_planner
 from tutelage.guides.teacher.llm.answers import Answer, append_answer, read_answers
 from tutelage.guides.teacher.llm.client import Client
@@ -35,7 +35,7 @@ def taught(server, out="run", **settings):
 
 
 def client(server, **settings):
-    chosen = TeacherChoice(llm_url=server.url, llm_model="oracle", **{"llm_samples": 1} | settings)
+    chosen = TeacherSettings(llm_url=server.url, llm_model="oracle", **{"llm_samples": 1} | settings)
     return Client(chosen, "Advise.", ["left", "right"])
 
 
@@ -43,7 +43,7 @@ def client(server, **settings):
 def test_taxi_is_taught_by_plans_of_skills(server, capfd):
     fetch, deliver = ["drive to the passenger", "pick up"], ["drive to the destination", "drop off"]
     server.answer = lambda situation: deliver if "aboard" in situation else fetch
-    asked = ["--briefing", f"{TAXI}:briefing", "--planner.url", server.url, "--planner.model", "oracle"]
+    asked = ["--briefing", f"{TAXI}:briefing", "--llm.url", server.url, "--llm.model", "oracle"]
     alone = cli(capfd, "eval", "teacher", "--env", "Taxi-v4", "--workers", 0, *asked, "--json").json
     assert min(alone["returns"]) >= 3 and alone["costs"]["llm/queries"] == 4 * 5 == len(server.requests)
 
@@ -131,7 +131,7 @@ def test_the_budget_is_never_exceeded(server, caplog):
     server.script = ["nonsense"] * 3
     run = taught(server, llm_budget=11)
     assert 10 <= len(server.requests) == run.metrics[-1]["llm/queries"] <= 11 and run.steps >= 700
-    assert caplog.text.count("--planner.budget 11 is spent") == 1
+    assert caplog.text.count("--llm.budget 11 is spent") == 1
 
 
 def test_what_is_wrong_at_the_start_is_an_error(server, monkeypatch):
@@ -140,8 +140,8 @@ def test_what_is_wrong_at_the_start_is_an_error(server, monkeypatch):
             taught(server, **settings)
         return str(error.value)
 
-    refused("needs --planner.model.*oracle", llm_model="")
-    refused("needs --planner.url", llm_url="")
+    refused("needs --llm.model.*oracle", llm_model="")
+    refused("needs --llm.url", llm_url="")
     refused("such as http://", llm_url="localhost:8080")
     assert "hunter2" not in refused("cannot hold a password", llm_url="http://me:hunter2@127.0.0.1/v1")
     refused("ends in .jsonl", llm_cache="notes.txt")

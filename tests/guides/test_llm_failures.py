@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from llm_server import Reply, Server
 
-from tutelage.guides.teacher.choice import TeacherChoice
-from tutelage.guides.teacher.llm import client, planner
+from tutelage.guides.teacher.choice import TeacherSettings
+from tutelage.guides.teacher.llm import client
 from tutelage.guides.teacher.llm import planner as llm_planner
 from tutelage.guides.teacher.llm.answers import Answer, append_answer, read_answers
 
@@ -31,10 +31,10 @@ def server(monkeypatch):
 
 def teacher(server, resuming=False, **settings):
     usual = {"llm_samples": 3, "llm_retries": 0, "llm_concurrency": 1, "llm_cache": CACHE}
-    chosen = TeacherChoice(llm_url=server.url, llm_model="oracle", **usual | settings)
+    chosen = TeacherSettings(llm_url=server.url, llm_model="oracle", **usual | settings)
     colleagues = []
     planning = SimpleNamespace(task="Go.", skills=["left", "right"])
-    colleagues.append(planner.LLMPlanner(planning, None, chosen, resuming, colleagues))
+    colleagues.append(llm_planner.LLMPlanner(planning, None, chosen, resuming, colleagues))
     colleagues[0].start(Path())
     return colleagues[0]
 

@@ -75,7 +75,7 @@ def test_samples_equal_a_plain_reading_of_the_history_as_the_ring_wraps(prioriti
         return now, then, batch.actions[0, :, 0], batch.reward[0], batch.discount[0], batch.valid[0]
 
     for newest, rollout in rollouts(steps, 5):
-        for batches in replay.take(rollout, 15, 0.0):
+        for batches in replay.add(rollout, 15, 0.0):
             for now, then, action, reward, discount, valid in zip(*jax.device_get(read(batches)), strict=True):
                 time, stream = divmod(int(now[-1]), STREAMS)
                 end = time
@@ -116,7 +116,7 @@ def test_whole_episodes_come_out_once_each_and_an_endless_one_is_bounded():
     buffer, steps = EpisodeBuffer(actor(ac, envs=STREAMS, batch_size=1, longest_episode=6), {}), history(1, 201)
     handed = []
     for _, rollout in rollouts(steps, 4):
-        for packed in buffer.take(rollout, 12, 0.0):
+        for packed in buffer.add(rollout, 12, 0.0):
             numbers, valid = packed.steps.reward[:, 0], transitions(packed.steps).valid[:, 0]
             assert (np.diff(numbers)[valid] == STREAMS).all() and packed.steps.first[0]
             handed += numbers[:-1][valid].tolist()

@@ -15,7 +15,7 @@ from helpers import cli, contents, stop_at, train
 
 import tutelage
 from tutelage.runs.config.arguments import restored, stands_for, storable
-from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.harmless import ArgumentScreen
 from tutelage.runs.config.request import Request
 from tutelage.runs.store.folder import RunFolder
 from tutelage.studies.report.records import find_records
@@ -64,7 +64,7 @@ def rewrite_config(**values):
     ids=str,
 )
 def test_only_the_owner_gets_a_private_value_back(arguments, become_another_user):
-    stored = storable(arguments, screen=Screen(Code.given(guarded.Remote)))
+    stored = storable(arguments, screen=ArgumentScreen(Code.given(guarded.Remote)))
     assert not any(word in str(stored) for word in ("hunter2", "spiral", "swordfish", "123456", "4821", "sk-9f"))
     assert restored(stored) == arguments and stands_for(stored, arguments)
     become_another_user()
@@ -87,7 +87,7 @@ def test_only_the_owner_gets_a_private_value_back(arguments, become_another_user
     ],
 )
 def test_ordinary_values_are_stored_as_they_are(env, arguments):
-    assert storable(arguments, screen=Screen(Code.given(env))) == arguments
+    assert storable(arguments, screen=ArgumentScreen(Code.given(env))) == arguments
 
 
 def test_ones_own_run_needs_no_secret_again(become_another_user, tmp_path_factory, monkeypatch):

@@ -9,7 +9,7 @@ from helpers import assert_resumes_exactly, cli, train
 from told import Slider, make_classifier
 
 import tutelage
-from tutelage.envs.wrappers.video_reward import ClipClassifier, PictureModel
+from tutelage.envs.wrappers.video_reward import ClipClassifier, ImageModel
 from tutelage.media.frames import FrameSampler
 from tutelage.media.video import write_video
 from tutelage.video_reward.clips import clips_in, read_clips, write_clip
@@ -123,6 +123,6 @@ def test_frame_transfer_learns_a_change_of_colours_from_unpaired_frames():
     for seed in range(30):
         write_clip(Path(f"ours/{seed}.mp4"), frames(*ours, seed), 4)
         write_clip(Path(f"theirs/{seed}.mp4"), frames(*theirs, 100 + seed), 4)
-    model = PictureModel(tutelage.train_transfer("ours", "theirs", size=16, updates=1500, progress=False), 4, "")
+    model = ImageModel(tutelage.train_transfer("ours", "theirs", size=16, updates=1500, progress=False), 4, "")
     errors = abs(model(frames(*ours, 200)).astype(int) - frames(*theirs, 200))
     assert errors.mean() < 10 and errors[(frames(*ours, 200) != 200).any(-1)].mean() < 25

@@ -12,7 +12,7 @@ import tutelage
 from tutelage.agents import ppo
 from tutelage.core.roles import Spaces
 from tutelage.runs.config.request import Request
-from tutelage.runs.config.resolve import Setup
+from tutelage.runs.config.resolve import RunSetup
 from tutelage.worlds import WORLDS
 from tutelage.worlds.classic.cartpole import CartPole
 from tutelage.worlds.classic.line import Hill
@@ -141,7 +141,7 @@ def test_a_preset_reaches_a_copied_agent_and_outlives_wrappers():
     pixels = {"env_args": {"observation": "pixels"}, "workers": 0}
 
     def resolved(agent, env, **given):
-        return Setup.resolve(Request.to_train(agent, f"tutelage/{env}-v0", given)).config.main.settings
+        return RunSetup.resolve(Request.to_train(agent, f"tutelage/{env}-v0", given)).config.main.settings
 
     assert resolved("copied.py:Agent", "CartPole", **pixels).frame_stack == 2
     assert resolved("dreamer", "CartPole", **pixels).frame_stack == 1

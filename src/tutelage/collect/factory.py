@@ -24,7 +24,7 @@ from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.envs.workers.service import Service
 from tutelage.envs.workers.supervision import Timeouts
 from tutelage.envs.workers.worker_envs import WorkerConfig
-from tutelage.util.code import summary
+from tutelage.util.code import error_summary
 from tutelage.util.spelling import option
 from tutelage.worlds.world import World
 
@@ -54,17 +54,19 @@ class EnvFactory:
         except UsageError:
             raise
         except Exception as error:
-            raise ContractError(f"The world {env_config.env} does not work: {summary(error)}") from None
+            raise ContractError(f"The world {env_config.env} does not work: {error_summary(error)}") from None
         if world and placement.address:
             address = option("address")
             raise UsageError(f"{env_config.env} is compiled and needs no workers, so {address} would have no effect.")
         if env_info:
-            return cls(env_config, env_info, world, WorkerPlacement(0), timeouts).repeating(env_config.action_repeat)
+            return cls(env_config, env_info, world, WorkerPlacement(0), timeouts).with_action_repeat(
+                env_config.action_repeat
+            )
         with closing(Service(StudyProber, env_config, timeouts, placement, env_config.env.name)) as service:
             env_info = probe_in(service, env_config)
             habits, origins, _ = study(service, env_info.specs, alone, env_config.env.name)
         factory = cls(env_config, env_info, None, placement, timeouts, habits)
-        return factory.with_specs(env_info.specs.with_origins(origins)).repeating(env_config.action_repeat)
+        return factory.with_specs(env_info.specs.with_origins(origins)).with_action_repeat(env_config.action_repeat)
 
     def with_specs(self, specs: PlayerSpecs) -> "EnvFactory":
         """Returns the factory with another way of reading the same spaces."""
@@ -99,7 +101,7 @@ class EnvFactory:
             )
         return sentences
 
-    def repeating(self, action_repeat: int) -> "EnvFactory":
+    def with_action_repeat(self, action_repeat: int) -> "EnvFactory":
         if action_repeat > 1:
             self.specs.only(option("action_repeat"))
         return replace(self, env_config=replace(self.env_config, action_repeat=action_repeat))

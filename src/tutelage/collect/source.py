@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tutelage.core.acting import Chooser
+from tutelage.core.acting import ActionSelector
 from tutelage.core.rollout import Array, Rollout
 from tutelage.util.code import Code
 
@@ -35,7 +35,7 @@ class PlayerGroup(NamedTuple):
     """Players of one role with one policy: an actor, or a script that runs beside the environment."""
 
     players: tuple[str, ...]
-    actor: Chooser | None = None
+    actor: ActionSelector | None = None
     script: Code | None = None
 
 

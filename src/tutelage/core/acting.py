@@ -30,7 +30,7 @@ class Weights(NamedTuple):
     progress: Array
 
 
-class Chooser(Protocol):
+class ActionSelector(Protocol):
     """Whatever picks an action for each stream. Any but an `Actor` runs on the host, and may take its time."""
 
     def initial_memory(self, streams: int) -> Tree:
@@ -41,7 +41,7 @@ class Chooser(Protocol):
 
 @dataclass(frozen=True)
 class Actor:
-    """The `Chooser` that stacks frames and calls an agent's `act`, in compiled code."""
+    """The `ActionSelector` that stacks frames and calls an agent's `act`, in compiled code."""
 
     agent: Agent
     shapes: Policy

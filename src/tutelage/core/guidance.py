@@ -28,7 +28,7 @@ class FeatureLoss(Protocol):
     def init(self, features: int, key: Array) -> Tree:
         """Returns the loss's initial weights, for a torso with this many features."""
 
-    def __call__(self, weights: Any, features: Array, steps: Step, encode_slowly: Encode | None) -> Term: ...
+    def __call__(self, weights: Any, features: Array, steps: Step, target_encoder: Encode | None) -> Term: ...
 
 
 class Guidance:
@@ -53,11 +53,11 @@ class Guidance:
         return self._sum({name: loss(distribution, steps, valid, progress) for name, loss in self._on_policy.items()})
 
     def on_features(
-        self, weights: dict[str, Tree], features: Array, steps: Step, encode_slowly: Encode | None = None
+        self, weights: dict[str, Tree], features: Array, steps: Step, target_encoder: Encode | None = None
     ) -> Term:
         """Returns the guides' loss on the torso's features of consecutive steps, shaped (time, stream, feature)."""
         losses = self._on_features.items()
-        return self._sum({name: loss(weights[name], features, steps, encode_slowly) for name, loss in losses})
+        return self._sum({name: loss(weights[name], features, steps, target_encoder) for name, loss in losses})
 
     def _sum(self, terms: dict[str, Term]) -> Term:
         total = jnp.zeros(())

@@ -22,7 +22,7 @@ from tutelage.envs.wrappers.instructions import InstructionConfig
 from tutelage.envs.wrappers.pictures import ImageConfig
 from tutelage.envs.wrappers.vector import single_env
 from tutelage.envs.wrappers.video_reward import VideoReward, VideoRewardConfig
-from tutelage.util.code import Code, summary
+from tutelage.util.code import Code, error_summary
 from tutelage.util.spelling import option
 from tutelage.worlds import WORLDS, as_env, world_class
 from tutelage.worlds.world import World
@@ -173,7 +173,9 @@ class EnvConfig:
                 raise
             known = _parameters(maker)
             hint = "".join(suggestion(name, known) for name in self.arguments if name not in known)
-            raise UsageError(f"{self.env} refused its {option('env_args')} values: {summary(error)}.{hint}") from None
+            raise UsageError(
+                f"{self.env} refused its {option('env_args')} values: {error_summary(error)}.{hint}"
+            ) from None
 
 
 def _find_spec(env_id: str) -> Spec:

@@ -27,11 +27,11 @@ GUIDES = {
     "her": BuiltInGuide("her:Hindsight", settings.HindsightSettings),
     "relabel": BuiltInGuide("relabel:Relabelling", settings.RelabellingSettings),
     "teacher": BuiltInGuide("teacher.kickstart:Kickstart", KickstartSettings),
-    "clip_rewards": BuiltInGuide("clip_rewards:Clipping", settings.ClippingSettings),
-    "svo": BuiltInGuide("svo:Social", settings.SocialSettings),
-    "cpc": BuiltInGuide("cpc:Contrastive", settings.ContrastiveSettings),
-    "curl": BuiltInGuide("views:Curl", settings.CurlSettings, includes="drq"),
-    "drq": BuiltInGuide("views:Shifts", settings.ShiftSettings),
+    "clip_rewards": BuiltInGuide("clip_rewards:RewardClipping", settings.ClippingSettings),
+    "svo": BuiltInGuide("svo:SVO", settings.SVOSettings),
+    "cpc": BuiltInGuide("cpc:CPC", settings.CPCSettings),
+    "curl": BuiltInGuide("views:CURL", settings.CURLSettings, includes="drq"),
+    "drq": BuiltInGuide("views:DrQ", settings.DrQSettings),
 }
 """By the setting that switches each on, in the order in which they run. A user's own guides run before them."""
 

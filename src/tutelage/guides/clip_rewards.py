@@ -8,7 +8,7 @@ from tutelage.guides.settings import ClippingSettings
 from tutelage.replay.replay_buffer import Sample
 
 
-class Clipping(Guide):
+class RewardClipping(Guide):
     reward_bound = 1.0
 
     def __init__(self, settings: ClippingSettings, context: GuideContext) -> None:

@@ -11,7 +11,7 @@ from tutelage.core.guidance import Encode, Term
 from tutelage.core.rollout import Step
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Guide, GuideContext
-from tutelage.guides.settings import ContrastiveSettings
+from tutelage.guides.settings import CPCSettings
 from tutelage.nets.layers import Dense
 from tutelage.util.spelling import option
 
@@ -26,8 +26,8 @@ class CPCHeads(NamedTuple):
     """Maps the encoder's features to the code that is predicted."""
 
 
-class Contrastive(Guide):
-    def __init__(self, settings: ContrastiveSettings, context: GuideContext) -> None:
+class CPC(Guide):
+    def __init__(self, settings: CPCSettings, context: GuideContext) -> None:
         if context.agent.memory == "none":
             memories = f"{option('memory', 'gru')} or {option('memory', 'lstm')}"
             raise UsageError(f"{option('cpc')} trains an agent's memory, so it needs {memories}.")
@@ -50,7 +50,7 @@ class PredictionLoss(NamedTuple):
         guesses = Dense(self.memory_size, self.ahead * WIDTH, guess_key, gain=0.1)
         return CPCHeads(guesses, Dense(features - self.memory_size, WIDTH, code_key, gain=1.0))
 
-    def __call__(self, weights: CPCHeads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
+    def __call__(self, weights: CPCHeads, features: Array, steps: Step, target_encoder: Encode | None) -> Term:
         encoded, remembered = jnp.split(features, [features.shape[-1] - self.memory_size], -1)
         codes = jax.nn.standardize(weights.codes(encoded))
         rows = jnp.arange(steps.valid.size).reshape(steps.valid.shape)

@@ -14,7 +14,7 @@ from tutelage.envs.workers.shared_buffer import Phase
 from tutelage.guides.guide import Guide, GuideContext
 from tutelage.guides.settings import HindsightSettings
 from tutelage.replay.replay_buffer import Sample
-from tutelage.util.code import summary
+from tutelage.util.code import error_summary
 from tutelage.util.spelling import option
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -67,7 +67,7 @@ class Hindsight(Guide):
         chosen = generator.random(len(rows)) < self._share
         ahead = generator.integers(1, np.maximum(ring.rows_left(sample.places), 1) + 1)
         changed = sample.own_episode() & chosen[:, None]
-        recomputed = changed & sample.paid()
+        recomputed = changed & sample.has_reward()
         old_goals = _read(self._desired, rows, recomputed)
 
         reached_at = (sample.places + ahead * ring.streams)[np.nonzero(changed)[0]]
@@ -126,7 +126,7 @@ class GoalProber(Prober):
             real = self._outcomes(trial.achieved, trial.desired)
             on_arrival = self._outcomes(trial.achieved, trial.achieved)
         except Exception as error:
-            return f"compute_reward must take two goals and an info, and give a number, but {summary(error)}"
+            return f"compute_reward must take two goals and an info, and give a number, but {error_summary(error)}"
         if self._info and np.array_equal(real.rewards, on_arrival.rewards):
             return "compute_reward must work the goal's reward out from the two goals, but reads it from info"
 

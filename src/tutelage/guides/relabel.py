@@ -61,5 +61,5 @@ class Relabelling(Guide):
         changed = sample.own_episode() & known[:, None]
         rows[self._name][changed] = self._encoded[phrasings[np.nonzero(changed)[0]]]
         sample.forget_extras(changed)
-        paid = changed & sample.paid()
+        paid = changed & sample.has_reward()
         rows["reward"][paid] = np.nan_to_num(rows[BY_TASK][windows, :, tasks][paid])

@@ -26,7 +26,7 @@ class ClippingSettings(Settings):
     """Reward clipping: learn from rewards clipped to the range -1 to 1. Returns are reported unclipped."""
 
 
-class SocialSettings(Settings):
+class SVOSettings(Settings):
     svo: Annotated[tuple[Annotated[Number, Field(ge=-180, le=180)], ...], BeforeValidator(listed)] = ()
     """Social value orientation in degrees, for all players or for each: 0 selfish, 45 prosocial, 90 altruistic."""
     svo_rule: Annotated[Literal["blend", "angle"], AnyCase] = "blend"
@@ -37,7 +37,7 @@ class SocialSettings(Settings):
     """With the rule angle, the penalty at each step for each radian."""
 
 
-class ContrastiveSettings(Settings):
+class CPCSettings(Settings):
     cpc: bool = False
     """Contrastive predictive coding (CPC), an auxiliary loss for agents with memory."""
     cpc_steps: Annotated[Count, Field(le=64)] = 4
@@ -46,13 +46,13 @@ class ContrastiveSettings(Settings):
     """Weight of the CPC loss."""
 
 
-class CurlSettings(Settings):
+class CURLSettings(Settings):
     curl: bool = False
     """CURL, for images: a contrastive loss on random crops."""
     curl_weight: Positive = 0.01
     """Weight of the CURL loss."""
 
 
-class ShiftSettings(Settings):
+class DrQSettings(Settings):
     drq: bool = False
     """DrQ image augmentation: each image is shifted at random whenever it is replayed."""

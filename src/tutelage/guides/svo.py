@@ -13,7 +13,7 @@ from tutelage.core.extras import PEERS
 from tutelage.core.rollout import Rollout, Step
 from tutelage.core.trees import select
 from tutelage.guides.guide import Guide, GuideContext, Turn
-from tutelage.guides.settings import SocialSettings
+from tutelage.guides.settings import SVOSettings
 from tutelage.util.spelling import option
 
 NOTHING = 0.01
@@ -45,10 +45,10 @@ def blend_utility(own: Array, peers: Array, target: Array) -> Array:
     return jnp.cos(target) * own + jnp.sin(target) * peers
 
 
-class Social(Guide):
+class SVO(Guide):
     reward_bound = np.inf
 
-    def __init__(self, settings: SocialSettings, context: GuideContext) -> None:
+    def __init__(self, settings: SVOSettings, context: GuideContext) -> None:
         self._settings = settings
         specs = context.factory.specs
         if len(specs.players) < 2:

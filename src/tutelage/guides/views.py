@@ -13,7 +13,7 @@ from tutelage.core.rollout import Step
 from tutelage.core.spaces import Part
 from tutelage.core.statistics import masked_mean
 from tutelage.guides.guide import Guide, GuideContext
-from tutelage.guides.settings import CurlSettings, ShiftSettings
+from tutelage.guides.settings import CURLSettings, DrQSettings
 from tutelage.nets.layers import Dense
 from tutelage.util.spelling import option
 
@@ -23,17 +23,17 @@ CODE_WIDTH = 50
 OTHER_VIEW = "other view of "
 
 
-class Shifts(Guide):
+class DrQ(Guide):
     """DrQ (Kostrikov et al., 2021), with the single shift of DrQ-v2 (Yarats et al., 2022)."""
 
-    def __init__(self, settings: ShiftSettings, context: GuideContext) -> None:
+    def __init__(self, settings: DrQSettings, context: GuideContext) -> None:
         self.augment = Cropper.of(context, option("drq"), SHIFT)
 
 
-class Curl(Guide):
+class CURL(Guide):
     """CURL (Srinivas et al., 2020): the encoder must match two crops of one observation among the batch's."""
 
-    def __init__(self, settings: CurlSettings, context: GuideContext) -> None:
+    def __init__(self, settings: CURLSettings, context: GuideContext) -> None:
         self._crop = Cropper.of(context, option("curl"), CROP)
         memory_size = 0 if context.agent.memory == "none" else context.agent.memory_size
         self.augment = self._two_views
@@ -101,9 +101,9 @@ class MatchingLoss(NamedTuple):
     def init(self, features: int, key: Array) -> CurlHeads:
         return CurlHeads(*[Dense(features - self.memory_size, CODE_WIDTH, key, gain) for gain in (0.1, 1.0)])
 
-    def __call__(self, weights: CurlHeads, features: Array, steps: Step, encode_slowly: Encode | None) -> Term:
-        assert steps.extras is not None and encode_slowly is not None
-        others = encode_slowly({name: steps.extras[OTHER_VIEW + name] for name in steps.observation})
+    def __call__(self, weights: CurlHeads, features: Array, steps: Step, target_encoder: Encode | None) -> Term:
+        assert steps.extras is not None and target_encoder is not None
+        others = target_encoder({name: steps.extras[OTHER_VIEW + name] for name in steps.observation})
         encoded = features[..., : others.shape[-1]]
         valid = steps.valid.ravel()
         queries = weights.queries(jax.nn.standardize(encoded)).reshape(-1, CODE_WIDTH)

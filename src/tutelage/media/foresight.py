@@ -45,7 +45,7 @@ def sheet(
     return figure
 
 
-def sampler(pair: np.ndarray, valid: np.ndarray, context: int) -> Iterator[np.ndarray]:
+def side_by_side(pair: np.ndarray, valid: np.ndarray, context: int) -> Iterator[np.ndarray]:
     """Yields episodes side by side, from RGB frames shaped (2, time, episode, ...). One that has ended stands still."""
     lengths = valid.sum(0)
     for time in range(lengths.max() + HELD_AT_THE_END):

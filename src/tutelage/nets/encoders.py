@@ -17,7 +17,7 @@ from tutelage.nets.maps import MapEncoder
 from tutelage.nets.normalizer import Inputs, Normalizer
 from tutelage.nets.pixels import PixelEncoder
 from tutelage.nets.text import TextEncoder
-from tutelage.util.code import Code, summary
+from tutelage.util.code import Code, error_summary
 from tutelage.util.spelling import option
 
 
@@ -59,7 +59,7 @@ class UserEncoder(eqx.Module):
             module = build(shapes, key)
             features = jax.eval_shape(lambda: module({name: jnp.zeros(shape) for name, shape in shapes.items()}))
         except Exception as error:
-            raise UsageError(f"The network {code} failed on inputs shaped {shapes}: {summary(error)}") from None
+            raise UsageError(f"The network {code} failed on inputs shaped {shapes}: {error_summary(error)}") from None
         if not isinstance(module, eqx.Module) or getattr(features, "ndim", None) != 1:
             raise UsageError(f"The network {code} must be an equinox.Module that returns one vector.")
         self.weights, self.rest = eqx.partition(module, eqx.is_array)

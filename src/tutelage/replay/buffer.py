@@ -31,7 +31,7 @@ class Buffer:
     """The buffer of on-policy agents, which hands each rollout over as it is, and the base of the other buffers."""
 
     stacks = False
-    """Whether `take` yields stacks of batches, with one more leading axis."""
+    """Whether `add` yields stacks of batches, with one more leading axis."""
 
     def __init__(self, actor: Actor, extras: Extras) -> None:
         self.actor = actor
@@ -41,7 +41,7 @@ class Buffer:
         self._dtype = row_dtype(self.spaces, extras)
 
     def example(self) -> Rollout:
-        """Returns the shapes of what `take` yields."""
+        """Returns the shapes of what `add` yields."""
         return self._shapes(self.settings.rollout_steps, self.settings.envs)
 
     def memory_needs(self, steps: int) -> dict[str, int]:
@@ -49,11 +49,11 @@ class Buffer:
         rows = (self.settings.rollout_steps + 1) * self.settings.envs
         return {f"rollouts (lower {option('envs')} or {option('rollout_steps')})": 3 * rows * self._dtype.itemsize}
 
-    def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+    def add(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         """Adds a rollout, and yields what is now due to be learnt from."""
         yield rollout
 
-    def feedback(self, errors: np.ndarray) -> None:
+    def update_priorities(self, errors: np.ndarray) -> None:
         """Takes the TD errors of what was last yielded, for prioritised replay."""
 
     def snapshot(self, chunks: ChunkStore) -> Arrays:

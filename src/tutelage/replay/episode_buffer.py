@@ -40,7 +40,7 @@ class EpisodeBuffer(Buffer):
         purpose = f"episodes (lower {option('longest_episode')})"
         return super().memory_needs(steps) | {purpose: 3 * rows * self._dtype.itemsize}
 
-    def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+    def add(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         rows = as_rows(rollout, self._dtype)
         if self._latest_rewards is not None:
             rows["reward"][0] = self._latest_rewards

@@ -50,7 +50,7 @@ class Sample(NamedTuple):
         same = (ahead <= self.ring.rows_left(self.places)[:, None]) & (ahead >= -self.rows["age"][:, self.anchor, None])
         return same | ((ahead + self.anchor < self.frames) & same[:, self.frames, None])
 
-    def paid(self) -> np.ndarray:
+    def has_reward(self) -> np.ndarray:
         """Returns which rows have a reward that counts."""
         return (np.arange(self.rows.shape[1]) >= self.frames) & ~self.rows["first"]
 
@@ -123,7 +123,7 @@ class ReplayBuffer(Buffer):
         purpose = f"replay (lower {option('replay_size')})"
         return super().memory_needs(steps) | {purpose: self.settings.replay_size * row_bytes}
 
-    def take(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+    def add(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
         self._store(as_rows(rollout, self._dtype))
         if self._transitions < max(self.settings.warmup_steps, 1):
             return
@@ -133,7 +133,7 @@ class ReplayBuffer(Buffer):
             if (batches := self._sample(progress)) is not None:
                 yield batches
 
-    def feedback(self, errors: np.ndarray) -> None:
+    def update_priorities(self, errors: np.ndarray) -> None:
         if self._tree:
             priorities = ((np.asarray(errors).ravel() + SMALLEST_ERROR) ** PRIORITY_EXPONENT).astype(np.float32)
             self._tree.set(self._sampled_places, priorities)

@@ -28,7 +28,7 @@ from tutelage.runs.policy.policy import Policy
 from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.util import redaction
-from tutelage.util.backend import as_a_guest, running_on
+from tutelage.util.backend import on_cpu, running_on
 from tutelage.util.code import Code
 from tutelage.util.files import require_output
 from tutelage.util.spelling import option
@@ -98,7 +98,7 @@ class Run:
     ) -> Policy:
         """Loads the latest policy, the `best` one, or the one nearest to the step `at`."""
         live = self._live.live_codes if self._live else ()
-        with as_a_guest():
+        with on_cpu():
             return Policy(policy_file.read(policy_file.locate(self.path, best, at), trust, live), seed, player)
 
     @redaction.scope()

@@ -43,7 +43,7 @@ def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def as_a_guest() -> Iterator[None]:
+def on_cpu() -> Iterator[None]:
     """Runs on the CPU inside the user's own program, and leaves that program's settings as they were."""
     with default_settings(), jax.default_device(jax.devices("cpu")[0]):
         yield

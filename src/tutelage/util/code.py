@@ -97,7 +97,7 @@ class Code:
         """The name under which a run of format 1 has it."""
         return self.untagged.replace(NOT_STORED, NOT_STORED + _first_format_digest(self.target))
 
-    def answers_to(self, name: str) -> bool:
+    def matches(self, name: str) -> bool:
         """Whether a run that stored this name can have been given this code. Another user's tag rules nothing out."""
         stored = Code(name)
         if stored.tag and not private.is_comparable(stored.tag, self.tag):
@@ -131,7 +131,7 @@ class Code:
                 "installed packages. Check its spelling, or install the package that has it."
             ) from None
         except Exception as error:
-            raise UsageError(f"Importing {source} failed: {summary(error)}") from None
+            raise UsageError(f"Importing {source} failed: {error_summary(error)}") from None
 
     def load(self) -> Any:
         if self.target is not None:
@@ -147,7 +147,7 @@ class Code:
         return self.name
 
 
-def summary(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
     """Returns an exception in one line, with the innermost place outside installed packages that led to it."""
     while error.__cause__ is not None and type(error.__cause__) is type(error):  # Gymnasium raises them anew
         error = error.__cause__

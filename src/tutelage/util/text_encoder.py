@@ -106,7 +106,7 @@ def tokens_of(sentence: str, name: str, digest: str) -> np.ndarray:
     return encoder.encode(sentence)
 
 
-def likeness(one: np.ndarray, others: np.ndarray) -> np.ndarray:
+def similarity(one: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Returns how well neighbouring token pairs match, both ways, after BERTScore (Zhang et al., 2020)."""
 
     def pairs(tokens: np.ndarray) -> np.ndarray:
@@ -118,7 +118,7 @@ def likeness(one: np.ndarray, others: np.ndarray) -> np.ndarray:
     return found + (products.max(2) * theirs).sum(-1) / theirs.sum(-1).clip(1)
 
 
-def require_at_hand(name: str, trusted: bool) -> None:
+def require_downloaded(name: str, trusted: bool) -> None:
     """Refuses an encoder that would be downloaded, since a stranger's stored run must not choose what is."""
     repository, _, revision = name.partition("@")
     if trusted or repository in (DEFAULT_ENCODER, NO_ENCODER, TASK_CODE) or name.startswith("/") or Path(name).is_dir():

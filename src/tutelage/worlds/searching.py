@@ -15,7 +15,7 @@ from tutelage.core.settings import PlanningSettings
 from tutelage.worlds.gym_env import WorldEnv, as_sample, compiled
 
 
-class Searching(gymnasium.Wrapper):
+class CEMPlanner(gymnasium.Wrapper):
     """Replaces a world's scripted policy with CEM, which knows the state and the rules but not the randomness ahead."""
 
     env: WorldEnv

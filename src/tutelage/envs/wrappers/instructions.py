@@ -15,7 +15,7 @@ from tutelage.core.errors import ContractError, UsageError, suggestion
 from tutelage.core.spaces import is_text
 from tutelage.envs.runners.player_slot import SUCCESS_KEYS, attribute, five_values, observation_and_info
 from tutelage.util.spelling import option
-from tutelage.util.text_encoder import DEFAULT_ENCODER, NO_ENCODER, TASK_CODE, likeness, sentence_encoder
+from tutelage.util.text_encoder import DEFAULT_ENCODER, NO_ENCODER, TASK_CODE, sentence_encoder, similarity
 
 INSTRUCTION, TASK, TASK_REWARDS = "instruction", "task", "task_rewards"
 LEAST_LIKENESS = 0.52
@@ -140,8 +140,8 @@ class Instructed(gymnasium.Wrapper):
         said = encode(sentence)
         likenesses = {}
         for task, phrasings in self._sentences.items():
-            likenesses[task] = likeness(said, np.stack([encode(phrasing) for phrasing in phrasings])).max()
-        self.names_no_task = bool(max(likenesses.values()) < LEAST_LIKENESS * likeness(said, said[None])[0])
+            likenesses[task] = similarity(said, np.stack([encode(phrasing) for phrasing in phrasings])).max()
+        self.names_no_task = bool(max(likenesses.values()) < LEAST_LIKENESS * similarity(said, said[None])[0])
         return max(tasks, key=lambda task: likenesses[task])
 
 

@@ -31,7 +31,7 @@ class VideoRewardConfig:
     transfer: str = ""
 
 
-class PictureModel:
+class ImageModel:
     """An ONNX model of one input: images as bytes, or as floats from 0 to 1, with any axis for their colours."""
 
     def __init__(self, path: Path, rank: int, expected: str) -> None:
@@ -71,8 +71,8 @@ class ClipClassifier:
     """Labels a film, after any frame transfer model has redrawn it."""
 
     def __init__(self, classifier: Path, transfer: Path | None) -> None:
-        self._classifier = PictureModel(classifier, 5, "(batch, frames, height, width, 3)")
-        self._transfer = transfer and PictureModel(transfer, 4, "(batch, height, width, 3)")
+        self._classifier = ImageModel(classifier, 5, "(batch, frames, height, width, 3)")
+        self._transfer = transfer and ImageModel(transfer, 4, "(batch, height, width, 3)")
         self.frames, self.size = self._classifier.sides[0], (self._transfer or self._classifier).sides[-2:]
         self.digest = self._classifier.digest + (self._transfer.digest if self._transfer else "")
         self.labels = _labels(classifier, self._classifier.session.get_modelmeta().custom_metadata_map)

@@ -32,7 +32,7 @@ def _server(url: Code | None) -> Code | None:
     return url
 
 
-class TeacherChoice(Settings):
+class TeacherSettings(Settings):
     MAY_CHANGE: ClassVar[tuple[str, ...]] = (
         "llm_url",
         "llm_budget",
@@ -72,7 +72,7 @@ class TeacherChoice(Settings):
     """Contact no server, and use the stored answers alone."""
 
     @model_validator(mode="after")
-    def _no_secret_in_the_address(self) -> "TeacherChoice":
+    def _no_secret_in_the_address(self) -> "TeacherSettings":
         parts = urlsplit(self.llm_url.name) if self.llm_url else None
         if parts and ("@" in parts.netloc or parts.query):
             url = option("llm_url")
@@ -80,7 +80,7 @@ class TeacherChoice(Settings):
         return self
 
 
-class KickstartSettings(TeacherChoice):
+class KickstartSettings(TeacherSettings):
     teacher_weight: Positive = 1.0
     """Weight of the kickstarting (distillation) loss at the start."""
     teacher_steps: OrAuto[Count] = None

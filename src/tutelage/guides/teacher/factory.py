@@ -8,7 +8,7 @@ from tutelage.core.briefing import Planning
 from tutelage.core.errors import UsageError, needing, suggestion
 from tutelage.core.roles import Spaces
 from tutelage.guides.guide import StoredPolicy
-from tutelage.guides.teacher.choice import TeacherChoice
+from tutelage.guides.teacher.choice import TeacherSettings
 from tutelage.guides.teacher.planner import Planner
 from tutelage.guides.teacher.teachers import POLICY_COPY, FunctionTeacher, PolicyTeacher, Teacher
 from tutelage.guides.teacher.user_briefing import BatchedBriefing
@@ -16,7 +16,7 @@ from tutelage.util.spelling import option
 
 
 def make_teacher(
-    settings: TeacherChoice,
+    settings: TeacherSettings,
     spaces: Spaces,
     factory: EnvFactory,
     open_policy: Callable[[Path | str], StoredPolicy],
@@ -49,7 +49,7 @@ def make_teacher(
     )
 
 
-def _planning(settings: TeacherChoice, spaces: Spaces, factory: EnvFactory) -> Planning:
+def _planning(settings: TeacherSettings, spaces: Spaces, factory: EnvFactory) -> Planning:
     if settings.briefing:
         return BatchedBriefing(settings.briefing, spaces)
     if factory.world and factory.world.has("planning"):

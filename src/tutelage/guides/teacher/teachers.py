@@ -18,7 +18,7 @@ from tutelage.core.trees import select
 from tutelage.envs.extras import TEXT
 from tutelage.guides.guide import StoredPolicy
 from tutelage.guides.teacher import labels
-from tutelage.util.code import Code, summary
+from tutelage.util.code import Code, error_summary
 
 POLICY_COPY = "teacher.safetensors"
 
@@ -122,4 +122,4 @@ def call_user_code(function: Any, observation: Any, name: str) -> Any:
     try:
         return function(observation)
     except Exception as error:
-        raise UsageError(f"{name} failed: {summary(error)}") from None
+        raise UsageError(f"{name} failed: {error_summary(error)}") from None

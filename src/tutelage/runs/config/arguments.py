@@ -15,7 +15,7 @@ import numpy as np
 from tutelage.core.errors import UsageError
 from tutelage.envs.config import VARIABLE
 from tutelage.runs.config.data_files import DataFile, leaves, named_in
-from tutelage.runs.config.harmless import Screen, without_credentials
+from tutelage.runs.config.harmless import ArgumentScreen, without_credentials
 from tutelage.util import private, redaction
 from tutelage.util.code import NOT_STORED, Code
 from tutelage.util.definition import Definition, array_bytes, nested_code
@@ -25,9 +25,9 @@ NONE = "<None>"
 SECRET = f"{NOT_STORED} secret"
 
 
-def storable(value: Any, name: str = "", screen: Screen | None = None, files: Iterable[DataFile] = ()) -> Any:
+def storable(value: Any, name: str = "", screen: ArgumentScreen | None = None, files: Iterable[DataFile] = ()) -> Any:
     """Returns the value in TOML's terms. What is not plainly harmless is stored privately, and leaves a stand-in."""
-    screen = screen or Screen()
+    screen = screen or ArgumentScreen()
     paths = {file.name for file in files}
 
     def screened(value: Any, name: str) -> Any:
@@ -125,7 +125,7 @@ def captured(codes: Iterable[Code]) -> list[tuple[str, Any]]:
     return [(name, value) for name, value in values if isinstance(value, str | int)]
 
 
-def hide(tables: Iterable[Mapping[str, Any]], codes: Iterable[Code], screen: Screen) -> None:
+def hide(tables: Iterable[Mapping[str, Any]], codes: Iterable[Code], screen: ArgumentScreen) -> None:
     """Redacts from the environment's errors every value that a run would not store."""
     for name, value in [*(leaf for table in tables for leaf in leaves(table)), *captured(codes)]:
         if isinstance(value, bytes):
@@ -138,7 +138,7 @@ def hide(tables: Iterable[Mapping[str, Any]], codes: Iterable[Code], screen: Scr
                 redaction.hide(str(value), f"the value of {name}" if name else "a private value")
 
 
-def _is_harmless(name: str, value: Any, screen: Screen) -> bool:
+def _is_harmless(name: str, value: Any, screen: ArgumentScreen) -> bool:
     return isinstance(value, bool) or value == NONE or _is_stand_in(value) or screen.passes(name, value)
 
 

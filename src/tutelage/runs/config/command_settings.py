@@ -10,7 +10,7 @@ from tutelage.core.errors import UsageError
 from tutelage.core.settings import Count, Horizon, OptionalName, OrAuto, PlanningSettings, Settings, Texts, Whole
 from tutelage.envs.settings import EnvSettings
 from tutelage.envs.wrappers.instructions import InstructionConfig
-from tutelage.guides.teacher.choice import TeacherChoice
+from tutelage.guides.teacher.choice import TeacherSettings
 from tutelage.util.spelling import spelt_as_settings
 
 
@@ -78,7 +78,7 @@ class OwnEnvSettings(PlaySettings):
         return False
 
 
-class EvalSettings(TeacherChoice, PlanningSettings, AskSettings):
+class EvalSettings(TeacherSettings, PlanningSettings, AskSettings):
     episodes: Annotated[Count, Field(le=10_000_000)] = 20
     """Episodes to play."""
     record: Path | None = None
@@ -108,7 +108,7 @@ class ImagineSettings(PlaySettings):
     """Episodes that the errors are averaged over. The video shows six."""
 
 
-class WatchSettings(TeacherChoice, PlanningSettings, AskSettings):
+class WatchSettings(TeacherSettings, PlanningSettings, AskSettings):
     out: Path | None = None
     """An .mp4 or .gif file, or a .png for plots of the episode; by default in the run's videos folder."""
     copies: Annotated[Count, Field(le=64)] = 1

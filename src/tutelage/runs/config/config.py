@@ -13,7 +13,7 @@ from tutelage.runs.config import data_files, trust
 from tutelage.runs.config.arguments import identifying, restored, stands_for, storable
 from tutelage.runs.config.command_settings import role_tables
 from tutelage.runs.config.data_files import DataFile
-from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.harmless import ArgumentScreen
 from tutelage.runs.config.layers import ARGUMENT_TABLES, Layer
 from tutelage.runs.config.roles import Assignment
 from tutelage.runs.config.run_settings import CHANGEABLE, RUN_MODELS, RunSettings
@@ -21,7 +21,7 @@ from tutelage.runs.config.schema import LearnerConfig, Schema
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT
 from tutelage.util.spelling import option
-from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
+from tutelage.util.text_encoder import NO_ENCODER, require_downloaded
 
 _NOT_SETTINGS = ("format", "project", "given")
 
@@ -80,7 +80,7 @@ class RunConfig:
         if self.given is not None:
             names["given"] = sorted(self.given)
         run = self.run.model_dump(mode="json", exclude={*ARGUMENT_TABLES, "roles", "address"})
-        screen = Screen(*filter(None, [self.env, self.run.eval_env]))
+        screen = ArgumentScreen(*filter(None, [self.env, self.run.eval_env]))
         tables = {name: storable(self._as_given(name), "", screen, self.files) for name in ARGUMENT_TABLES}
         roles = {name: assignment.stored for name, assignment in self.roles.items()}
         tables["roles"] = {name: table for name, table in roles.items() if table is not None}
@@ -131,7 +131,7 @@ def recalled(stored: dict[str, Any], trusted: bool, agent: Code | None = None) -
     """
     values = {name: value for name, value in stored.items() if name not in (*_NOT_SETTINGS, "address")}
     project = str(stored.get("project", ""))
-    require_at_hand(str(stored.get("text_encoder", NO_ENCODER)), trusted)
+    require_downloaded(str(stored.get("text_encoder", NO_ENCODER)), trusted)
 
     def with_code(table: dict[str, Any], models: Iterable[type[Settings]]) -> dict[str, Any]:
         names = {"agent", "env", "policy", *(name for model in models for name in model.code_fields())}
@@ -172,13 +172,13 @@ def _differ(stored: Any, ours: Any, codes: Mapping[str, Code]) -> bool:
     if isinstance(stored, list) and isinstance(ours, list):
         return len(stored) != len(ours) or any(_differ(*pair, codes) for pair in zip(stored, ours, strict=True))
     if isinstance(stored, str) and isinstance(ours, str) and ours in codes:
-        return not codes[ours].answers_to(stored)
+        return not codes[ours].matches(stored)
     return stored != ours and repr(stored) != repr(ours)  # NaN differs from itself
 
 
 def _is_redefined(stored: Any, ours: Any, codes: Mapping[str, Code]) -> bool:
     code = codes.get(ours) if isinstance(ours, str) else None
-    return code is not None and not code.answers_to(str(stored)) and Code(str(stored)).untagged == code.untagged
+    return code is not None and not code.matches(str(stored)) and Code(str(stored)).untagged == code.untagged
 
 
 def _shown(table: dict[str, Any], key: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tutelage.runs.config import trust
-from tutelage.runs.config.harmless import Screen, is_suspicious, snake_case
+from tutelage.runs.config.harmless import ArgumentScreen, is_suspicious, snake_case
 from tutelage.util.code import Code
 
 MOST_BYTES_READ, MOST_FILES = 2**28, 100_000
@@ -53,7 +53,7 @@ def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def named_in(values: Iterable[tuple[str, Any]], screen: Screen) -> list[DataFile]:
+def named_in(values: Iterable[tuple[str, Any]], screen: ArgumentScreen) -> list[DataFile]:
     """Returns the existing files that these arguments name, seen from the working directory."""
     files = []
     for key, text in values:

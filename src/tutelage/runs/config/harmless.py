@@ -51,7 +51,7 @@ _PLAIN_TEXT = re.compile(
 _WORD = re.compile(r"[A-Za-z][A-Za-z_ -]{0,30}\d{0,2}[A-Za-z]?")
 
 
-class Screen:
+class ArgumentScreen:
     """Decides which arguments of some environments are harmless. Their code is read only when a value calls for it."""
 
     def __init__(self, *envs: Code) -> None:

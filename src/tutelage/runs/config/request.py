@@ -13,7 +13,7 @@ from tutelage.core.settings import reject_unknown
 from tutelage.runs.config import arguments, data_files
 from tutelage.runs.config.config import recalled, recalled_arguments
 from tutelage.runs.config.data_files import DataFile
-from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.harmless import ArgumentScreen
 from tutelage.runs.config.layers import ARGUMENT_TABLES, Layer, overridden, stacked, without
 from tutelage.runs.config.run_settings import CHANGEABLE, RunSettings, automatic_lengths
 from tutelage.runs.config.schema import LearnerConfig, Schema
@@ -104,7 +104,7 @@ class Request:
         """Returns the files that the environment is given. A new run's are looked for in the working directory."""
         if self.stored_files is not None:
             return self.stored_files
-        screen = Screen(*self.envs)
+        screen = ArgumentScreen(*self.envs)
         named = data_files.named_in(data_files.leaves([self.asked.run.env_args, self.asked.run.eval_env_args]), screen)
         captured = data_files.named_in(arguments.captured(code for code in self.envs if not code.storable), screen)
         return [*named, *(file for file in captured if file.path.is_file())]

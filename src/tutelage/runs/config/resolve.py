@@ -13,7 +13,7 @@ from tutelage.envs.settings import EnvSettings
 from tutelage.guides import GUIDES
 from tutelage.runs.config import arguments
 from tutelage.runs.config.config import RunConfig
-from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.harmless import ArgumentScreen
 from tutelage.runs.config.presets import environment_settings, preset_for
 from tutelage.runs.config.request import Request
 from tutelage.runs.config.roles import assignments, learner_config, learning_groups
@@ -22,7 +22,7 @@ from tutelage.util.spelling import option
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunSetup:
     """A run's resolved config, with its environments for training and for evaluation."""
 
     config: RunConfig
@@ -30,12 +30,14 @@ class Setup:
     eval_factory: EnvFactory
 
     @classmethod
-    def resolve(cls, request: Request) -> "Setup":
+    def resolve(cls, request: Request) -> "RunSetup":
         """Opens the environment, and resolves each learner's settings for it."""
         agent, given = request.agent, request.values
         asked = request.asked.run
         # Private values are hidden before the environment can quote them.
-        arguments.hide([asked.env_args, asked.eval_env_args], [*request.envs, *asked.wrapper], Screen(*request.envs))
+        arguments.hide(
+            [asked.env_args, asked.eval_env_args], [*request.envs, *asked.wrapper], ArgumentScreen(*request.envs)
+        )
         files = request.files()
         factory = _opened(asked.env_config(request.env), asked, given)
         first = next(iter(factory.specs.players))
@@ -48,7 +50,7 @@ class Setup:
 
         main = learner_config(agent, first, factory, given)
         if main.run.action_repeat != factory.env_config.action_repeat:  # a default, on which others may depend
-            factory = factory.repeating(main.run.action_repeat)
+            factory = factory.with_action_repeat(main.run.action_repeat)
             main = learner_config(agent, first, factory, given)
         config = RunConfig(request.env, main, assignments(main, factory, given), files, request.given_names)
         _require_effect(config, request.given)
@@ -56,9 +58,9 @@ class Setup:
             raise UsageError(factory.sharing_refusal)
         return cls(config, factory, _eval_factory(main.run, factory, given))
 
-    def as_trained(self, stored: Mapping[str, Spaces]) -> "Setup":
+    def as_trained(self, stored: Mapping[str, Spaces]) -> "RunSetup":
         """Returns the setup of a run that resumes, with the spaces that its policies have."""
-        return Setup(self.config, self.factory.as_trained(stored), self.eval_factory.read_as(stored))
+        return RunSetup(self.config, self.factory.as_trained(stored), self.eval_factory.read_as(stored))
 
     def shortcomings(self) -> list[str]:
         factories = {id(factory): factory for factory in (self.factory, self.eval_factory)}

@@ -18,14 +18,14 @@ from tutelage.envs.recorded import SUFFIX, Recorded
 from tutelage.envs.scripts import RANDOM, SCRIPTED
 from tutelage.envs.settings import EnvSettings
 from tutelage.guides.teacher.actor import TeacherActor
-from tutelage.guides.teacher.choice import TeacherChoice
+from tutelage.guides.teacher.choice import TeacherSettings
 from tutelage.guides.teacher.factory import make_teacher
 from tutelage.guides.teacher.teachers import Teacher
 from tutelage.runs.config import data_files
 from tutelage.runs.config.arguments import hide
 from tutelage.runs.config.command_settings import EvalSettings, PlaySettings
 from tutelage.runs.config.config import RunConfig, recalled, recalled_arguments
-from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.harmless import ArgumentScreen
 from tutelage.runs.config.layers import Layer
 from tutelage.runs.config.roles import policy_code
 from tutelage.runs.policy import policy_file
@@ -33,7 +33,7 @@ from tutelage.runs.policy.policy_set import PolicySet
 from tutelage.runs.store.folder import RunFolder
 from tutelage.util.code import Code
 from tutelage.util.spelling import option, ungrouped
-from tutelage.worlds.searching import Searching
+from tutelage.worlds.searching import CEMPlanner
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class PolicyKind(StrEnum):
 
 
 TEACHER, CEM = PolicyKind.TEACHER.value, PolicyKind.CEM.value
-OWN_SETTINGS: dict[str, type[Settings]] = {TEACHER: TeacherChoice, CEM: PlanningSettings}
+OWN_SETTINGS: dict[str, type[Settings]] = {TEACHER: TeacherSettings, CEM: PlanningSettings}
 POLICY_NAMES = (RANDOM, SCRIPTED, TEACHER, CEM)
 
 
@@ -186,7 +186,7 @@ class EvalSetup:
         spaces.action.require_bounds(CEM)
         given = {name: getattr(settings, name) for name in settings.model_fields_set}
         search = validated(PlanningSettings, factory.preset(CEM, SOLO) | given)
-        wrapper = partial(Searching, spaces=spaces, settings=search, action_repeat=settings.action_repeat)
+        wrapper = partial(CEMPlanner, spaces=spaces, settings=search, action_repeat=settings.action_repeat)
         factory = replace(factory, env_config=replace(factory.env_config, wrappers=(Code(CEM, target=wrapper),)))
         policies = PolicySet(scripts={SOLO: Code(SCRIPTED)}, action_repeat=settings.action_repeat)
         return cls(settings, factory, CEM, policies, copies=1)
@@ -213,7 +213,7 @@ class RunEnvironment:
     def as_asked(self, asked: PlaySettings) -> Layer:
         """Returns the settings of the training environment, with the arguments that were asked for on top."""
         env = self._values["env"]
-        same_env = asked.env is None or asked.env.answers_to(env.name) or asked.env.first_format_name == env.untagged
+        same_env = asked.env is None or asked.env.matches(env.name) or asked.env.first_format_name == env.untagged
         arguments = self._values.get("env_args", {}) if same_env else {}
         settings = self._settings(env, {name: value for name, value in arguments.items() if name not in asked.env_args})
         return settings | {"env_args": settings["env_args"] | asked.env_args}
@@ -253,7 +253,7 @@ def _opponents(settings: PlaySettings, factory: EnvFactory) -> tuple[PolicySet, 
 def _open(settings: PlaySettings, player: str, is_a_test: bool = True, alone: bool = False) -> EnvFactory:
     if settings.env is None:
         raise UsageError(f"{player} needs an environment to play in: add {option('env')}.")
-    hide([settings.env_args], [settings.env, *settings.wrapper], Screen(settings.env))
+    hide([settings.env_args], [settings.env, *settings.wrapper], ArgumentScreen(settings.env))
     env_config = settings.env_config(settings.env)
     env_config = env_config.for_evaluation() if is_a_test and settings.is_a_test else env_config
     alone = alone or 1 in (getattr(settings, "episodes", None), getattr(settings, "copies", None))

@@ -14,7 +14,7 @@ from tutelage.core.keys import Keys
 from tutelage.core.rollout import Array, Step
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
-from tutelage.util.backend import as_a_guest
+from tutelage.util.backend import on_cpu
 from tutelage.util.code import Code
 from tutelage.util.jax_settings import default_settings_briefly
 
@@ -38,7 +38,7 @@ class Decision(NamedTuple):
 class Policy:
     """A trained policy, which takes observations and gives actions in the environment's own terms."""
 
-    @as_a_guest()
+    @on_cpu()
     def __init__(self, policies: PolicySet, seed: int | None = None, player: str | None = None) -> None:
         trained = policies.of(player)
         self.step = policies.step
@@ -84,7 +84,7 @@ class Policy:
         _, values = self._predict(self._memory, self._single_step(observation, mask))
         return float(values[0])
 
-    @as_a_guest()
+    @on_cpu()
     def initial_memory(self, count: int) -> ActorMemory:
         return self._actor.initial_memory(count)
 
@@ -186,5 +186,5 @@ def load(
     network class that has no importable name is given again, as `agent=` or `network=`.
     """
     given = {name: Code.given(value) for name, value in (("agent", agent), ("network", network)) if value}
-    with as_a_guest():
+    with on_cpu():
         return Policy(policy_file.read(policy_file.locate(run, best, at), trust, given=given), seed, player)

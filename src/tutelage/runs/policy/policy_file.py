@@ -21,7 +21,7 @@ from tutelage.runs.store import migrations, tensor_file
 from tutelage.runs.store.folder import RunFolder, numbered
 from tutelage.util.code import Code
 from tutelage.util.spelling import option
-from tutelage.util.text_encoder import NO_ENCODER, require_at_hand
+from tutelage.util.text_encoder import NO_ENCODER, require_downloaded
 
 
 def write(path: Path, policies: PolicySet, **extra: Any) -> None:
@@ -65,7 +65,7 @@ def read(
         settings = validated(model, recalled(stored["settings"], model.code_fields()) | given)
         agent = load_agent(code)(settings, Spaces.from_description(stored["spaces"]), Guidance())
         for part in agent.spaces.observation.parts:
-            require_at_hand(part.encoder[0] if part.encoder else NO_ENCODER, trusted)
+            require_downloaded(part.encoder[0] if part.encoder else NO_ENCODER, trusted)
         shapes = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
         policy = from_arrays(shapes, under(name, arrays))
         groups[name] = LoadedPolicy(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))

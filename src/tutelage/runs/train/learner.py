@@ -130,7 +130,7 @@ class Learner:
     def learn(self, annotated: AnnotatedRollout, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
         self._guide_states = annotated.states
-        due = self.buffer.take(annotated.rollout, steps, progress)
+        due = self.buffer.add(annotated.rollout, steps, progress)
         return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
 
     def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
@@ -142,7 +142,7 @@ class Learner:
             self._leaves = result.leaves
             self.diverged = 0
             if result.errors is not None:
-                self.buffer.feedback(result.errors)
+                self.buffer.update_priorities(result.errors)
             return metrics
 
         self.diverged += 1

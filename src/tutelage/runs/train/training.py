@@ -14,7 +14,7 @@ from tutelage.core.errors import TutelageError, UsageError
 from tutelage.runs.config import trust as trust_list
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.request import Request
-from tutelage.runs.config.resolve import Setup
+from tutelage.runs.config.resolve import RunSetup
 from tutelage.runs.policy import policy_file
 from tutelage.runs.run import Run
 from tutelage.runs.store import checkpoints, provenance
@@ -61,7 +61,7 @@ def train(
         if folder and (stored := folder.occupant()):
             stack.enter_context(folder.lock())
             request = request.carrying_on(stored)
-        setup = Setup.resolve(request)
+        setup = RunSetup.resolve(request)
         return _run(setup, folder or _waiting_folder(setup.config, stack), stack, progress, trust)
 
 
@@ -75,10 +75,10 @@ def resume(run: Path | str, *, progress: bool = True, trust: bool = False, **set
     request = Request.to_resume(folder, settings, trust)
     with ExitStack() as stack:
         stack.enter_context(folder.lock())
-        return _run(Setup.resolve(request), folder, stack, progress, trust)
+        return _run(RunSetup.resolve(request), folder, stack, progress, trust)
 
 
-def _run(setup: Setup, folder: RunFolder | None, stack: ExitStack, progress: bool, trust: bool) -> Run:
+def _run(setup: RunSetup, folder: RunFolder | None, stack: ExitStack, progress: bool, trust: bool) -> Run:
     """Trains in `folder`, or else in a new one. Everything that can refuse the run comes before anything is written."""
     config, settings = setup.config, setup.config.run
     if folder:

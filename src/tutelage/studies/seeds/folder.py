@@ -9,7 +9,7 @@ from typing import Any
 
 from tutelage.core.errors import UsageError
 from tutelage.runs.config.arguments import SECRET, identifying, storable, written
-from tutelage.runs.config.harmless import Screen, without_credentials
+from tutelage.runs.config.harmless import ArgumentScreen, without_credentials
 from tutelage.runs.config.layers import ARGUMENT_TABLES
 from tutelage.runs.config.request import Request
 from tutelage.runs.config.run_settings import CHANGEABLE
@@ -41,7 +41,7 @@ def default_folder(request: Request) -> Path:
     settings = [(name, str(_in_first_format(value, name))) for name, value in fixed.items()]
     if (earlier := named(agent.first_format_name, env.first_format_name, settings, stamp["sources"])).exists():
         return earlier
-    screen = Screen(*request.envs)
+    screen = ArgumentScreen(*request.envs)
     settings = []
     for name, value in fixed.items():
         stored = identifying(storable(value, "", screen, files)) if name in ARGUMENT_TABLES else written(value)

@@ -20,9 +20,9 @@ from tutelage.runs.config import trust
 from tutelage.runs.config.arguments import stands_for, storable, written
 from tutelage.runs.config.config import ARGUMENT_TABLES
 from tutelage.runs.config.data_files import leaves, named_in
-from tutelage.runs.config.harmless import Screen
+from tutelage.runs.config.harmless import ArgumentScreen
 from tutelage.runs.config.request import Request
-from tutelage.runs.config.resolve import Setup
+from tutelage.runs.config.resolve import RunSetup
 from tutelage.runs.store.folder import DEFAULT_PARENT, RunFolder
 from tutelage.studies.settings import SweepFile
 from tutelage.studies.statistics import Estimate, estimate
@@ -66,7 +66,7 @@ def sweep(file: Path | str, *, out: Path | str | None = None, address: str = "",
             raise UsageError(f"{path} asks for {plan.file.cores} cores a trial, but no node has that many.")
         with running_on("cpu"):
             request = Request.to_train(plan.file.agent, plan.file.env, plan.settings_at(plan.first_point(path)))
-            run = Setup.resolve(request).config.run
+            run = RunSetup.resolve(request).config.run
         stack.enter_context(folder.lock())
         _claim(folder, plan)
         shared = TrialConfig(plan, max(run.steps // plan.file.stages, 1), run.steps, Path.cwd(), home)
@@ -125,7 +125,7 @@ def _public(value: Any, plan: SweepPlan) -> Any:
         return [_public(item, plan) for item in value]
     if not isinstance(value, dict):
         return written(value)
-    screen = Screen(Code.given(plan.file.env))
+    screen = ArgumentScreen(Code.given(plan.file.env))
     public = {}
     for key, item in value.items():
         table, _, name = key.partition(".")

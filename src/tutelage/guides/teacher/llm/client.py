@@ -18,7 +18,7 @@ from anyio.from_thread import start_blocking_portal
 
 from tutelage.core.briefing import Plan
 from tutelage.core.errors import UsageError
-from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherChoice
+from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherSettings
 from tutelage.util.spelling import option
 
 LONGEST_PLAN = 4
@@ -89,7 +89,7 @@ class _Round:
 class Client:
     """Samples plans from a server, with concurrent queries and retries."""
 
-    def __init__(self, settings: TeacherChoice, instructions: str, skills: Sequence[str]) -> None:
+    def __init__(self, settings: TeacherSettings, instructions: str, skills: Sequence[str]) -> None:
         self._settings = settings
         self._instructions = instructions
         self._skills = list(skills)

@@ -16,7 +16,7 @@ import platformdirs
 from tutelage.core.actions import ActionSpace
 from tutelage.core.briefing import Plan, Planning, Table
 from tutelage.core.errors import UsageError
-from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherChoice
+from tutelage.guides.teacher.choice import KEY_VARIABLE, TeacherSettings
 from tutelage.guides.teacher.llm.answers import Answer, Choice, append_answer, read_answers
 from tutelage.guides.teacher.llm.client import LONGEST_PLAN, Client, Inquiry
 from tutelage.guides.teacher.planner import Planner
@@ -41,7 +41,7 @@ class LLMPlanner(Planner):
     """Asks an LLM for plans. Answers go to a cache that runs share, and to the run's record, which counts its costs."""
 
     def __init__(
-        self, planning: Planning, space: ActionSpace, settings: TeacherChoice, resuming: bool, teachers: list[Teacher]
+        self, planning: Planning, space: ActionSpace, settings: TeacherSettings, resuming: bool, teachers: list[Teacher]
     ) -> None:
         super().__init__(planning, space)
         self._teachers = teachers  # all of the run's, who share its budget
@@ -181,7 +181,7 @@ class LLMPlanner(Planner):
             logger.warning("%s", message)
 
 
-def _client(settings: TeacherChoice, instructions: str, skills: Sequence[str], resuming: bool) -> Client:
+def _client(settings: TeacherSettings, instructions: str, skills: Sequence[str], resuming: bool) -> Client:
     teacher, url, offline = option("teacher", "llm"), option("llm_url"), option("llm_offline", True)
     if settings.llm_url is None:
         raise UsageError(f"{teacher} needs {url}, such as http://localhost:8080/v1, or {offline}.")
@@ -198,7 +198,7 @@ def _client(settings: TeacherChoice, instructions: str, skills: Sequence[str], r
     return client
 
 
-def _cache_path(settings: TeacherChoice, prompt: str) -> Path:
+def _cache_path(settings: TeacherSettings, prompt: str) -> Path:
     name = re.sub(r"\W+", "-", settings.llm_model)[-80:]
     path = Path(settings.llm_cache or platformdirs.user_data_path("tutelage") / "llm" / f"{name}-{prompt}.jsonl")
     if path.suffix.lower() != ".jsonl" or path.expanduser().is_dir():
