@@ -153,11 +153,11 @@ def test_help_and_workers_load_no_jax():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"cpc_weight": 1}, "--cpc-weight has no effect without --cpc"),
+        ({"cpc_weight": 1}, "`cpc_weight` has no effect without `cpc`"),
         ({"seeds": 3}, "train_seeds"),
         ({"network": "keypoint"}, "keypoints or map"),
         ({"network": "keypoints"}, "needs a picture"),
-        ({"memory": "gru", "cpc": True, "sequence_length": 4}, "less than --sequence-length, which is 4"),
+        ({"memory": "gru", "cpc": True, "sequence_length": 4}, "less than `sequence_length`, which is 4"),
     ],
 )
 def test_a_setting_that_cannot_act_is_refused(settings, message):

@@ -101,7 +101,7 @@ def test_each_role_has_its_own_agent_and_settings(capfd):
     assert {"train/temperature/pointer", "train/kl/guesser", "return/guesser_1"} <= set().union(*run.metrics)
     assert tutelage.load("run", player="guesser_1").act(1, mask=[1, 1, 0]) == 1
     assert tutelage.load("run", player="pointer").act([0]).shape == (1,)
-    with pytest.raises(tutelage.UsageError, match="Choose one with --player"):
+    with pytest.raises(tutelage.UsageError, match="Choose one with `player`"):
         tutelage.load("run")
 
     pitted = cli(capfd, "eval", "run", "--role", "guesser=random", "--role", "guesser_0=run", "--json").json
@@ -132,7 +132,7 @@ def test_a_strangers_roles_are_not_imported():
     stored = Path("run/config.toml").read_text()
     for line in ('agent = "trap:Agent"', 'network = "trap:Net"', 'teacher = "trap:teach"\nteacher_steps = 9'):
         Path("run/config.toml").write_text(stored.replace('policy = "random"', line))
-        with pytest.raises(tutelage.UsageError, match="--trust"):
+        with pytest.raises(tutelage.UsageError, match="`trust=True`"):
             tutelage.resume("run")
     assert not Path("sprung").exists()
 
@@ -144,12 +144,12 @@ def test_a_strangers_roles_are_not_imported():
         ({"roles": {"pointer": "greedy"}}, "has no greedy policy"),
         ({"roles": {"pointer": "random", "guesser": "random"}}, "nothing would learn"),
         ({"roles": {"pointer": {"policy": "random", "gamma": 0.5}}}, "gamma has no effect"),
-        ({"roles": {"pointer.envs": 3}}, "--envs is the same for all roles"),
+        ({"roles": {"pointer.envs": 3}}, "`envs` is the same for all roles"),
         ({"roles": {"pointer.agent": "sac", "pointer.clip": 1}}, "no setting clip for pointer"),
         ({"roles": {"pointer": ""}}, "empty policy"),
-        ({"svo": [0, 10, 20, 30]}, "--svo has 4 angles"),
-        ({"cpc": True}, "needs --memory"),
-        ({"action_repeat": 2}, "--action-repeat needs an environment with one player"),
+        ({"svo": [0, 10, 20, 30]}, "`svo` has 4 angles"),
+        ({"cpc": True}, "needs `memory"),
+        ({"action_repeat": 2}, "`action_repeat` needs an environment with one player"),
     ],
 )
 def test_roles_that_make_no_sense(settings, message):

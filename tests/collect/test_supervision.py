@@ -121,7 +121,7 @@ def test_the_default_time_limits_suit_quick_and_slow_environments():
 
 
 def test_one_instance_to_a_process():
-    with pytest.raises(tutelage.TutelageError, match=r"already running.*--workers 4"):
+    with pytest.raises(tutelage.TutelageError, match=r"already running.*`workers=4`"):
         train("ppo", faulty.OneInstance, steps=100, workers=1)
     assert train("ppo", faulty.OneInstance, steps=100, workers=4, eval_every=100, eval_episodes=1).restarts == 0
 

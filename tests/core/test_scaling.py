@@ -133,7 +133,7 @@ def test_values_beyond_any_scale_are_refused():
 def test_a_constant_may_move_but_the_bounds_of_actions_may_not():
     run = train("ppo", quirks.Dial, steps=500)
     assert run.evaluate(env_args={"constant": 9.8}).returns == run.evaluate().returns
-    with pytest.raises(tutelage.UsageError, match=r"--init-from run .* its actions are Box\(-1, 1"):
+    with pytest.raises(tutelage.UsageError, match=r"`init_from='run'` .* its actions are Box\(-1, 1"):
         train("ppo", quirks.Dial, "wider", init_from="run", env_args={"limit": 10})
 
 

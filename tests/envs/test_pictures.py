@@ -62,11 +62,11 @@ def test_every_layout_gives_the_same_picture():
     ("env", "settings", "message"),
     [
         (probes.Match, {"pixels": True}, "needs an environment that renders"),
-        (probes.Match, {"grey": True}, "add --pixels"),
+        (probes.Match, {"grey": True}, "add `pixels"),
         (Shown, {"pixels": True, "crop": [0, 0, 61, 20]}, "60 high and 100 wide"),
         (Shown, {"pixels": True, "crop": [0, 0, 20]}, "four numbers"),
         (Shown, {"pixels": True, "resize": 8}, "sides of 16 or more"),
-        ("ALE/Pong-v5", {"env_args": {"obs_type": "ram"}}, "--no-atari"),
+        ("ALE/Pong-v5", {"env_args": {"obs_type": "ram"}}, "`atari=False`"),
     ],
 )
 def test_pictures_that_cannot_be_made(env, settings, message):

@@ -81,7 +81,7 @@ def test_each_situation_is_asked_once_and_the_run_repeats_offline(server):
     server.stop()
     taught(server, "offline", llm_offline=True, llm_cache="run/guides/agent/answers.jsonl")
     assert outcome("run")[0] == outcome("again")[0] == outcome("offline")[0]
-    with pytest.raises(tutelage.UsageError, match=r"has none for this --llm\.model"):
+    with pytest.raises(tutelage.UsageError, match=r"has none for this `llm_model`"):
         taught(server, "other", llm_offline=True, llm_model="another")
 
 
@@ -131,7 +131,7 @@ def test_the_budget_is_never_exceeded(server, caplog):
     server.script = ["nonsense"] * 3
     run = taught(server, llm_budget=11)
     assert 10 <= len(server.requests) == run.metrics[-1]["llm/queries"] <= 11 and run.steps >= 700
-    assert caplog.text.count("--llm.budget 11 is spent") == 1
+    assert caplog.text.count("`llm_budget=11` is spent") == 1
 
 
 def test_what_is_wrong_at_the_start_is_an_error(server, monkeypatch):
@@ -140,12 +140,12 @@ def test_what_is_wrong_at_the_start_is_an_error(server, monkeypatch):
             taught(server, **settings)
         return str(error.value)
 
-    refused("needs --llm.model.*oracle", llm_model="")
-    refused("needs --llm.url", llm_url="")
+    refused("needs `llm_model`.*oracle", llm_model="")
+    refused("needs `llm_url`", llm_url="")
     refused("such as http://", llm_url="localhost:8080")
     assert "hunter2" not in refused("cannot hold a password", llm_url="http://me:hunter2@127.0.0.1/v1")
     refused("ends in .jsonl", llm_cache="notes.txt")
-    refused("no effect without --teacher llm", teacher="")
+    refused("no effect without `teacher='llm'`", teacher="")
     refused("write a tutelage.Briefing", briefing="")
     server.key = "right"
     monkeypatch.setenv("TUTELAGE_LLM_KEY", "wrong-key")
@@ -166,7 +166,7 @@ def test_a_strangers_run_does_not_choose_where_the_key_goes(server, monkeypatch)
     assert not any(b"sk-private" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
     config = Path("run/config.toml")
     config.write_text(config.read_text().replace(server.url, f"{server.url}/elsewhere"))
-    with pytest.raises(tutelage.UsageError, match=r"names the server .*elsewhere.*--trust"):
+    with pytest.raises(tutelage.UsageError, match=r"names the server .*elsewhere.*`trust=True`"):
         tutelage.resume("run")
 
 

@@ -67,7 +67,7 @@ def test_a_trained_teacher_brings_its_own_memory_and_stays_with_the_run():
     train("ppo", probes.Recall, "old", steps=8000, frame_stack=3, action_repeat=2)
     settings = {"teacher": Path("old"), "teacher_steps": 6000, "frame_stack": 4, "action_repeat": 2, "steps": 4000}
     assert train("ppo", Unpaid, "whole", **settings).evaluate(env=probes.Recall).return_mean == 1
-    with pytest.raises(tutelage.UsageError, match="--action-repeat 2, not 1"):
+    with pytest.raises(tutelage.UsageError, match="`action_repeat=2`, not 1"):
         train("ppo", Unpaid, teacher="old")
     with pytest.raises(tutelage.UsageError, match="does not fit the environment"):
         train("ppo", probes.Match, teacher="old", action_repeat=2)
@@ -120,8 +120,8 @@ def test_labels_of_mixed_actions_under_a_mask():
 @pytest.mark.parametrize(
     ("agent", "teacher", "message"),
     [
-        ("dqn", contrary, "--teacher needs an agent with a policy head"),
-        ("dau", contrary, "--teacher needs an agent with a policy head"),
+        ("dqn", contrary, "`teacher` needs an agent with a policy head"),
+        ("dau", contrary, "`teacher` needs an agent with a policy head"),
         ("ppo", "planer", "Did you mean planner"),
         ("ppo", "planner", "write a tutelage.Briefing"),
         ("ppo", lambda _: 2, "outside Discrete"),

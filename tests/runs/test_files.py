@@ -148,7 +148,7 @@ def test_ones_own_run_opens_from_anywhere_and_a_strangers_only_when_trusted(monk
 
     monkeypatch.setenv("XDG_DATA_HOME", str(Path("another-user").absolute()))
     monkeypatch.setenv("HOME", str(Path("another-user").absolute()))
-    with pytest.raises(tutelage.UsageError, match=r"own_code:Agent.*--trust"):
+    with pytest.raises(tutelage.UsageError, match=r"own_code:Agent.*`trust=True`"):
         tutelage.load("run/policy.safetensors")
     assert tutelage.load("run", agent="own_code:Agent").step == 128
     assert cli(capfd, "eval", "run", "--trust").status == 0

@@ -138,7 +138,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, caplog):
     for path in checkpoints():
         path.write_bytes(damage(path.read_bytes()))
     before = contents("run")
-    with pytest.raises(tutelage.UsageError, match=r"no sound checkpoint.*--init-from"):
+    with pytest.raises(tutelage.UsageError, match=r"no sound checkpoint.*`init_from"):
         tutelage.resume("run", progress=False)
     assert contents("run") == before
 

@@ -83,13 +83,13 @@ def test_a_run_shorter_than_the_usual_warm_up_learns(agent):
 
 
 def test_a_warm_up_that_outlasts_the_run_is_refused():
-    with pytest.raises(tutelage.UsageError, match="without having learnt, as --warmup-steps is 500"):
+    with pytest.raises(tutelage.UsageError, match="without having learnt, as `warmup_steps` is 500"):
         train("dqn", probes.Match, steps=400, warmup_steps=500)
     assert not Path("run").exists()
 
 
 @pytest.mark.parametrize(
-    ("recorded", "message"), [({"action_repeat": 2}, "--action-repeat 2, not 1"), ({"dt": 0.5}, "0.5 s apart")]
+    ("recorded", "message"), [({"action_repeat": 2}, "`action_repeat=2`, not 1"), ({"dt": 0.5}, "0.5 s apart")]
 )
 def test_a_recording_at_another_pace_is_not_preloaded(recorded, message):
     tutelage.evaluate("random", env=probes.Counter, record="some.npz", workers=0, **{"dt": 0.1} | recorded)

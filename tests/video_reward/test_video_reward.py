@@ -61,7 +61,7 @@ def test_the_reward_is_the_classifiers_even_where_it_is_wrong(length):
 
 def test_true_rewards_cannot_be_preloaded_beside_a_classifier():
     tutelage.evaluate("random", record="true.npz", **PLAIN)
-    with pytest.raises(tutelage.UsageError, match="same --video-reward"):
+    with pytest.raises(tutelage.UsageError, match="same `video_reward`"):
         train("td3", Slider, video_reward=make_classifier("a.onnx"), preload="true.npz", steps=10)
 
 

@@ -68,7 +68,7 @@ class Forecast:
         part = next(part for part in self.space.parts if part.image_layout)
         pair = [arrays[part.name][:, :MOST_FILMED] for arrays in (self.truth, self.predicted)]
         rgb = np.stack([_as_rgb(part, images, pair[0]) for images in pair])
-        frames = foresight.sampler(rgb, self.valid[:, :MOST_FILMED], self.context)
+        frames = foresight.side_by_side(rgb, self.valid[:, :MOST_FILMED], self.context)
         video.write_video(path, frames, min(fps, FASTEST_FPS))
 
     def _errors(self, guess: dict[str, np.ndarray]) -> np.ndarray:
