@@ -32,10 +32,10 @@ class Shaping(tutelage.Guide):
 
 
 class Corridor(gymnasium.Env):
-    """Pays 1 at the far end, which random steps almost never reach in time."""
+    """Pays 1 at the far end, which random steps almost never reach in time. The way on alternates from cell to cell."""
 
-    observation_space = gymnasium.spaces.Box(0, 40, (1,))
-    action_space = gymnasium.spaces.Discrete(3)
+    observation_space = gymnasium.spaces.Box(0, 40, (2,))
+    action_space = gymnasium.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -43,7 +43,7 @@ class Corridor(gymnasium.Env):
         return self.observe(), {}
 
     def step(self, action):
-        progress = max(1 - int(action), self.distance - 40)
+        progress = 1 if action == self.distance % 2 else max(-1, self.distance - 40)
         self.distance -= progress
         self.time += 1
         arrived = self.distance == 0
@@ -51,4 +51,4 @@ class Corridor(gymnasium.Env):
         return self.observe(), float(arrived), arrived, self.time == 60, info
 
     def observe(self):
-        return np.array([self.distance], np.float32)
+        return np.array([self.distance, self.distance % 2], np.float32)

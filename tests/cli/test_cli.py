@@ -51,7 +51,7 @@ BAD_INPUT = [
     ("train ppo faulty:VectorReward", "one number"),
     ("train ppo faulty:Graphs", "Sequence is not a supported space"),
     ("train ppo probes:Needle --env-arg allowed=0", "allows no action"),
-    ("train ppo probes:counter_vector --env-arg mode=SameStep --env-arg copies=4", "--envs 4"),
+    ("train ppo probes:counter_vector --env-arg mode=SameStep --env-arg copies=4 --envs 2", "--envs must be that"),
     ("train dqn Pendulum-v1 --workers 0", "Use sac, td3 or ppo"),
     ("train sac CartPole-v1 --workers 0", "Use dqn or ppo"),
     ("train td3 probes:Aim --env-arg high=[inf,inf] --workers 0", "finite ones, or use ppo"),

@@ -64,8 +64,8 @@ def test_config_files_as_people_save_them():
     [
         (b"gama = 0.9", r"no setting gama \(in mine.toml\). Did you mean gamma\?"),
         (b"steps = 100k", "line 1.*quotes"),
-        (b"steps = 1.5", "--steps cannot be 1.5"),
-        (b"gamma = true", "--gamma cannot be True"),
+        (b"steps = 1.5", "`steps` cannot be 1.5"),
+        (b"gamma = true", "`gamma` cannot be True"),
         (b"seed = 1\nSeed = 2", "sets seed twice"),
         ("seed = 1".encode("utf-16"), "not UTF-8"),
     ],

@@ -89,7 +89,7 @@ def test_a_warm_up_that_outlasts_the_run_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("recorded", "message"), [({"action_repeat": 2}, "`action_repeat=2`, not 1"), ({"dt": 0.5}, "0.5 s apart")]
+    ("recorded", "message"), [({"action_repeat": 2}, "`action_repeat` 2, not 1"), ({"dt": 0.5}, "0.5 s apart")]
 )
 def test_a_recording_at_another_pace_is_not_preloaded(recorded, message):
     tutelage.evaluate("random", env=probes.Counter, record="some.npz", workers=0, **{"dt": 0.1} | recorded)

@@ -22,7 +22,8 @@ from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.runs.store import tensor_file
 from tutelage.runs.store.folder import numbered
 from tutelage.runs.train import progress
-from tutelage.util import compilation_cache, resources
+from tutelage.util import resources
+from tutelage.util.jax_setup import compilation_cache
 
 MEBIBYTE = 2**20
 

@@ -64,7 +64,7 @@ def _guides_among(arguments: Sequence[str]) -> Any:
     scanner.add_argument("--config", nargs="?")
     scanner.add_argument("--trust", action="store_true")
     found, _ = scanner.parse_known_args(arguments)
-    if found.guide or not found.config:
+    if found.guide or not (found.config and Path(found.config).expanduser().is_file()):
         return [name for name in found.guide or () if name]
     from tutelage.runs.config.request import guides_in
 

@@ -11,6 +11,7 @@ from importlib import metadata
 from tutelage.core.errors import TutelageError, UsageError, suggestion
 from tutelage.util.gc_paused import gc_paused
 from tutelage.util.output import tolerant_output
+from tutelage.util.processes import spare_processes
 from tutelage.util.spelling import on_the_command_line
 
 HELP = """\
@@ -40,6 +41,8 @@ commands:
   tutelage watch
 """
 TRAINING_COMMANDS = ("train", "resume", "sweep", "reward train", "reward transfer")
+WORKERS = {"train": 3, "resume": 3, "eval": 2, "watch": 3, "check": 2}
+"""The fewest worker processes that each command uses: one for the probe, and one for each set of copies."""
 
 
 @tolerant_output()
@@ -51,8 +54,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if name in ("-h", "--help", "help", "--version"):
         print(f"tutelage {metadata.version('tutelage')}\n" if name == "--version" else HELP, end="")
         return 0
+    with spare_processes(_workers_needed(name, arguments) if is_the_program else 0):
+        return _run(name, arguments, is_the_program)
+
+
+def _workers_needed(name: str, arguments: Sequence[str]) -> int:
+    """Guesses how many worker processes a command will start at least. A wrong guess costs only time."""
+    otherwise = ("tutelage/", "--help", "--seeds", "--address", "--workers")
+    return 0 if any(word.startswith(otherwise) for word in arguments) else WORKERS.get(name, 0)
+
+
+def _run(name: str, arguments: list[str], is_the_program: bool) -> int:
     try:
-        from tutelage.cli.commands import COMMANDS
+        with gc_paused():
+            from tutelage.cli.commands import COMMANDS
 
         if group := [f"tutelage {command}" for command in COMMANDS if command.startswith(f"{name} ")]:
             if not arguments or f"{name} {arguments[0]}" not in COMMANDS:

@@ -42,7 +42,13 @@ class CompiledSource:
     """The source for a compiled world: a whole rollout, with the policies' actions, is one scan."""
 
     def __init__(
-        self, world: WorldSteps, policy_mapping: PolicyMapping, copies: int, timeouts: Timeouts, name: str
+        self,
+        world: WorldSteps,
+        policy_mapping: PolicyMapping,
+        copies: int,
+        timeouts: Timeouts,
+        name: str,
+        world_identity: tuple | None = None,
     ) -> None:
         self._world = world
         self._groups: dict[str, tuple[tuple[str, ...], Actor]] = {}
@@ -52,7 +58,10 @@ class CompiledSource:
         self._copies = copies
         self._supervisor = Supervisor(name, timeouts, endless_progress=True)
         self._rows = 0
-        self._rollout = repeatable(self._scan)
+        actors = [(group, players, actor.identity) for group, (players, actor) in self._groups.items()]
+        is_known = world_identity and all(identity for *_, identity in actors)
+        identity = world_identity, world.options, actors
+        self._rollout = repeatable(self._scan, identity if is_known else None)
         self.start(Seeds(0))
 
     def start(self, seeds: Seeds) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from tutelage.collect.compiled_source import CompiledSource
 from tutelage.collect.pool import Pool
@@ -19,13 +19,14 @@ from tutelage.envs.config import EnvConfig
 from tutelage.envs.probe import EnvInfo, Prober, probe_in
 from tutelage.envs.runners.runner import NO_HABITS
 from tutelage.envs.study.habits import Habits
-from tutelage.envs.study.study import StudyProber, study
+from tutelage.envs.study.study import StudyProber, StudyResult, study
 from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.envs.workers.service import Service
 from tutelage.envs.workers.supervision import Timeouts
 from tutelage.envs.workers.worker_envs import WorkerConfig
 from tutelage.util.code import error_summary
 from tutelage.util.spelling import option
+from tutelage.worlds import WORLDS
 from tutelage.worlds.world import World
 
 MOST_PROCESSES = 64
@@ -48,25 +49,38 @@ class EnvFactory:
     ) -> "EnvFactory":
         """Probes and studies an environment. With `alone`, no two instances of it exist at once meanwhile."""
         env_config = env_config.located()
+        if factory := cls._of_world(env_config, placement, timeouts):
+            return factory
+        with closing(Service(StudyProber, env_config, timeouts, placement, env_config.env.name)) as service:
+            env_info = probe_in(service, env_config)
+            found = StudyResult()
+            if env_info and not env_info.vector:
+                found = study(service, env_info.specs, alone, env_config.env.name)
+        if env_info is None:
+            return cast(EnvFactory, cls._of_world(env_config, placement, timeouts, is_made=True))
+        placement = placement._replace(step_seconds=found.step_seconds)
+        factory = cls(env_config, env_info, None, placement, timeouts, found.habits)
+        factory = factory.with_specs(env_info.specs.with_origins(found.origins))
+        return factory.with_action_repeat(env_config.action_repeat)
+
+    @classmethod
+    def _of_world(
+        cls, env_config: EnvConfig, placement: WorkerPlacement, timeouts: Timeouts, is_made: bool = False
+    ) -> "EnvFactory | None":
         try:
-            world = env_config.world()
-            env_info = world and _env_info_of(world)
+            world = env_config.world(is_made)
+            if world is None:
+                return None
+            env_info = _env_info_of(world)
         except UsageError:
             raise
         except Exception as error:
             raise ContractError(f"The world {env_config.env} does not work: {error_summary(error)}") from None
-        if world and placement.address:
+        if placement.address:
             address = option("address")
             raise UsageError(f"{env_config.env} is compiled and needs no workers, so {address} would have no effect.")
-        if env_info:
-            return cls(env_config, env_info, world, WorkerPlacement(0), timeouts).with_action_repeat(
-                env_config.action_repeat
-            )
-        with closing(Service(StudyProber, env_config, timeouts, placement, env_config.env.name)) as service:
-            env_info = probe_in(service, env_config)
-            habits, origins, _ = study(service, env_info.specs, alone, env_config.env.name)
-        factory = cls(env_config, env_info, None, placement, timeouts, habits)
-        return factory.with_specs(env_info.specs.with_origins(origins)).with_action_repeat(env_config.action_repeat)
+        factory = cls(env_config, env_info, world, WorkerPlacement(0), timeouts)
+        return factory.with_action_repeat(env_config.action_repeat)
 
     def with_specs(self, specs: PlayerSpecs) -> "EnvFactory":
         """Returns the factory with another way of reading the same spaces."""
@@ -94,6 +108,11 @@ class EnvFactory:
     def shortcomings(self) -> list[str]:
         """Returns what a user must know about the environment, since nothing can be done about it here."""
         sentences = self.habits.shortcomings()
+        if self.env_info.vector:
+            sentences.append(
+                "A vector environment cannot be brought back into the middle of its episodes, so a resumed run will "
+                "start new ones, and differ from an unbroken run."
+            )
         if not all(spaces.action.bounded for spaces in self.specs.spaces.values()):
             sentences.append(
                 "An action has no bound, or a huge one, so it is explored in steps of about 1. "
@@ -104,6 +123,8 @@ class EnvFactory:
     def with_action_repeat(self, action_repeat: int) -> "EnvFactory":
         if action_repeat > 1:
             self.specs.only(option("action_repeat"))
+            if self.env_info.vector:
+                raise UsageError(f"{option('action_repeat')} cannot repeat the actions of a vector environment.")
         return replace(self, env_config=replace(self.env_config, action_repeat=action_repeat))
 
     @property
@@ -112,7 +133,13 @@ class EnvFactory:
 
     def spaces_of(self, player: str) -> Spaces:
         dt = self.dt and self.dt * self.env_config.action_repeat
-        return replace(self.specs.spaces_of(player), dt=dt, kind=self.specs.kind)
+        return replace(self.specs.spaces_of(player), dt=dt, kind=self.specs.kind, has_gaps=self.has_gaps)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a stream may get no row at a step at which others do."""
+        vector = self.env_info.vector
+        return self.specs.kind == "turns" or bool(vector and not vector.resets_at_next_step)
 
     @property
     def dt(self) -> float | None:
@@ -137,7 +164,13 @@ class EnvFactory:
             return self.worker_source(policy_mapping, copies, name, cap)
         scripts = {player: code.name for player, code in scripts_in(policy_mapping).items()}
         steps = WorldSteps(self.world, self.specs, self.env_config.action_repeat, cap or math.inf, scripts)
-        return CompiledSource(steps, policy_mapping, copies, self.timeouts, name)
+        return CompiledSource(steps, policy_mapping, copies, self.timeouts, name, self._world_identity())
+
+    def _world_identity(self) -> tuple | None:
+        """Returns all that a built-in world's code depends on, or None if it may depend on more, such as a file."""
+        config = self.env_config
+        is_plain = all(isinstance(value, int | float) for value in config.arguments.values())
+        return (config.env.name, sorted(config.arguments.items())) if config.env.name in WORLDS and is_plain else None
 
     def _compiles(self, policy_mapping: PolicyMapping) -> bool:
         """Whether every policy and every extra can be part of a world's compiled rollout."""
@@ -149,14 +182,19 @@ class EnvFactory:
     def worker_source(self, policy_mapping: PolicyMapping, copies: int, name: str, cap: float | None) -> WorkerSource:
         """Returns a source that uses the Gymnasium or PettingZoo API, which rendering and most scripts need."""
         placement = self.placement
+        if vector := self.env_info.vector:
+            copies = vector.size
+            placement = placement._replace(workers=0 if placement.workers == 0 else 1)
         if self.habits.shared and placement.count(copies) < copies:
             if placement.workers == 0 or copies > MOST_PROCESSES:
                 raise UsageError(self.sharing_refusal)
             placement = placement._replace(workers=copies)
         staggered = bool(self.habits.walks) and (cap is None or copies > 1)
         scripts = scripts_in(policy_mapping)
-        worker_config = WorkerConfig(self.env_config, self.specs, scripts, cap or math.inf, self.habits, staggered)
-        return WorkerSource(Pool(worker_config, copies, placement, self.timeouts, name), policy_mapping)
+        config = WorkerConfig(
+            self.env_config, self.specs, scripts, cap or math.inf, self.habits, staggered, bool(vector)
+        )
+        return WorkerSource(Pool(config, copies, placement, self.timeouts, name), policy_mapping, self.has_gaps)
 
     @property
     def sharing_refusal(self) -> str:

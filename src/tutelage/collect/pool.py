@@ -17,6 +17,7 @@ from tutelage.envs.study.attributes import Kept
 from tutelage.envs.workers.placement import WorkerPlacement
 from tutelage.envs.workers.shared_buffer import IDLE, Phase, SharedBuffer, slot_records
 from tutelage.envs.workers.supervision import Supervisor, Timeouts
+from tutelage.envs.workers.vector_envs import VectorEnvs
 from tutelage.envs.workers.worker_envs import Event, Frames, WorkerConfig, WorkerEnvs
 from tutelage.util.spelling import option
 
@@ -140,7 +141,8 @@ class Pool:
 
     def _start(self, index: int) -> tuple[Any, SharedBuffer]:
         config, numbers = self.worker_config, self._numbers[index]
-        make_handler = functools.partial(WorkerEnvs, config=config, numbers=numbers, kept=self._kept_by(index))
+        handler = VectorEnvs if config.is_vector else WorkerEnvs
+        make_handler = functools.partial(handler, config=config, numbers=numbers, kept=self._kept_by(index))
         size = SharedBuffer.size(config.specs, len(numbers))
         timeouts = self._supervisor.timeouts
         worker = self._placement.start(make_handler, size, numbers.start, timeouts, config.env_config.render)
@@ -172,7 +174,7 @@ class Pool:
         for index in range(len(self._workers)):
             if self.worker_config.habits.shared:
                 self._replace(index)
-            elif self.worker_config.habits != NO_HABITS:
+            elif self.worker_config.habits != NO_HABITS or self.worker_config.is_vector:
                 self._ask(index, "forget")
 
     def _ask(self, index: int, method: str, *arguments: Any) -> None:

@@ -11,7 +11,7 @@ from tutelage.core.compiling import repeatable
 from tutelage.core.roles import PlayerSpecs
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import select
-from tutelage.envs.workers.shared_buffer import as_steps, copy_dtype, role_field
+from tutelage.envs.workers.shared_buffer import as_steps, record_dtype, role_field
 
 
 class Streams:
@@ -29,7 +29,9 @@ class Streams:
         self._extras_size = sum(extra.size for extra in self._extras.values())
         self._acted_extras: list[np.ndarray] = []
         """The actor's extras at each row of the rollout under way."""
-        self._choose = repeatable(self._compiled) if isinstance(self.actor, Actor) else self.actor
+        self._choose = self.actor
+        if isinstance(self.actor, Actor):
+            self._choose = repeatable(self._compiled, self.actor.identity)
 
     def initial_memory(self) -> Tree:
         return self.actor.initial_memory(self.count) if self.actor else None
@@ -76,13 +78,13 @@ class Waiting(NamedTuple):
 
 
 class TurnStreams(Streams):
-    """The streams of a turn-based game, each of which advances on its own turns alone.
+    """Streams with gaps, such as those of a turn-based game, each of which advances on its own turns alone.
 
     A stream's rows are moved together, and padding fills the rollout's end. Its latest row is the next rollout's first.
     """
 
     def initial_memory(self) -> Waiting:
-        size = copy_dtype(self._specs)[role_field(self._role)].base.itemsize
+        size = record_dtype(self._spaces, self._specs.extras_of(self._role)).itemsize
         actions = np.zeros((self.count, self._spaces.action.size + self._extras_size), np.float32)
         memory = super().initial_memory()
         return Waiting(memory, memory, np.zeros((self.count, size), np.uint8), actions)
@@ -97,7 +99,8 @@ class TurnStreams(Streams):
         self, records: np.ndarray, actions: np.ndarray, before: Waiting, after: Waiting
     ) -> tuple[Rollout, Tree]:
         own = self._own(records)
-        rows = own[..., None].view(np.uint8)
+        rows = own[..., None].view(np.uint8).copy()
+        own = rows.view(own.dtype)[..., 0]
         taken = np.pad(self._own_actions(actions), [(0, 1), (0, 0), (0, 0)])
         waiting = ~own["valid"][0]
         rows[0, waiting], taken[0, waiting] = np.asarray(before.record)[waiting], np.asarray(before.action)[waiting]

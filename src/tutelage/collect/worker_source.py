@@ -24,11 +24,11 @@ logger = logging.getLogger(__name__)
 class WorkerSource:
     """The source for an ordinary environment: workers step the copies, and the parent acts on all at once."""
 
-    def __init__(self, pool: Pool, policy_mapping: PolicyMapping) -> None:
+    def __init__(self, pool: Pool, policy_mapping: PolicyMapping, has_gaps: bool) -> None:
         self.pool = pool
         specs = self._specs = pool.worker_config.specs
         self._dtype = copy_dtype(specs)
-        kind = TurnStreams if specs.kind == "turns" else Streams
+        kind = TurnStreams if has_gaps else Streams
         groups = {name: group for name, group in policy_mapping.items() if group.actor or not specs.is_game}
         self.streams = {name: kind(specs, group, pool.copies) for name, group in groups.items()}
         self.start(Seeds(0))
@@ -81,7 +81,8 @@ class WorkerSource:
         self._latest = raw[-1].copy()
         self._playing = self.pool.playing.copy()
         self._kept = dict(self.pool.kept)
-        self._action_log.add(actions, raw[1:].view(self._dtype)[..., 0])
+        if not self.pool.worker_config.is_vector:
+            self._action_log.add(actions, raw[1:].view(self._dtype)[..., 0])
 
     def snapshot(self) -> Arrays:
         arrays: Arrays = {"latest": self._latest, "playing": self._playing, "kept": attributes.as_bytes(self._kept)}
@@ -93,7 +94,7 @@ class WorkerSource:
         self._action_log.restore(under("journal", snapshot))
         too_long = self._action_log.too_long()
         playing = self._playing.copy()
-        playing[too_long] += self.pool.copies
+        playing[slice(None) if self.pool.worker_config.is_vector else too_long] += self.pool.copies
         self.pool.assign(self._seeds, playing)
         self._kept = attributes.from_bytes(snapshot["kept"]) if "kept" in snapshot else {}
         self._warn_of_lost_attributes("kept" in snapshot)

@@ -84,6 +84,11 @@ class WorldSteps:
         self.fault_causes = [f"{field} is not a finite number" for field in fields]
         self.fault_causes.append("the action mask allows no action")
 
+    @property
+    def options(self) -> tuple:
+        """All that its steps depend on, besides the world."""
+        return self.action_repeat, self.cap, self._scripts, self._extras
+
     def no_actions(self, *batch: int) -> ByRole:
         actions = {}
         for role, spaces in self.specs.spaces.items():
@@ -141,7 +146,7 @@ class WorldSteps:
         state, outcome = self.world.step(copy.state, self._decoded(copy.state, actions), key)
         rewards = self._rewards(outcome.reward)
         terminal = jnp.asarray(outcome.terminated, bool)
-        over = terminal | (length >= self.world.max_steps)
+        over = terminal | jnp.asarray(outcome.truncated, bool) | (length >= self.world.step_limit)
         capped = ~over & (length >= self.cap)
         info = jnp.array([outcome.info[key] for key in self._info], jnp.float32)
         summed = [info, rewards] if self.specs.is_game else [info]

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from tutelage.core.agent import Agent, Policy
+from tutelage.core.compiling import agent_identity
 from tutelage.core.errors import UsageError
 from tutelage.core.extras import Extras
 from tutelage.core.rollout import Array, Rollout, Step, Tree
-from tutelage.util.jax_settings import KEY_KIND
+from tutelage.util.jax_setup.jax_settings import KEY_KIND
 
 
 class ActorMemory(NamedTuple):
@@ -49,6 +50,12 @@ class Actor:
     greedy: bool
     extras: Extras = field(default_factory=dict)
     """The extras that are wanted from `act`. They follow each action in its vector, to save an array a step."""
+
+    @property
+    def identity(self) -> tuple | None:
+        """All that this actor's code depends on, or None if the user's own code is part of it."""
+        agent = agent_identity(self.agent)
+        return agent and (agent, self.greedy, self.extras)
 
     def initial_memory(self, streams: int) -> ActorMemory:
         """Returns an empty frame stack and the policy's initial memory, for this many streams."""

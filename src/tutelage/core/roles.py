@@ -22,6 +22,8 @@ SOLO = "agent"
 
 MaskSource = Literal["observation", "info", "method"]
 Kind = Literal["solo", "parallel", "turns"]
+UNEVEN = "a turn-based game, or a vector environment that does not reset at the next step"
+"""What messages call the environments whose streams have gaps."""
 
 
 def own_mask(observation: gymnasium.Space) -> MaskSource | None:
@@ -41,6 +43,8 @@ class Spaces:
     """The seconds between two decisions, if the environment keeps time."""
     kind: Kind = "solo"
     """Whether others play too, and how. An agent's defaults may depend on it."""
+    has_gaps: bool = False
+    """Whether streams advance unevenly, as in a turn-based game, so that padding may end their rollouts."""
     tasks: tuple[str, ...] = ()
     """What an instruction can ask for, if the environment lists that."""
 

@@ -24,7 +24,7 @@ from tutelage.envs.wrappers.vector import single_env
 from tutelage.envs.wrappers.video_reward import VideoReward, VideoRewardConfig
 from tutelage.util.code import Code, error_summary
 from tutelage.util.spelling import option
-from tutelage.worlds import WORLDS, as_env, world_class
+from tutelage.worlds import WORLDS, as_env, as_world, world_class
 from tutelage.worlds.world import World
 
 logger = logging.getLogger(__name__)
@@ -92,12 +92,23 @@ class EnvConfig:
         looks_older = bool(OLDER_ID.fullmatch(self.env.attribute))
         return looks_older and getattr(self._maker(), "entry_point", None) == ATARI_ENTRY_POINT
 
-    def world(self) -> World | None:
-        """Returns the compiled world, or None if there is none or a wrapper needs the Gymnasium API."""
-        maker = self._world_class()
-        is_wrapped = self.wrappers or self.image_config != ImageConfig() or self.video_reward_config
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether some setting puts a Gymnasium wrapper around the environment."""
         is_instructed = self.instruction_config.needs_tasks or self.instruction_config.say
-        return None if maker is None or is_wrapped or is_instructed else self._call(maker)
+        return bool(self.wrappers or self.image_config != ImageConfig() or self.video_reward_config or is_instructed)
+
+    def world(self, is_made: bool = False) -> World | None:
+        """Returns the compiled world, or None if there is none or a wrapper needs the Gymnasium API.
+
+        A function is called here, in the parent, only once a probe has found that a world `is_made` by it.
+        """
+        maker = self._maker() if is_made else self._world_class()
+        return None if maker is None or self.is_wrapped else as_world(self._call(maker))
+
+    def is_a_world(self, env: Any) -> bool:
+        """Whether what `make` returned is a bare world that this made into an environment."""
+        return getattr(env, "is_from_a_world", False) and not self.is_wrapped
 
     def for_evaluation(self) -> "EnvConfig":
         world = self._world_class()
@@ -106,11 +117,16 @@ class EnvConfig:
     def make(self) -> Any:
         """Builds one copy of the environment, with all its wrappers."""
         env = self._call(self._world_class() or self._maker())
-        if isinstance(env, World):
-            if not self._world_class():
-                raise UsageError(f"{self.env} makes a World, which is compiled only if you name its class instead.")
-            env = as_env(env)
+        if world := as_world(env):
+            env = as_env(world)
+            env.is_from_a_world = True
         if isinstance(env, gymnasium.vector.VectorEnv):
+            if env.num_envs > 1 and self.is_wrapped:
+                env.close()
+                raise UsageError(
+                    f"{self.env} is a vector of {env.num_envs} copies, around which no wrapper can be put. Wrap it in "
+                    "the function that makes it, or give a single environment."
+                )
             env = single_env(env)
         _require_env(env, self.env)
         if self.render:

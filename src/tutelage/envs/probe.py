@@ -30,6 +30,7 @@ from tutelage.envs.workers.worker_envs import rendered
 from tutelage.envs.wrappers.atari import ATARI_PRESET
 from tutelage.envs.wrappers.dm_control import is_dm_control
 from tutelage.envs.wrappers.instructions import instructions_of
+from tutelage.envs.wrappers.vector import VectorInfo, vector_info
 from tutelage.envs.wrappers.video_reward import reward_digest_of
 from tutelage.worlds.world import Simulation
 
@@ -58,6 +59,8 @@ class EnvInfo(NamedTuple):
     """The digest of a classifier that gives the rewards in the environment's place."""
     names_no_task: bool = False
     """Whether the sentence of the setting `say` is like none of the instructions."""
+    vector: VectorInfo | None = None
+    """For a vector environment of several copies, which is stepped as one."""
 
     def episode_cap(self, eval_max_steps: int | None) -> float:
         """Returns the length at which an evaluation cuts an episode."""
@@ -74,9 +77,16 @@ class Prober:
 
     def start(self, seed: int) -> EnvRunner:
         """Builds the environment and starts an episode."""
+        self._build()
+        return self._begin(seed)
+
+    def _build(self) -> None:
         self.close()
         self.heartbeat.mark(0, Phase.CONSTRUCTION, 0)
-        env = self.env = self.env_config.make()
+        self.env = self.env_config.make()
+
+    def _begin(self, seed: int) -> EnvRunner:
+        env = self.env
         game_class = TurnRunner if isinstance(env, AECEnv) else ParallelRunner
         runner_class = GymRunner if isinstance(env, gymnasium.Env) else game_class
         encoder = self.env_config.instruction_config.encoder
@@ -89,8 +99,12 @@ class Prober:
         runner.begin(seed, started)
         return runner
 
-    def env_info(self, seed: int) -> EnvInfo:
-        runner = self.start(seed)
+    def env_info(self, seed: int) -> EnvInfo | None:
+        """Returns None for a world that nothing wraps, which the parent compiles."""
+        self._build()
+        if self.env_config.is_a_world(self.env):
+            return None
+        runner = self._begin(seed)
         env, slot = runner.env, runner.slots[0]
         timing = _measured_timing(runner, seed)
         unmasked = slot.spaces.action.choices and not slot.spaces.mask
@@ -111,6 +125,7 @@ class Prober:
             instructions=instructions_of(env),
             reward_digest=reward_digest_of(env),
             names_no_task=bool(attribute(env, "names_no_task")),
+            vector=vector_info(env),
         )
 
     def try_rendering(self, seed: int) -> None:

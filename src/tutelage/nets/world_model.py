@@ -13,7 +13,7 @@ from tutelage.core.agent import Foresight
 from tutelage.core.distributions import one_hot
 from tutelage.core.errors import UsageError
 from tutelage.core.extras import ARRIVED_BY
-from tutelage.core.roles import Spaces
+from tutelage.core.roles import UNEVEN, Spaces
 from tutelage.core.rollout import Rollout, Step, transitions
 from tutelage.core.settings import ModelSettings
 from tutelage.core.statistics import masked_mean
@@ -241,8 +241,8 @@ class WorldModel(eqx.Module):
 def require_modelling(spaces: Spaces, agent: str) -> None:
     """Raises UsageError, naming the agent, unless a world model can be learnt in these spaces."""
     spaces.action.require_bounds(agent)
-    if spaces.kind == "turns":
-        raise UsageError(f"{agent} replays sequences of steps, which a turn-based game breaks up. Use ppo.")
+    if spaces.has_gaps:
+        raise UsageError(f"{agent} replays sequences of steps, which are broken up in {UNEVEN}. Use ppo.")
 
 
 def _vector_sizes(spaces: Spaces) -> dict[str, int]:

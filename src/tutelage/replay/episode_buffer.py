@@ -47,7 +47,7 @@ class EpisodeBuffer(Buffer):
         self._latest_rewards = np.zeros(len(self._pending), np.float32)
         for stream, (pending, own) in enumerate(zip(self._pending, rows.T, strict=True)):
             # The latest row comes again in the next rollout. While a player waits for its turn, padding follows it.
-            latest = max(np.count_nonzero(own["valid"]) - 1, 0) if self.spaces.kind == "turns" else -1
+            latest = max(np.count_nonzero(own["valid"]) - 1, 0) if self.spaces.has_gaps else -1
             self._add(pending, own[:latest])
             self._latest_rewards[stream] = own["reward"][latest]
         if np.count_nonzero(self._rows(self._finished)["usable"]) < self.settings.batch_size:

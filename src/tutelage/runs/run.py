@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tutelage.core.errors import UsageError
+from tutelage.core.roles import UNEVEN
 from tutelage.runs.config.command_settings import (
     ChartSettings,
     EvalSettings,
@@ -28,9 +29,9 @@ from tutelage.runs.policy.policy import Policy
 from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.util import redaction
-from tutelage.util.backend import on_cpu, running_on
 from tutelage.util.code import Code
 from tutelage.util.files import require_output
+from tutelage.util.jax_setup.backend import on_cpu, running_on
 from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
@@ -236,8 +237,8 @@ def imagine(run: Any, **options: Any) -> Imagined:
         setup = _set_up(run, ImagineSettings, options)
         settings, factory = setup.settings, setup.factory
         models = {name: trained for name, trained in setup.policies.groups.items() if OpenLoopPredictor.suits(trained)}
-        if factory.specs.kind == "turns":
-            raise UsageError("A world model cannot be shown in a turn-based game.")
+        if factory.has_gaps:
+            raise UsageError(f"A world model cannot be shown in {UNEVEN}.")
         if not models:
             raise UsageError(f"{setup.name} has no world model to imagine with. Train dreamer or planet.")
         sheet = settings.out or Path(setup.folder.name if setup.folder else "", "imagine.png")

@@ -16,8 +16,8 @@ from tutelage.core.errors import UsageError, needing
 from tutelage.core.settings import checked
 from tutelage.envs.scripts import SCRIPTED
 from tutelage.envs.wrappers.video_reward import NONE
-from tutelage.util.backend import running_on
 from tutelage.util.code import Code
+from tutelage.util.jax_setup.backend import running_on
 from tutelage.util.spelling import option
 from tutelage.util.text_encoder import NO_ENCODER
 from tutelage.video_reward.clips import write_clip

@@ -48,11 +48,30 @@ WORLDS = {
         "commons.world:Commons", "Harvesters share apples that regrow only near others.", is_game=True
     ),
 }
+JAX_STYLES = {
+    "GymnaxWorld": ("reset", "step", "default_params", "action_space"),
+    "BraxWorld": ("reset", "step", "action_size"),
+    "PgxWorld": ("init", "step", "num_players"),
+}
+"""Each class of `adapters`, with the attributes by which its environments are known."""
 
 
 def world_class(env_id: str) -> type[World]:
     module, name = WORLDS[env_id].entry_point.split(":")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def as_world(made: Any) -> World | None:
+    """Returns what a user's function made as a world, if it is one or is a JAX environment of a known shape."""
+    if isinstance(made, World):
+        return made
+    if isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv | pettingzoo.AECEnv | pettingzoo.ParallelEnv):
+        return None
+    env, *params = made if isinstance(made, tuple) and len(made) == 2 else (made,)
+    for adapter, attributes in JAX_STYLES.items():
+        if all(hasattr(type(env), name) or hasattr(env, name) for name in attributes):
+            return getattr(importlib.import_module(f"{__name__}.adapters"), adapter)(env, *params)
+    return None
 
 
 def as_env(world: World, render_mode: str | None = None) -> Any:

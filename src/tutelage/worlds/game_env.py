@@ -59,7 +59,8 @@ class GameEnv(ParallelEnv):
             else:
                 common[key] = value.item()
         rewards = {player: float(outcome.reward[role][slot]) for player, (role, slot) in self._slots.items()}
-        terminated, truncated = bool(outcome.terminated), self._episode.steps >= self.world.max_steps
+        terminated = bool(outcome.terminated)
+        truncated = bool(outcome.truncated) or self._episode.steps >= self.world.step_limit
         if terminated or truncated:
             self.agents = []
         terminations, truncations = dict.fromkeys(self._slots, terminated), dict.fromkeys(self._slots, truncated)

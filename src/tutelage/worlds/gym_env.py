@@ -10,7 +10,7 @@ from jax import Array
 
 from tutelage.core.rollout import Tree
 from tutelage.core.spaces import Space, describe
-from tutelage.util.jax_settings import default_settings
+from tutelage.util.jax_setup.jax_settings import default_settings
 from tutelage.worlds.world import Outcome, Simulation, World
 
 
@@ -92,7 +92,7 @@ class WorldEnv(Simulation):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         observation, outcome = self._episode.step(action)
         info = {name: value.item() for name, value in outcome.info.items()}
-        truncated = self._episode.steps >= self._max_episode_steps
+        truncated = bool(outcome.truncated) or self._episode.steps >= self.world.step_limit
         return as_sample(self._observed, observation), float(outcome.reward), bool(outcome.terminated), truncated, info
 
     def render(self) -> Any:

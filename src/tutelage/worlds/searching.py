@@ -33,7 +33,7 @@ class CEMPlanner(gymnasium.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def scripted_action(self) -> Any:
-        steps_left = self.env.world.max_steps - self.env.steps
+        steps_left = self.env.world.step_limit - self.env.steps
         self._plan, action = self._search(self._plan, self.env.state, steps_left, self._generator.integers(2**31))
         return as_sample(self._space, action)
 

@@ -1,5 +1,6 @@
 """The base class of compiled environments."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -21,6 +22,8 @@ class Outcome(NamedTuple):
     terminated: Array
     info: Mapping[str, Array] = MappingProxyType({})
     """Numbers to log, with the same keys at every step."""
+    truncated: Array = False
+    """Whether the episode is cut here without truly ending, as it is at `max_steps` in any case."""
 
 
 class Axis(NamedTuple):
@@ -37,8 +40,8 @@ class World(ABC):
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
-    max_steps: int
-    """The time limit."""
+    max_steps: int | None
+    """The time limit, or None for a world that has none."""
     fps: float = 30
     dt: float = 0.0
     """The seconds that a step takes; 0 if the world keeps no time."""
@@ -87,6 +90,10 @@ class World(ABC):
             raise ValueError(f"dt must be between 0.00001 and 1 seconds, not {dt!r}")
         self.dt, self.fps, self.max_steps = dt, 1 / dt, round(episode_seconds / dt)
         self.preset = {**self.preset, "steps": round(training_seconds / dt)}
+
+    @property
+    def step_limit(self) -> float:
+        return self.max_steps or math.inf
 
     def has(self, method: str) -> bool:
         """Whether the world gives this optional method."""

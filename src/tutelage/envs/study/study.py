@@ -10,6 +10,7 @@ import hashlib
 import io
 import itertools
 import logging
+import math
 import pickle
 import time
 import warnings
@@ -54,6 +55,8 @@ class StudyResult(NamedTuple):
     """The origins that observations are stored relative to, by role and part, for those that need one."""
     problem: str = ""
     """What makes the environment unfit to be used."""
+    step_seconds: float = math.inf
+    """The median time of a step."""
 
 
 class StudiedEpisode(NamedTuple):
@@ -84,6 +87,7 @@ class StudyProber(Prober):
         if self.env is not None and isinstance(self.env.unwrapped, Simulation) and not self.env_config.wrappers:
             return StudyResult()
         self.close()
+        self._step_times: list[float] = []
         self._specs, self._seed, self._length, self._alone = specs, seed, length, alone
         try:
             found = self._study(Habits())
@@ -150,7 +154,8 @@ class StudyProber(Prober):
             unsaved=() if any(map(attributes.saves_itself, holders.values())) else tuple(sorted(unsaved)),
             warnings=tuple(samples.warnings() if is_users(type(env)) else ()),
         )
-        return StudyResult(habits, samples.origins(), samples.problem())
+        step_seconds = float(np.median(self._step_times or [math.inf]))
+        return StudyResult(habits, samples.origins(), samples.problem(), step_seconds)
 
     @contextlib.contextmanager
     def _runner(self, habits: Habits) -> Iterator[EnvRunner]:
@@ -173,7 +178,9 @@ class StudyProber(Prober):
             if steps > 1 and time.monotonic() - started > (USUAL_SECONDS if steps >= USUAL_STEPS else MOST_SECONDS):
                 break
             episode.actions.append(runner.random_action(generator))
+            before = time.perf_counter()
             runner.take(episode.actions[-1])
+            self._step_times.append(time.perf_counter() - before)
             episode.checksums.append(runner.checksum)
             samples.add(runner)
         return episode

@@ -11,9 +11,9 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-import tutelage.envs.workers.worker_envs  # noqa: F401  (while the parent is still compiling)
+import tutelage.envs.workers.vector_envs  # noqa: F401  (while the parent is still starting)
 from tutelage.envs.faults import Fault
-from tutelage.envs.workers.channel import MESSAGE, TICK, WORKER_SPIN_SECONDS, spin
+from tutelage.envs.workers.channel import MESSAGE, TICK, WORKER_SPIN_SECONDS, Spinner
 from tutelage.envs.workers.shared_buffer import Heartbeat, Phase
 from tutelage.util import interrupts
 from tutelage.util.output import discard_unread_output, tolerant_output
@@ -27,16 +27,25 @@ def call(handler: Any, heartbeat: Heartbeat, method: str, arguments: tuple) -> A
         return Fault.caught(error, heartbeat)
 
 
-def serve(channel: Connection, memory: mmap.mmap) -> None:
+def serve(channel: Connection, memory_file: int) -> None:
     """Answers the parent's ticks and requests until it closes the channel."""
-    make_handler = pickle.loads(channel.recv_bytes())
-    handler = make_handler(memory)
+    try:
+        directory, variables, path, setup = channel.recv()
+    except EOFError:  # it was started in advance, and not needed
+        return
+    os.chdir(directory)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.path[:] = path
+    memory = mmap.mmap(memory_file, 0)
+    handler = pickle.loads(setup)(memory)
     heartbeat = Heartbeat(memory)
     descriptor = channel.fileno()
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
+    spinner = Spinner(poller, WORKER_SPIN_SECONDS)
     while True:
-        spin(poller, WORKER_SPIN_SECONDS)
+        spinner.spin()
         request = os.read(descriptor, 1)
         if not request:
             handler.close()
@@ -61,7 +70,7 @@ def main() -> None:
         # Schedulers signal every process of a job, and it is the parent that decides when to stop.
         with interrupts.disregarded(), tolerant_output():
             faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
-            serve(Connection(channel), mmap.mmap(memory, 0))
+            serve(Connection(channel), memory)
     except ConnectionError:  # the parent has gone
         return
     except Exception:

@@ -5,10 +5,8 @@ import mmap
 import os
 import select
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -18,20 +16,17 @@ import cloudpickle
 
 from tutelage.core.errors import UsageError
 from tutelage.envs.faults import Fault
-from tutelage.envs.workers.channel import MESSAGE, PARENT_SPIN_SECONDS, TICK, spin
+from tutelage.envs.workers.channel import MESSAGE, PARENT_SPIN_SECONDS, TICK, Spinner
 from tutelage.envs.workers.main import call
 from tutelage.envs.workers.shared_buffer import Heartbeat, Phase
 from tutelage.envs.workers.supervision import Timeouts
-from tutelage.util.compilation_cache import cache_variables
 from tutelage.util.directories import OpenDirectory
+from tutelage.util.processes import take_process, worker_variables
 from tutelage.util.spelling import option
 
 MakeHandler = Callable[[Any], Any]
 """Makes the object whose methods the worker runs, from the shared memory."""
 
-# Leads the worker's process group and kills all of it when its input closes, which the parent's death
-# does too. That reaches a worker stuck in C code, and any simulator that the environment started.
-GUARDIAN = ["/bin/sh", "-c", "trap '' INT TERM HUP USR1 USR2 XCPU; read line; kill -9 0"]
 CLOSING_SECONDS = 5
 POLL_MILLISECONDS = 100
 
@@ -42,7 +37,7 @@ class LocalWorker:
     alive = True
 
     def __init__(self, make_handler: MakeHandler, size: int) -> None:
-        from tutelage.util.jax_settings import users_settings  # not above, where a Ray relay would import JAX
+        from tutelage.util.jax_setup.jax_settings import users_settings  # not above, where a Ray relay would import JAX
 
         self.memory = bytearray(size)
         self._users_settings = users_settings
@@ -85,31 +80,20 @@ class WorkerProcess:
     """A worker in its own process. The shared files have no name, so nothing is left behind however the parent ends."""
 
     def __init__(self, make_handler: MakeHandler, size: int, first_copy: int, timeouts: Timeouts, render: bool) -> None:
-        self._setup = sendable(make_handler)
+        # A process that was started in advance takes on this one's surroundings as they are now.
+        self._setup: tuple | None = (os.getcwd(), worker_variables(render), list(sys.path), sendable(make_handler))  # noqa: PTH109
         self.timeouts = timeouts
-        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the worker)
-        self._guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, stdout=2, process_group=0)
-        ours, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as shared:
+        self._process, self._guardian, self._descriptor, shared, self._stacks = take_process()
+        with shared:
             shared.write(bytes(size))
             shared.flush()
             self.memory = mmap.mmap(shared.fileno(), size)
-            self._heartbeat = Heartbeat(self.memory)
-            self._heartbeat.mark(first_copy, Phase.STARTING, 0)
-            files = [theirs.fileno(), shared.fileno(), self._stacks.fileno()]
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tutelage.envs.workers.main", *map(str, files)],
-                stdin=subprocess.DEVNULL,
-                stdout=2,
-                pass_fds=files,
-                env=_environment(render),
-                process_group=self._guardian.pid,
-            )
-        ours.setblocking(True)
-        self._descriptor = ours.detach()
+        self._heartbeat = Heartbeat(self.memory)
+        self._heartbeat.mark(first_copy, Phase.STARTING, 0)
         self._channel = Connection(self._descriptor)
         self._poller = select.poll()
         self._poller.register(self._descriptor, select.POLLIN)
+        self._spinner = Spinner(self._poller, PARENT_SPIN_SECONDS)
         self.alive = True
 
     def tick(self) -> None:
@@ -120,7 +104,7 @@ class WorkerProcess:
 
     def reply(self) -> Any:
         """Returns the answer to the last tick or request, or the fault that ended the worker."""
-        if not spin(self._poller, PARENT_SPIN_SECONDS) and (fault := self._wait()):
+        if not self._spinner.spin() and (fault := self._wait()):
             return fault
         try:
             signal_byte = os.read(self._descriptor, 1)
@@ -149,8 +133,8 @@ class WorkerProcess:
     def _send(self, signal_byte: bytes, message: Any = None) -> None:
         try:
             if self._setup:
-                setup, self._setup = self._setup, b""
-                self._channel.send_bytes(setup)
+                setup, self._setup = self._setup, None
+                self._channel.send(setup)
             os.write(self._descriptor, signal_byte)
             if message is not None:
                 self._channel.send(message)
@@ -201,14 +185,3 @@ def sendable(make_handler: MakeHandler) -> bytes:
             f"The environment cannot be sent to a worker process ({error}). Create what it needs inside "
             f"its constructor or factory, or use {option('workers', 0)}."
         ) from None
-
-
-def _environment(render: bool) -> dict[str, str]:
-    # Workers already fill the cores, so their libraries get one thread each.
-    defaults = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYGAME_HIDE_SUPPORT_PROMPT"], "1")
-    defaults |= {"JAX_PLATFORMS": "cpu"} | cache_variables()
-    if render:
-        defaults |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
-        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-            defaults["MUJOCO_GL"] = "egl"
-    return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}

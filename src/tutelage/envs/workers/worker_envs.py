@@ -47,6 +47,8 @@ class WorkerConfig:
     habits: Habits = NO_HABITS
     staggered: bool = False
     """Whether each copy starts at another of the episodes that the environment walks through."""
+    is_vector: bool = False
+    """Whether the copies are those of one vector environment."""
 
 
 RUNNERS: dict[str, type[EnvRunner]] = {"solo": GymRunner, "parallel": ParallelRunner, "turns": TurnRunner}

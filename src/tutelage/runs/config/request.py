@@ -49,13 +49,15 @@ class Request:
         """Returns the request of a call to `train`. `config` is a TOML file of settings."""
         agent = Code.given(agent)
         given = ungrouped(keywords)
+        names = set(given)
         if config:
             path = Path(config)
             from_file = file_layer(path, agent, given, trust)
             require_known(agent, from_file, given.get("guide", from_file.get("guide")), f" (in {path})")
+            names.update(read_settings(path.expanduser()).get("given", from_file))
             given = stacked(from_file, given)
         require_known(agent, given, given.get("guide"))
-        return cls(agent, Code.given(env), given, given_names=list(given))
+        return cls(agent, Code.given(env), given, given_names=list(names))
 
     @classmethod
     def to_resume(cls, folder: RunFolder, keywords: Layer, trust: bool) -> "Request":

@@ -45,6 +45,11 @@ class RunSetup:
             given = given | from_preset
             env_settings = validated(EnvSettings, given)
             factory = _opened(env_settings.env_config(request.env), env_settings, given)
+        if vector := factory.env_info.vector:
+            if parse_count(given.get("envs", vector.size)) != vector.size:
+                size = f"{request.env} is a vector of {vector.size} copies"
+                raise UsageError(f"{size}, so {option('envs')} must be that.")
+            given = given | {"envs": vector.size}
         if encoders := {spaces.text_encoder for spaces in factory.specs.spaces.values()} - {None}:
             given = given | {"text_encoder": encoders.pop()}  # with its revision
 

@@ -14,8 +14,8 @@ from tutelage.core.settings import checked, validated
 from tutelage.envs.probe import probe
 from tutelage.envs.random_play import RandomPlay, RandomPlayProber
 from tutelage.envs.settings import EnvSettings
-from tutelage.util.backend import running_on
 from tutelage.util.code import Code
+from tutelage.util.jax_setup.backend import running_on
 from tutelage.util.spelling import option
 
 

@@ -70,6 +70,8 @@ class VideoRecorder:
             fps = self.factory.env_info.fps / self.factory.env_config.action_repeat
             stride = math.ceil(fps / FASTEST_FPS)
             fps /= stride
+            if vector := self.factory.env_info.vector:  # its episodes are spread over all its copies
+                copies = vector.size
             frames = self._frames(weights, seed, episodes, min(copies, episodes), stride, pause=round(fps / 2))
         else:
             figure = self._figure(weights, seed, title)
@@ -110,8 +112,8 @@ class VideoRecorder:
         with contextlib.closing(self._source(copies)) as source:
             for row, _ in enumerate(play(source, weights, seed, episodes, rows=1)):
                 yield from held_back(getattr(actor, "remarks", []))
-                now = source.latest
-                playing = np.where(now["first"], source.pool.playing, playing)
+                now = source.latest[:copies]
+                playing = np.where(now["first"], source.pool.playing[:copies], playing)
                 lengths = np.where(now["first"], 0, lengths + now["valid"])
                 returns = returns * ~now["first"][:, None] + _rewards(now, specs)
                 repeats = 0
@@ -119,7 +121,7 @@ class VideoRecorder:
                     is_over = (now["last"] | ~now["valid"]).all()
                     repeats = 1 + pause if is_over else 1
                     latest = {copy: clip._replace(frames=clip.frames[-1:]) for copy, clip in latest.items()}
-                    latest |= {copy: clip for copy, clip in enumerate(source.pool.render()) if clip}
+                    latest |= {copy: clip for copy, clip in enumerate(source.pool.render()[:copies]) if clip}
                     captions = [
                         f"seed {seed + playing[copy]}    step {lengths[copy]}    return {returns[copy].sum():.4g}"
                         for copy in range(copies)

@@ -28,16 +28,18 @@ class Recording:
             extras = fields.pop("extras") or {}
             extras = {name: values for name, values in extras.items() if not name.startswith(TEXT)}
             columns = fields.pop("observation") | extras | fields
-            self._pieces.append({name: values[1:] for name, values in columns.items() if values is not None})
-            self._actions.append(actions)
+            # A rollout's first row repeats the last row of the one before.
+            start = 1 if self._pieces else 0
+            self._pieces.append({name: values[start:] for name, values in columns.items() if values is not None})
+            self._actions.append(np.pad(actions, [(1, 0), (0, 0), (0, 0)])[start:])
             yield collected
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Returns the finished episodes, one after another in the order of their seeds."""
         columns = {name: np.concatenate([piece[name] for piece in self._pieces]) for name in self._pieces[0]}
-        actions = np.roll(np.concatenate(self._actions), -1, 0) * ~columns["last"][..., None]
+        actions_before = np.concatenate(self._actions)
         spans = []
-        for copy in range(actions.shape[1]):
+        for copy in range(actions_before.shape[1]):
             starts, ends = (np.flatnonzero(columns[flag][:, copy]) for flag in ("first", "last"))
             starts = starts[np.searchsorted(starts, ends) - 1]  # passes over episodes that a fault cut short
             spans += [(turn, copy, *span) for turn, span in enumerate(zip(starts, ends + 1, strict=True))]
@@ -45,9 +47,12 @@ class Recording:
         def in_order(values: np.ndarray) -> np.ndarray:
             return np.concatenate([values[start:end, copy] for _, copy, start, end in sorted(spans)])
 
-        arrays = {name: in_order(values) for name, values in columns.items() if name != "valid"}
+        valid = in_order(columns["valid"])  # a stream with gaps has padding within its episodes
+
+        arrays = {name: in_order(values)[valid] for name, values in columns.items() if name != "valid"}
+        actions = np.roll(in_order(actions_before)[valid], -1, 0) * ~arrays["last"][:, None]
         arrays |= {part.name: part.to_raw(arrays[part.name]) for part in self._spaces.observation.parts}
-        return self._spaces.observation.by_leaf(arrays) | self._spaces.action.decode_parts(in_order(actions))
+        return self._spaces.observation.by_leaf(arrays) | self._spaces.action.decode_parts(actions)
 
     def save(self, path: Path, seed: int, factory: EnvFactory) -> None:
         facts = {"format": FORMAT, "seed": seed, "judge": factory.env_info.reward_digest}

@@ -23,9 +23,9 @@ from tutelage.runs.config.command_settings import ExportSettings
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy import Policy
 from tutelage.runs.policy.policy_set import LoadedPolicy
-from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 from tutelage.util.files import require_output, write_atomically
+from tutelage.util.jax_setup.backend import running_on
 from tutelage.util.spelling import option
 
 MASK, MEMORY, NEXT_MEMORY, SOUND = "mask", "memory", "next_memory", "sound"

@@ -14,9 +14,9 @@ from tutelage.core.keys import Keys
 from tutelage.core.rollout import Array, Step
 from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
-from tutelage.util.backend import on_cpu
 from tutelage.util.code import Code
-from tutelage.util.jax_settings import default_settings_briefly
+from tutelage.util.jax_setup.backend import on_cpu
+from tutelage.util.jax_setup.jax_settings import default_settings_briefly
 
 
 class Gaussian(NamedTuple):

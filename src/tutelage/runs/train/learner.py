@@ -13,6 +13,7 @@ from tutelage.core.errors import TutelageError, UsageError
 from tutelage.core.extras import EnvExtra, Extras, merged_extras, replayed
 from tutelage.core.guidance import Guidance
 from tutelage.core.keys import Keys
+from tutelage.core.roles import UNEVEN
 from tutelage.core.rollout import Rollout, Tree
 from tutelage.core.scaling import Scaling
 from tutelage.core.settings import EpisodeSettings, ReplaySettings
@@ -27,8 +28,8 @@ from tutelage.replay.episode_buffer import EpisodeBuffer
 from tutelage.replay.replay_buffer import ReplayBuffer
 from tutelage.runs.store import migrations
 from tutelage.runs.train.update import compiled_update, guidance_from
-from tutelage.util.backend import require_memory
 from tutelage.util.files import FORMAT
+from tutelage.util.jax_setup.backend import require_memory
 from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
@@ -89,8 +90,9 @@ class Learner:
         self.network_needs = {f"the networks (lower {option('hidden')})": 3 * byte_size(self._shapes)}
         require_memory(self.buffer_needs, self.network_needs)
         with jax.disable_jit(False):
-            state = self._update.init(Keys(seed, f"init {group}")[0]).state
-        self._leaves = jax.tree.leaves(from_arrays(self._shapes, to_arrays(state)))
+            leaves = self._update.init(Keys(seed, f"init {group}")[0])
+        # Through the host, as after a resume, so that the first update sees the same kind of arrays as later ones.
+        self._leaves = [jax.device_put(np.asarray(leaf)) for leaf in leaves]
 
     def weights(self, progress: float) -> Weights:
         return Weights([self._leaves[place] for place in self._policy_places], np.float32(progress))
@@ -172,14 +174,14 @@ class Learner:
     def compile(self) -> int:
         """Compiles the learning call, and returns the bytes of its scratch memory."""
         arguments = (jax.tree.leaves(self._shapes), self.buffer.example(), self._keys[0], np.float32(0))
-        compiles = not jax.config.values["jax_disable_jit"]
-        if not (compiles or any(guide.is_in_the_update for guide in self.guides.values())):
+        if any(guide.is_in_the_update for guide in self.guides.values()):
+            with jax.disable_jit(False):
+                unused_losses = self._update.learn.eval_shape(*arguments).unused_losses
+            for name, need in unused_losses:
+                raise UsageError(f"{guide_title(name)} needs an agent {need}, which this one is not.")
+        if jax.config.values["jax_disable_jit"]:
             return 0
-        with jax.disable_jit(False):
-            traced = self._update.learn.trace(*arguments)
-        for name, need in traced.out_info.unused_losses:
-            raise UsageError(f"{guide_title(name)} needs an agent {need}, which this one is not.")
-        return getattr(traced.lower().compile().memory_analysis(), "temp_size_in_bytes", 0) if compiles else 0
+        return getattr(self._update.compile(*arguments).memory_analysis(), "temp_size_in_bytes", 0)
 
 
 def _forgetful(node: Tree) -> Tree:
@@ -191,8 +193,8 @@ def _forgetful(node: Tree) -> Tree:
 def _buffer_class(agent: Agent) -> type[Buffer]:
     """Returns the kind of buffer that an agent learns from, which the class of its settings says."""
     if isinstance(agent.settings, ReplaySettings):
-        if agent.spaces.kind == "turns" and agent.settings.looks_back:
+        if agent.spaces.has_gaps and agent.settings.looks_back:
             settings = f"{option('memory')} or {option('frame_stack')}"
-            raise UsageError(f"In a turn-based game, an agent with replay cannot have {settings}. Use ppo.")
+            raise UsageError(f"An agent with replay cannot have {settings} in {UNEVEN}. Use ppo.")
         return ReplayBuffer
     return EpisodeBuffer if isinstance(agent.settings, EpisodeSettings) else Buffer

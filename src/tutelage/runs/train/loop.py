@@ -26,7 +26,7 @@ from tutelage.runs.train.learner import AnnotatedRollout
 from tutelage.runs.train.players import RunPlayers
 from tutelage.runs.train.progress import Display
 from tutelage.util import interrupts
-from tutelage.util.jax_settings import users_settings
+from tutelage.util.jax_setup.jax_settings import users_settings
 
 logger = logging.getLogger(__name__)
 
@@ -131,6 +131,8 @@ class Loop:
         self._lap("collect")
         self.counters.spend("collect", -collected.acting_seconds)
         self.counters.spend("act", collected.acting_seconds)
+        if collected.episodes and not self.counters.episodes:
+            self.run_players.warn_of_absent_info(collected.episodes)
         return collected
 
     def _annotate(self, collected: Collected) -> dict[str, AnnotatedRollout]:

@@ -1,5 +1,6 @@
 """Everyone who plays in a run: its learners, and the policies that stay as they are."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -11,10 +12,10 @@ import numpy as np
 
 from tutelage.agents import load_agent
 from tutelage.collect.factory import EnvFactory
-from tutelage.collect.source import PlayerGroup, Source
+from tutelage.collect.source import Episodes, PlayerGroup, Source
 from tutelage.core.acting import Weights
-from tutelage.core.errors import UsageError
-from tutelage.core.extras import from_the_env
+from tutelage.core.errors import UsageError, suggestion
+from tutelage.core.extras import InfoNumber, from_the_env
 from tutelage.core.trees import under
 from tutelage.guides.guide import Guide, GuideContext
 from tutelage.replay.replay_buffer import ReplayBuffer
@@ -26,10 +27,12 @@ from tutelage.runs.policy.policy_set import LoadedPolicy, PolicySet
 from tutelage.runs.store.folder import RunFolder
 from tutelage.runs.train.learner import Learner
 from tutelage.runs.train.preloading import preloaded_rows, stored_group
-from tutelage.util.backend import require_memory
 from tutelage.util.code import Code
 from tutelage.util.gc_paused import gc_paused
+from tutelage.util.jax_setup.backend import require_memory
 from tutelage.util.spelling import option
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,14 @@ class RunPlayers:
 
     def guides(self) -> Iterator[tuple[str, Guide]]:
         return ((name, guide) for name, learner in self.learners.items() for guide in learner.guides.values())
+
+    def warn_of_absent_info(self, episodes: Episodes) -> None:
+        """Names the keys of info that some learner reads and that none of these episodes has had."""
+        present = [name.removeprefix("info/") for name in episodes if name.startswith("info/")]
+        extras = [extra for learner in self.learners.values() for extra in learner.extras.values()]
+        for key in sorted({extra.key for extra in extras if isinstance(extra, InfoNumber)}):
+            if not any(name == key or name.endswith(f"/{key}") for name in present):
+                logger.warning("No episode so far has had %s in its info.%s", key, suggestion(key, present))
 
     def labelled(self, metrics: dict[str, float], group: str) -> dict[str, float]:
         return {f"{name}/{group}": value for name, value in metrics.items()} if self.factory.specs.is_game else metrics

@@ -26,9 +26,9 @@ from tutelage.runs.train.loop import Loop
 from tutelage.runs.train.players import RunPlayers
 from tutelage.runs.train.progress import Display
 from tutelage.util import interrupts, redaction
-from tutelage.util.backend import configure, device_name, running_on
 from tutelage.util.files import DamagedFileError, write_atomically
-from tutelage.util.jax_settings import default_settings
+from tutelage.util.jax_setup.backend import configure, device_name, running_on
+from tutelage.util.jax_setup.jax_settings import default_settings
 from tutelage.util.output import tolerant_output
 from tutelage.util.spelling import option
 

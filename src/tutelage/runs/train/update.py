@@ -4,45 +4,49 @@ Tracing them has no side effects. Whatever only a trace can tell, such as the na
 the result. The state is a flat list of arrays, because taking modules apart at every call is slow.
 """
 
-import json
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tutelage.core.acting import as_seen
 from tutelage.core.agent import Agent
-from tutelage.core.compiling import repeatable
+from tutelage.core.compiling import agent_identity, repeatable
 from tutelage.core.guidance import Guidance
 from tutelage.core.replayed import ERRORS
 from tutelage.core.rollout import Array, Rollout
 from tutelage.core.statistics import LOSSES, counted
 from tutelage.guides.guide import Guide
-from tutelage.util.jax_settings import KEY_KIND
+from tutelage.util.jax_setup.jax_settings import KEY_KIND
+from tutelage.util.jax_setup.program_cache import CachedProgram
 
 MOST_REUSED = 32
 
 _reusable: dict[tuple, "CompiledUpdate"] = {}
 
 
-class InitResult(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class InitResult:
     state: Any
-    aliases: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    aliases: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
     """For each array of the state, those that start as the very same one, as a target network's do."""
 
 
-class UpdateResult(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class UpdateResult:
     leaves: list[Array]
     """The next state."""
     numbers: Array
     """The mean of each metric, followed by whether the losses and the policy are all finite."""
     errors: Array | None
     """The errors that set the priorities of prioritised replay."""
-    metric_names: tuple[str, ...] = eqx.field(static=True)
-    unused_losses: tuple[tuple[str, str], ...] = eqx.field(static=True)
+    metric_names: tuple[str, ...] = field(metadata={"static": True})
+    unused_losses: tuple[tuple[str, str], ...] = field(metadata={"static": True})
     """Each guide whose loss the agent never asked for, with the kind of agent that it needs."""
 
 
@@ -55,18 +59,34 @@ def guidance_from(guides: Mapping[str, Guide]) -> Guidance:
 class CompiledUpdate:
     """An agent's compiled calls. If `stacked`, `learn` takes a stack of batches, and learns from one after another."""
 
-    def __init__(self, make_agent: Callable[[Guidance], Agent], guides: Mapping[str, Guide], stacked: bool) -> None:
+    def __init__(
+        self,
+        make_agent: Callable[[Guidance], Agent],
+        guides: Mapping[str, Guide],
+        stacked: bool,
+        identity: tuple | None,
+    ) -> None:
         self._make_agent = make_agent
         self._guides = guides
         self._stacked = stacked
+        self._traced_init = jax.jit(self._init)
         # It runs once, so optimising it would take longer than it saves.
-        self.init = repeatable(self._init, xla_backend_optimization_level=0)
-        self.learn = repeatable(self._learn)
+        self.init = repeatable(self._initial_leaves, identity, xla_backend_optimization_level=0)
+        self.learn = repeatable(self._learn, identity)
         with jax.disable_jit(False):
-            initial = self.init.eval_shape(np.zeros(2, np.uint32))
+            initial = self._traced_init.eval_shape(np.zeros(2, np.uint32))
         self.shapes = initial.state
         self.aliases = initial.aliases
         self.structure = jax.tree.structure(self.shapes)
+
+    def compile(self, *arguments: Any) -> jax.stages.Compiled:
+        """Compiles `learn` ahead of its first call."""
+        if isinstance(self.learn, CachedProgram):
+            return self.learn.compiled(*arguments)
+        return self.learn.lower(*arguments).compile()
+
+    def _initial_leaves(self, key: Array) -> list[Array]:
+        return jax.tree.leaves(self._traced_init(key).state)
 
     def _init(self, key: Array) -> InitResult:
         agent = self._make_agent(guidance_from(self._guides))
@@ -108,12 +128,11 @@ def compiled_update(
 ) -> CompiledUpdate:
     """Returns an agent's update. Other players and later runs in this process reuse one that cannot have changed."""
     guides = {name: guide for name, guide in guides.items() if guide.is_in_the_update}
-    agent = make_agent(Guidance())
-    network = agent.settings.network
-    if guides or not type(agent).__module__.startswith("tutelage.") or (network and network.imports):
-        return CompiledUpdate(make_agent, guides, stacked)
-    key = (type(agent), agent.settings.model_dump_json(), json.dumps(agent.spaces.description), agent.spaces.kind)
-    _reusable[key] = _reusable.pop(key) if key in _reusable else CompiledUpdate(make_agent, guides, stacked)
+    identity = None if guides else agent_identity(make_agent(Guidance()))
+    if identity is None:
+        return CompiledUpdate(make_agent, guides, stacked, identity)
+    key = identity, jax.config.values["jax_disable_jit"], str(jax.config.values["jax_default_device"])
+    _reusable[key] = _reusable.pop(key) if key in _reusable else CompiledUpdate(make_agent, guides, stacked, identity)
     if len(_reusable) > MOST_REUSED:
         del _reusable[next(iter(_reusable))]
     return _reusable[key]

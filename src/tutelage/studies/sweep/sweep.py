@@ -28,9 +28,9 @@ from tutelage.studies.settings import SweepFile
 from tutelage.studies.statistics import Estimate, estimate
 from tutelage.studies.sweep.search_space import SweepPlan
 from tutelage.util import redaction
-from tutelage.util.backend import running_on
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT, require_known_format, write_atomically
+from tutelage.util.jax_setup.backend import running_on
 from tutelage.util.spelling import option
 
 CHECK_SEED_OFFSET = 1000

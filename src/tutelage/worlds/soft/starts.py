@@ -17,7 +17,7 @@ from rich.progress import track
 
 from tutelage.core.rollout import Tree
 from tutelage.util.files import replacing
-from tutelage.util.jax_settings import default_settings
+from tutelage.util.jax_setup.jax_settings import default_settings
 
 logger = logging.getLogger(__name__)
 

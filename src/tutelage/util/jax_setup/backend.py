@@ -9,8 +9,8 @@ from typing import Any
 import jax
 
 from tutelage.core.errors import UsageError
-from tutelage.util.compilation_cache import cache_folder, cache_variables, mend
-from tutelage.util.jax_settings import default_settings
+from tutelage.util.jax_setup.compilation_cache import cache_folder, cache_variables, mend
+from tutelage.util.jax_setup.jax_settings import default_settings
 from tutelage.util.resources import available_memory
 from tutelage.util.spelling import option
 

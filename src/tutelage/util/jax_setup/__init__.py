@@ -1,0 +1,1 @@
+"""Setting JAX up: its device, its settings and its caches."""
