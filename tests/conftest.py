@@ -51,7 +51,7 @@ def in_empty_directory(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def without_the_curve(monkeypatch):
     """Drawing it takes as long as a test's training. `pole_run` and runs in other processes have one."""
-    monkeypatch.setattr("tutelage.runs.train.training._draw_curve", lambda folder, config: None)
+    monkeypatch.setattr("tutelage.runs.store.curve.LearningCurve.draw", lambda self, folder: None)
 
 
 @pytest.fixture(scope="session")

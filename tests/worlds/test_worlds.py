@@ -150,14 +150,13 @@ def test_a_preset_reaches_a_copied_agent_and_outlives_wrappers():
     assert (own.envs, str(own.network), filmed.envs, filmed.network) == (64, "map", 64, None)
 
 
-def test_a_world_has_scripts_by_name_and_is_given_as_its_class():
+def test_a_world_has_scripts_by_name_and_is_given_as_a_class_or_a_function():
     class Leaning(CartPole):
         def scripts(self):
             return {"left": lambda state: jnp.int32(0)}
 
     assert 8 <= tutelage.evaluate("left", env=Leaning, episodes=2, workers=0).length_mean <= 11
-    with pytest.raises(tutelage.UsageError, match="name its class"):
-        train("ppo", lambda: Leaning())
+    assert 8 <= tutelage.evaluate("left", env=lambda: Leaning(), episodes=2).length_mean <= 11
 
 
 def test_a_nested_mask_follows_the_order_of_the_action():

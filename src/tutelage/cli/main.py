@@ -41,8 +41,8 @@ commands:
   tutelage watch
 """
 TRAINING_COMMANDS = ("train", "resume", "sweep", "reward train", "reward transfer")
-WORKERS = {"train": 3, "resume": 3, "eval": 2, "watch": 3, "check": 2}
-"""The fewest worker processes that each command uses: one for the probe, and one for each set of copies."""
+WORKERS = {"train": 4, "resume": 4, "eval": 2, "watch": 3, "check": 2}
+"""The fewest worker processes that each command uses: for the probe, each set of copies, and the learning curve."""
 
 
 @tolerant_output()

@@ -18,10 +18,9 @@ from tutelage.core.errors import UsageError, suggestion
 from tutelage.util import private
 from tutelage.util.definition import Definition
 from tutelage.util.directories import keeping_directory
+from tutelage.util.installed import is_users_file
 from tutelage.util.redaction import redacted
 from tutelage.util.spelling import option
-
-_PACKAGE = str(Path(__file__).parents[1])
 
 NOT_STORED = "<not stored>"
 """Starts the stand-in for anything that a run cannot or must not write down."""
@@ -152,7 +151,7 @@ def error_summary(error: BaseException) -> str:
     while error.__cause__ is not None and type(error.__cause__) is type(error):  # Gymnasium raises them anew
         error = error.__cause__
     frames = traceback.extract_tb(error.__traceback__)
-    own = [each for each in frames if "site-packages" not in each.filename and not each.filename.startswith(_PACKAGE)]
+    own = [each for each in frames if is_users_file(each.filename)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
     lines = redacted(str(error)).splitlines() or [""]
     return f"{type(error).__name__}: {lines[0]}{place}"

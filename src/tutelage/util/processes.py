@@ -35,6 +35,10 @@ def take_process() -> IdleProcess:
     return _spares.pop(0) if _spares else _start()
 
 
+def has_spare_process() -> bool:
+    return bool(_spares)
+
+
 @contextlib.contextmanager
 def spare_processes(count: int) -> Iterator[None]:
     """Has this many processes started in advance, and ends those that were not taken."""

@@ -7,8 +7,6 @@ import dis
 import inspect
 import itertools
 import random
-import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -16,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tutelage.envs.study.randomness import NUMPY, PYTHON
-
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+from tutelage.util.installed import is_users_module
 
 
 class References(NamedTuple):
@@ -30,12 +27,7 @@ class References(NamedTuple):
 
 def is_users(code: Any) -> bool:
     """Whether a class or function is the user's own, and not from an installed package."""
-    module = getattr(code, "__module__", None) or "builtins"
-    root = module.partition(".")[0]
-    if root == "tutelage" or (root != "__main__" and root in sys.stdlib_module_names):
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module == "__main__" or not (file.startswith(_INSTALLED) or "site-packages" in file)
+    return is_users_module(getattr(code, "__module__", None) or "builtins")
 
 
 def references_of(classes: Iterable[type]) -> References:

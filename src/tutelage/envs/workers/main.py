@@ -1,6 +1,7 @@
 """A worker process: `python -m tutelage.envs.workers.main CHANNEL MEMORY STACKS`, with three open files."""
 
 import faulthandler
+import gc
 import mmap
 import os
 import pickle
@@ -64,6 +65,7 @@ def main() -> None:
     channel, memory, stacks = map(int, sys.argv[1:])
     for descriptor in (channel, memory, stacks):
         os.set_inheritable(descriptor, False)
+    gc.freeze()  # the libraries' objects, which would otherwise be gone through at the exit
     faulthandler.enable(stacks, all_threads=False)
     discard_unread_output()
     try:

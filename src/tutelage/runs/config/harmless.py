@@ -8,7 +8,6 @@ import enum
 import functools
 import inspect
 import re
-import sys
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +21,7 @@ from tutelage.core.errors import UsageError
 from tutelage.envs.config import VARIABLE, EnvConfig
 from tutelage.util.code import Code
 from tutelage.util.definition import nested_code
+from tutelage.util.installed import is_users_module
 
 SIMULATORS = ("tutelage.", "gymnasium.envs.", "pettingzoo.", "ale_py.", "minigrid.", "mpe2.", "shimmy.")
 """The packages whose environments log in nowhere."""
@@ -160,9 +160,7 @@ def _spelt_out(makers: list[Any]) -> Iterator[str]:
 
 def _is_near(module: str, packages: set[str]) -> bool:
     """Whether it is the user's own, or in one of these packages."""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    is_installed = module == "builtins" or file.startswith((sys.prefix, sys.base_prefix)) or "site-packages" in file
-    return module.partition(".")[0] in packages or not (is_installed or module.startswith("tutelage."))
+    return module.partition(".")[0] in packages or is_users_module(module)
 
 
 def _annotations(owner: type | FunctionType) -> list[Any]:

@@ -14,6 +14,7 @@ from tutelage.runs.store.folder import RunFolder
 from tutelage.util import private
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT, DamagedFileError, require_known_format, write_atomically
+from tutelage.util.installed import is_users_file
 
 LIBRARIES = ("tutelage", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
 SIMULATORS = ("ale-py", "box2d", "minigrid", "mujoco")
@@ -76,12 +77,11 @@ def _is_edited(stored: str | None, digest: str) -> bool:
 
 def _sources(directories: set[Path]) -> dict[str, str]:
     """Returns a digest of every loaded module under the user's directories, so helpers count too."""
-    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[2]))
     files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    paths = [Path(file) for file in files if isinstance(file, str) and not file.startswith(installed)]
+    paths = [Path(file) for file in files if isinstance(file, str) and is_users_file(file)]
     return {
         str(path.relative_to(directory)): hashlib.sha256(path.read_bytes()).hexdigest()[:16]
         for path in sorted(paths)
         for directory in directories
-        if path.is_relative_to(directory) and "site-packages" not in path.parts and path.is_file()
+        if path.is_relative_to(directory) and path.is_file()
     }

@@ -18,6 +18,7 @@ from tutelage.runs.config.resolve import RunSetup
 from tutelage.runs.policy import policy_file
 from tutelage.runs.run import Run
 from tutelage.runs.store import checkpoints, provenance
+from tutelage.runs.store.curve import LearningCurve
 from tutelage.runs.store.folder import DEFAULT_PARENT, DeletedError, RunFolder, numbered
 from tutelage.runs.store.metrics import MetricsLog, read_rows
 from tutelage.runs.train.counters import Counters
@@ -109,6 +110,7 @@ def _run(setup: RunSetup, folder: RunFolder | None, stack: ExitStack, progress: 
         if is_new:
             evaluator.check_best_by(run_players.policies(0))
     source.start(Seeds.for_training(settings.seed))
+    curve = stack.enter_context(closing(LearningCurve(config.title)))
 
     folder = folder or next(folder for folder in _default_folders(config) if folder.claim())
     stack.enter_context(folder.lock())
@@ -140,7 +142,7 @@ def _run(setup: RunSetup, folder: RunFolder | None, stack: ExitStack, progress: 
         raise
     finally:
         log.close()
-    _draw_curve(folder, config)
+    curve.draw(folder)
     return Run(folder.name, config)
 
 
@@ -172,12 +174,6 @@ def _open_folder(folder: RunFolder, run_players: RunPlayers, counters: Counters)
             write_atomically(folder.config, config.as_toml())
             provenance.record(folder, counters.steps, stamp)
         return MetricsLog(folder.metrics, rows)
-
-
-def _draw_curve(folder: RunFolder, config: RunConfig) -> None:
-    from tutelage.media.plots import learning_curve, save_figure
-
-    folder.write(lambda: save_figure(learning_curve(read_rows(folder.metrics), config.title), folder.curve))
 
 
 def _default_folders(config: RunConfig) -> Iterator[RunFolder]:

@@ -15,7 +15,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 from tutelage.util.files import write_atomically
+from tutelage.util.installed import is_users_module
 from tutelage.util.jax_setup.compilation_cache import CACHE_BYTES, cache_folder
 from tutelage.util.resources import usable_cores
 
@@ -30,6 +31,9 @@ PACKAGE = Path(__file__).parents[2]
 TRACED = tuple(f"tutelage.{name}." for name in ("core", "nets", "agents", "worlds", "collect", "runs.train"))
 """The packages whose code can end up in a program."""
 LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy")
+LIBRARY_MODULES = (*LIBRARIES, "jax.lax", "jax.nn", "jax.nn.initializers", "jax.numpy", "jax.random", "equinox.nn")
+"""The libraries' modules through which the traced code calls them."""
+ADDRESS = re.compile(" at 0x[0-9a-f]+")
 DIGEST_BYTES = 32
 
 
@@ -110,19 +114,32 @@ def _installation() -> str:
 def _live_definitions() -> str | None:
     """Returns a digest of what the traced modules hold now, or None if the user has patched code into them."""
     described = []
-    for module_name in sorted(name for name in sys.modules if name.startswith(TRACED)):
+    for module_name in [*sorted(name for name in sys.modules if name.startswith(TRACED)), *LIBRARY_MODULES]:
         for name, value in _definitions(sys.modules[module_name]):
-            function = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
-            if isinstance(function, FunctionType | type):
-                home = function.__module__ if isinstance(function, type) else function.__globals__.get("__name__")
-                if _is_the_users(str(home)):
+            if description := _described(name, value):
+                if _is_the_users(description[0]):
                     return None
-                described.append((name, home, function.__qualname__))
-            elif isinstance(value, functools.partial) or _is_the_users(type(value).__module__):
-                return None
-            elif isinstance(value, int | float | str | tuple | dict) and name.isupper():
-                described.append((name, "", repr(value) if " at 0x" not in repr(value) else ""))
+                described.append((name, description))
     return hashlib.sha256(repr(described).encode()).hexdigest()
+
+
+def _described(name: str, value: Any) -> tuple[str, str] | None:
+    """Returns the module that a value comes from, and what tells it from that module's others, if it matters."""
+    if isinstance(value, staticmethod | classmethod | MethodType):
+        return _described(name, value.__func__)
+    if isinstance(value, property):
+        return _described(name, value.fget)
+    if isinstance(value, functools.partial):
+        home, function = _described(name, value.func) or ("", "")
+        return home, function + repr((value.args, value.keywords))
+    if isinstance(value, FunctionType):  # by its globals, since `functools.wraps` copies `__module__`
+        return str(value.__globals__.get("__name__")), value.__qualname__
+    if isinstance(value, type):
+        return value.__module__, value.__qualname__
+    if isinstance(value, ModuleType) or name.startswith("__"):  # Pydantic fills such names in on first use
+        return None
+    is_constant = name.isupper() and isinstance(value, int | float | str | tuple | dict)
+    return type(value).__module__, ADDRESS.sub("", repr(value)) if is_constant else getattr(value, "__name__", "")
 
 
 def _definitions(module: ModuleType) -> Iterator[tuple[str, Any]]:
@@ -137,10 +154,8 @@ def _definitions(module: ModuleType) -> Iterator[tuple[str, Any]]:
 @functools.cache
 def _is_the_users(module_name: str) -> bool:
     """Whether a module is neither Tutelage's nor an installed library's. A mock counts as the user's too."""
-    if module_name == "__main__" or module_name.startswith("unittest"):
-        return True
-    file = str(getattr(sys.modules.get(module_name), "__file__", None) or sys.prefix)
-    return not (file.startswith((str(PACKAGE), sys.prefix, sys.base_prefix)) or "-packages" in file)
+    is_generated = module_name.startswith("namedtuple_")
+    return module_name.startswith("unittest") or (is_users_module(module_name) and not is_generated)
 
 
 def _path(key: str) -> Path:
