@@ -1,6 +1,7 @@
 """Writes settings.md from the settings' definitions, and toolkit.md from docstrings: python docs/generate.py"""
 
 import ast
+import itertools
 from pathlib import Path
 
 import tutelage
@@ -68,6 +69,10 @@ This is the reference for what [your own agent or guide](extending.md) can build
 PACKAGE = Path(tutelage.__file__).parent
 
 
+RECORDS = ("GuideContext", "Step", "Rollout", "Transitions")
+"""The classes whose fields are all listed."""
+
+
 def summary(node):
     """The first paragraph of a docstring, on one line."""
     return " ".join((ast.get_docstring(node) or "").partition("\n\n")[0].split())
@@ -79,13 +84,18 @@ def signature(function):
 
 
 def entries(parent, prefix=""):
-    """The name and the summary of each public class, function and method."""
-    for node in parent.body:
+    """The name and the summary of each public class, function, method and documented field."""
+    for node, following in itertools.pairwise([*parent.body, None]):
+        if prefix and isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
+            is_documented = isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant)
+            text = " ".join(following.value.value.split()) if is_documented else f"`{ast.unparse(node.annotation)}`"
+            if is_documented or parent.name in RECORDS:
+                yield prefix + node.target.id, text
         if not isinstance(node, ast.ClassDef | ast.FunctionDef) or (node.name[0] == "_" and node.name != "__call__"):
             continue
         if isinstance(node, ast.FunctionDef):
             is_property = any("property" in ast.unparse(decorator) for decorator in node.decorator_list)
-            yield prefix + node.name + ("" if is_property else signature(node)), summary(node)
+            yield prefix + node.name + ("" if is_property else signature(node)), summary(node) or "How it is called."
         else:
             constructors = [each for each in node.body if getattr(each, "name", "") == "__init__"]
             yield node.name + "".join(map(signature, constructors)), summary(node)

@@ -2,7 +2,7 @@
 
 It trains the picture encoder or the memory, so the agent needs one of those.
 
-tutelage train ppo HalfCheetah-v5 --memory gru --guide examples/auxiliary.py:Auxiliary --predict x_position
+tutelage train ppo HalfCheetah-v5 --memory gru --guide examples/auxiliary.py:Auxiliary --predict x_position --steps 50k
 """
 
 from typing import NamedTuple

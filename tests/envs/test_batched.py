@@ -4,6 +4,9 @@ import batched
 import jax
 import numpy as np
 import pytest
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import NormalizeReward
+from gymnasium.wrappers.vector import NormalizeObservation
 from helpers import assert_resumes_exactly, mark_slow, train
 
 import tutelage
@@ -17,6 +20,7 @@ VECTORS = [
     *(("batched:holding", {"mode": mode, "wrapped": wrapped}) for mode in MODES for wrapped in (False, True)),
     ("batched:holding", {"mode": "SameStep", "kind": "AsyncVectorEnv"}),
 ]
+ONE_VECTOR = batched.holding("NextStep")
 IN_JAX = [(f"batched:{name}", {}) for name in ("gymnax_pair", "Brax", "AutoResetWrapper", "Pgx")]
 
 
@@ -42,6 +46,17 @@ def test_every_transition_is_one_of_the_single_environment(env, arguments, monke
         endings |= set(steps.terminal[steps.last].tolist())
         count += valid.sum()
     assert endings == {False, True} and count == run.steps
+
+
+def test_a_state_that_starts_as_a_whole_number_keeps_its_fractions():
+    class Halves(batched.Gymnax):
+        def reset(self, key, params):
+            return np.zeros(2, np.float32), 0
+
+        def step_env(self, key, state, action, params):
+            return np.zeros(2, np.float32), state + 0.5, state + 0.5, state >= 1.5, {}
+
+    assert tutelage.evaluate("random", env=Halves, episodes=1, workers=0).returns == [0.5 + 1 + 1.5 + 2]
 
 
 def stop_at_two(observation):
@@ -78,6 +93,10 @@ def test_a_jax_environment_resumes_exactly():
         (batched.Native, {"env_args": {"mode": "NextStep"}, "envs": 3, "pixels": True}, "no wrapper can be put"),
         (batched.Native, {"env_args": {"mode": "NextStep"}, "envs": 3, "action_repeat": 2}, "cannot repeat"),
         (batched.Pgx, {"env_args": {"players": 2}}, "has 2 players"),
+        (batched.Outer, {}, "Outer wraps a layer that resets by itself"),
+        (lambda: NormalizeObservation(batched.holding("NextStep")), {"envs": 3}, "normalises both by itself"),
+        (lambda: SyncVectorEnv([lambda: NormalizeReward(batched.Walk())] * 3), {"envs": 3}, "normalises both"),
+        (lambda vector=ONE_VECTOR: vector, {"envs": 3, "workers": 0}, "gives the same vector at each call"),
     ],
 )
 def test_what_cannot_be_done_is_refused(env, settings, message):

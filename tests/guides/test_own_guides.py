@@ -67,6 +67,39 @@ def test_an_auxiliary_loss_is_learnt_and_its_state_resumes(agent):
     assert losses[-1] < 0.3 * losses[0]
 
 
+class Visits(tutelage.Guide):
+    """Keeps NumPy's default dtypes and a plain number, and changes its state in place."""
+
+    def initial_state(self):
+        return {"visits": np.zeros(2, int), "paid": np.zeros(1), "turns": 0}
+
+    def annotate(self, state, rollout, turn):
+        np.add.at(state["visits"], np.asarray(rollout.actions, int).ravel(), 1)
+        state["paid"] += 1 / np.sqrt(state["visits"].sum())
+        return state | {"turns": state["turns"] + 1}, rollout, {"guide/paid": state["paid"][0]}
+
+
+def test_a_numpy_state_survives_two_resumes_to_the_last_bit():
+    settings = {"guide": Visits, "schedule_steps": 300}
+    whole = train("ppo", "CartPole-v1", "whole", steps=900, **settings)
+    for steps in (300, 600, 900):
+        broken = train("ppo", "CartPole-v1", "broken", steps=steps, **settings)
+    assert broken.metrics[-1]["guide/paid"] == whole.metrics[-1]["guide/paid"] > 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"turns": 0.5}, "from int64 of shape .* to float64"), ({"paid": np.zeros(2)}, "paid"), ({"new": 1}, "structure")],
+)
+def test_a_state_that_could_not_be_resumed_is_refused_at_once(change, message):
+    class Changing(Visits):
+        def annotate(self, state, rollout, turn):
+            return state | change, rollout, {}
+
+    with pytest.raises(tutelage.UsageError, match=message):
+        train("ppo", "CartPole-v1", steps=300, guide=Changing)
+
+
 def test_a_guide_has_flags_and_is_imported_only_when_trusted(capfd, monkeypatch):
     shutil.copy(EXAMPLES / "shaping.py", "mine.py")
     words = ["train", "ppo", "mine.py:Corridor", "--bonus", "progress", *flags(steps=200, out="run")]

@@ -131,6 +131,14 @@ class AutoResetWrapper:
         raise AssertionError("this would lose the final observation")
 
 
+class Outer:
+    def __init__(self):
+        self.env = AutoResetWrapper()
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
 class PgxState(NamedTuple):
     observation: np.ndarray
     rewards: np.ndarray

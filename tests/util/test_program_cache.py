@@ -13,6 +13,8 @@ from helpers import finish, flags, outcome, spawn
 from tutelage.agents import ppo
 from tutelage.core import returns
 from tutelage.core.compiling import repeatable
+from tutelage.nets import maps
+from tutelage.worlds.classic import cartpole
 
 ONES = np.ones(3, np.float32)
 
@@ -65,10 +67,15 @@ def test_a_cache_that_cannot_be_written_costs_only_time(traces, tmp_path):
     ("owner", "name", "patched"),
     [
         (ppo.Agent, "learn", lambda original: functools.wraps(original)(lambda *given: original(*given))),
-        (returns, "advantages", lambda original: functools.partial(lambda: original)),
+        (returns, "lambda_returns", lambda original: functools.partial(lambda: original)),
         (optax, "adam", lambda original: optax.sgd),
         (jax.nn, "relu", lambda original: mock.Mock()),
+        (jax.nn, "relu", lambda original: jax.jit(lambda x: x)),
         (returns, "NEW_CONSTANT", lambda original: 0.5),
+        (cartpole, "GRAVITY", np.float32),
+        (cartpole.CartPole, "step_limit", lambda original: 5),
+        (maps, "GAINS", lambda original: 2 * original),
+        (returns.lambda_returns, "__code__", lambda original: original.replace(co_consts=(*original.co_consts, 1))),
     ],
 )
 def test_patched_code_is_traced_afresh(owner, name, patched, traces, monkeypatch):

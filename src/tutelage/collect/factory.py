@@ -56,6 +56,11 @@ class EnvFactory:
             found = StudyResult()
             if env_info and not env_info.vector:
                 found = study(service, env_info.specs, alone, env_config.env.name)
+            elif env_info and placement.workers == 0 and service.call("gives_one_vector"):
+                raise UsageError(
+                    f"{env_config.env} gives the same vector at each call, so with {option('workers', 0)} evaluation "
+                    "would reset it in the middle of training. Have it build a new one."
+                )
         if env_info is None:
             return cast(EnvFactory, cls._of_world(env_config, placement, timeouts, is_made=True))
         placement = placement._replace(step_seconds=found.step_seconds)

@@ -106,9 +106,10 @@ class Part:
             if not isinstance(value, str):
                 raise ContractError(f"{self.name} must be text, but is {value!r:.80}")
             value = tokens_of(value, *self.encoder)
-        self._store(value, out)
+        self.store(value, out)
 
-    def _store(self, value: Any, out: np.ndarray) -> None:
+    def store(self, value: Any, out: np.ndarray) -> None:
+        """Copies this part's own values into `out`, which may have a batch axis, less any origin."""
         try:
             value = np.asarray(value)
             if value.shape != out.shape:
@@ -182,7 +183,7 @@ class Bundle(Part):
         """Copies the members' values in `whole` into `out`, refusing any that the space does not describe."""
         values = [member.select(whole) for member in self.members]
         try:
-            self._store(np.concatenate(values, axis=None), out)
+            self.store(np.concatenate(values, axis=None), out)
         except (ContractError, TypeError, ValueError):
             for member in self.members:  # one of them says what is wrong
                 member.write(whole, np.empty(member.shape, member.stored_dtype))

@@ -28,13 +28,17 @@ def to_arrays(tree: Tree) -> Arrays:
 
 
 def from_arrays(like: Like, arrays: Mapping[str, np.ndarray]) -> Like:
-    """Returns a tree with the structure and shapes of `like` and the values of `arrays`."""
+    """Returns a tree with the structure and shapes of `like` and the values of `arrays`. NumPy leaves stay so."""
     expected = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(like)}
     for name in sorted(expected.keys() | arrays.keys()):
         stored, needed = _signature(arrays.get(name)), _signature(expected.get(name))
         if stored != needed:
             raise UsageError(f"The stored arrays do not fit: {name} is {stored} in the file but {needed} here.")
-    return jax.tree.unflatten(jax.tree.structure(like), [jax.device_put(arrays[name]) for name in expected])
+    leaves = [
+        np.array(arrays[name]) if isinstance(leaf, np.ndarray) else jax.device_put(arrays[name])
+        for name, leaf in expected.items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

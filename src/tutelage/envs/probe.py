@@ -128,6 +128,13 @@ class Prober:
             vector=vector_info(env),
         )
 
+    def gives_one_vector(self) -> bool:
+        """Whether the factory gives the same vector environment at each call."""
+        self._build()
+        first = self.env.vector.unwrapped
+        self._build()
+        return self.env.vector.unwrapped is first
+
     def try_rendering(self, seed: int) -> None:
         runner = self.start(seed)
         runner.take(runner.random_action(np.random.default_rng(seed)))

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -28,6 +30,17 @@ class IdleProcess(NamedTuple):
 
 
 _spares: list[IdleProcess] = []
+_guardians: "weakref.WeakSet[subprocess.Popen]" = weakref.WeakSet()
+
+
+def _let_go_of_guardians() -> None:
+    """Closes their inputs in a forked child, which would keep them open after the parent's death."""
+    for guardian in _guardians:
+        if guardian.stdin:
+            guardian.stdin.close()
+
+
+os.register_at_fork(after_in_child=_let_go_of_guardians)
 
 
 def take_process() -> IdleProcess:
@@ -53,6 +66,7 @@ def end_spare_processes() -> None:
     while _spares:
         process, guardian, channel, memory, stacks = _spares.pop()
         os.close(channel)
+        os.killpg(guardian.pid, signal.SIGKILL)
         guardian.communicate()
         process.wait()
         memory.close()
@@ -74,6 +88,7 @@ def worker_variables(render: bool) -> dict[str, str]:
 def _start() -> IdleProcess:
     memory, stacks = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115  (they outlive this call)
     guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, stdout=2, process_group=0)
+    _guardians.add(guardian)
     ours, theirs = socket.socketpair()
     with theirs:
         files = [theirs.fileno(), memory.fileno(), stacks.fileno()]

@@ -20,6 +20,10 @@ from tutelage.worlds.world import Outcome, World
 BRAX_EPISODE_LENGTH = 1000
 """What Brax's own `create` gives an environment, which by itself has no time limit."""
 BRAX_TRAINING_WRAPPERS = ("AutoResetWrapper", "BraxAutoResetWrapper", "EvalWrapper", "VmapWrapper", "EpisodeWrapper")
+HIDDEN_RESET = (
+    "{} wraps a layer that resets by itself, which loses an episode's final observation. "
+    "Leave that layer out, or make a subclass of the environment in the wrapper's place."
+)
 PRIVILEGED = "privileged_state"
 """MuJoCo Playground's observation for critics, which a deployed policy would not have."""
 
@@ -37,8 +41,14 @@ class Adapter(World):
         self.env = env
         self.action_space = action_space
         self.max_steps = max_steps
-        self._shapes = jax.eval_shape(self.reset, jax.random.key(0))
-        self.observation_space = _space_of(self._shapes.observation)
+        key = jnp.zeros(2, jnp.uint32)
+        first = jax.eval_shape(lambda: AdaptedState(*self.start(key), jnp.int32(0)))
+        action = jax.tree.map(jnp.asarray, action_space.sample())
+        inner, observation = jax.eval_shape(lambda state: self.advance(state, action, key)[:2], first)
+        second = AdaptedState(inner, observation, first.steps)
+        # A state's entry may start as a plain 0, and hold fractions after a step.
+        self._dtypes = jax.tree.map(lambda a, b: jnp.result_type(a.dtype, b.dtype), first, second)
+        self.observation_space = _space_of(jax.eval_shape(self.reset, jax.random.key(0)).observation)
 
     @abstractmethod
     def start(self, key: Array) -> tuple[Tree, Tree]:
@@ -51,13 +61,13 @@ class Adapter(World):
     # The environments get raw keys, because some keep one in their state, and a checkpoint holds plain arrays.
     def reset(self, key: Array) -> AdaptedState:
         started = AdaptedState(*self.start(jax.random.key_data(key)), jnp.int32(0))
-        return jax.tree.map(jnp.asarray, started)
+        return jax.tree.map(jnp.asarray, started, self._dtypes)
 
     def step(self, state: AdaptedState, action: Any, key: Array) -> tuple[AdaptedState, Outcome]:
         state = jax.tree.map(lambda leaf: leaf, state)  # new containers, since Brax changes its dicts in place
         inner, observation, outcome = self.advance(state, action, jax.random.key_data(key))
         next_state = AdaptedState(inner, observation, state.steps + 1)
-        next_state = jax.tree.map(lambda leaf, first: jnp.asarray(leaf, first.dtype), next_state, self._shapes)
+        next_state = jax.tree.map(jnp.asarray, next_state, self._dtypes)
         return next_state, outcome._replace(reward=jnp.reshape(outcome.reward, ()), info=_numbers(outcome.info))
 
     def observe(self, state: AdaptedState) -> Tree:
@@ -81,10 +91,13 @@ class GymnaxWorld(Adapter):
 
     def advance(self, state: AdaptedState, action: Any, key: Array) -> tuple[Tree, Tree, Outcome]:
         # A wrapper passes `step_env` on to the environment under it, so only a class's own will do.
-        step = self.env.step_env if hasattr(type(self.env), "step_env") else self.env.step
+        has_own_step = hasattr(type(self.env), "step_env")
+        step = self.env.step_env if has_own_step else self.env.step
         observation, inner, reward, done, *truncated, info = step(key, state.inner, action, self.params)
         if truncated:
             return inner, info.get("final_observation", observation), Outcome(reward, done, info, truncated[0])
+        if hasattr(self.env, "step_env") and not has_own_step:
+            raise UsageError(HIDDEN_RESET.format(type(self.env).__name__))
         if self.max_steps and not hasattr(self.env, "is_truncated"):  # then `done` includes the time limit
             done = jnp.logical_and(done, state.steps + 1 < self.max_steps)
         return inner, observation, Outcome(reward, done, info)
@@ -99,6 +112,10 @@ class BraxWorld(Adapter):
             if getattr(env, "action_repeat", 1) != 1:
                 raise UsageError("The Brax environment repeats its actions. Leave that to Tutelage's action repeat.")
             env = env.env
+        inner = env
+        while (inner := vars(inner).get("env")) is not None:
+            if type(inner).__name__ in BRAX_TRAINING_WRAPPERS:
+                raise UsageError(HIDDEN_RESET.format(type(env).__name__))
         self.dt = float(getattr(env, "dt", 0.0))
         actions = gymnasium.spaces.Box(-1, 1, (env.action_size,))
         super().__init__(env, actions, int(limit or BRAX_EPISODE_LENGTH))

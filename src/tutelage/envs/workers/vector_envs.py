@@ -181,10 +181,8 @@ class VectorEnvs:
                 self._write_one(copy, value_of_copy(self._env.observation_space, observations, copy), info)
         else:
             for part in self._spaces.observation.parts:
-                values, field = part.select(observations), self._records[part.name]
-                if np.shape(values) != field.shape:
-                    raise ContractError(f"{part.name} has shape {np.shape(values)}, but its space says {field.shape}")
-                field[...] = values
+                field = self._records[part.name]
+                part.store(part.select(observations), field)
                 if field.dtype.kind == "f" and not np.isfinite(field).all():
                     raise ContractError(f"{part.name} holds a number that is not finite")
         if self._spaces.mask:

@@ -11,6 +11,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from tutelage.core.errors import UsageError
+
 BATCHED_METHODS = ("action_masks", "scripted_action")
 """The methods that give one answer for each copy, where the vector itself has them."""
 
@@ -25,8 +27,26 @@ class VectorInfo(NamedTuple):
 def single_env(vector: VectorEnv) -> gymnasium.Env:
     """Returns a vector's only copy, or a view of the first of several."""
     if vector.num_envs > 1:
+        _refuse_normalising(vector)
         return FirstCopy(vector)
     return vector.envs[0] if type(vector) is SyncVectorEnv else OnlyCopy(vector)
+
+
+def _refuse_normalising(vector: VectorEnv) -> None:
+    """A vector's state is not kept, so evaluation and a resumed run would get other running statistics."""
+    layers = [vector]
+    while isinstance(layers[-1], VectorWrapper):
+        layers.append(layers[-1].env)
+    for name in ("obs_rms", "return_rms"):
+        found = [name in vars(layer) for layer in layers]
+        if isinstance(vector.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            found += vector.unwrapped.call("has_wrapper_attr", name)
+        if any(found):
+            vector.close()
+            raise UsageError(
+                "The vector environment has a NormalizeObservation or NormalizeReward wrapper, whose statistics "
+                "cannot be saved or used in evaluation. Leave it out: Tutelage normalises both by itself."
+            )
 
 
 def vector_info(env: Any) -> VectorInfo | None:

@@ -22,6 +22,7 @@ from tutelage.core.statistics import LOSSES, Moments
 from tutelage.core.trees import Arrays, byte_size, from_arrays, prefixed, to_arrays, under
 from tutelage.guides import guide_title
 from tutelage.guides.guide import Guide, Turn
+from tutelage.guides.state import conformed, copied
 from tutelage.nets.normalizer import Normalizer, map_normalizers
 from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.episode_buffer import EpisodeBuffer
@@ -73,7 +74,7 @@ class Learner:
         """Updates thrown away since the last sound one."""
         self._keys = Keys(seed, f"learn {group}")
         self._guide_keys = {name: Keys(seed, f"{name} {group}") for name in guides}
-        self._guide_states = {name: guide.initial_state() for name, guide in guides.items()}
+        self._guide_states = {name: copied(guide.initial_state()) for name, guide in guides.items()}
         self._calls = 0
         buffer_class = _buffer_class(self.agent)
         self._update = compiled_update(make, guides, buffer_class.stacks)
@@ -120,7 +121,9 @@ class Learner:
         metrics: dict[str, float] = {}
         for name, guide in self.guides.items():
             now = Turn(steps, self._guide_keys[name][turn])
-            states[name], rollout, numbers = guide.annotate(self._guide_states[name], rollout, now)
+            before = self._guide_states[name]
+            state, rollout, numbers = guide.annotate(copied(before), rollout, now)
+            states[name] = conformed(state, before, guide_title(name))
             metrics |= numbers
         carried = rollout.steps.extras or {}
         if missing := self.buffer.extras.keys() - carried.keys():

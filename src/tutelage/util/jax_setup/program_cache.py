@@ -13,9 +13,7 @@ import pickle
 import platform
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -23,27 +21,21 @@ from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 from tutelage.util.files import write_atomically
-from tutelage.util.installed import is_users_module
 from tutelage.util.jax_setup.compilation_cache import CACHE_BYTES, cache_folder
+from tutelage.util.jax_setup.live_code import LIBRARIES, live_definitions
 from tutelage.util.resources import usable_cores
 
 PACKAGE = Path(__file__).parents[2]
-TRACED = tuple(f"tutelage.{name}." for name in ("core", "nets", "agents", "worlds", "collect", "runs.train"))
-"""The packages whose code can end up in a program."""
-LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy")
-LIBRARY_MODULES = (*LIBRARIES, "jax.lax", "jax.nn", "jax.nn.initializers", "jax.numpy", "jax.random", "equinox.nn")
-"""The libraries' modules through which the traced code calls them."""
-ADDRESS = re.compile(" at 0x[0-9a-f]+")
 DIGEST_BYTES = 32
 
 
 class CachedProgram:
     """A jitted function that looks on disk before it is traced. It is called, and compiled ahead, like one."""
 
-    def __init__(self, jitted: Any, key: str, surroundings: str) -> None:
+    def __init__(self, jitted: Any, identity: Any, options: dict) -> None:
         self._jitted = jitted
-        self._key = key
-        self._surroundings = surroundings
+        self._identity = identity
+        self._options = options
         self._by_signature: dict[str, jax.stages.Compiled] = {}
         self._latest: Any = None
 
@@ -66,13 +58,17 @@ class CachedProgram:
 
     def _load_or_compile(self, signature: str, arguments: tuple) -> jax.stages.Compiled:
         """An entry is named by its traced program, and the key is a link to it. Many keys may trace alike."""
-        link = _path(self._key + self._surroundings + signature)
+        if (definitions := live_definitions()) is None:
+            return self._jitted.lower(*arguments).compile()
+        settings = sorted(jax.config.values.items())
+        surroundings = _installation(), self._options, settings, os.environ.get("XLA_FLAGS"), len(usable_cores())
+        link = _path(repr((self._identity, definitions, surroundings, signature)))
         if compiled := _load(link):
             return compiled
         lowered = self._jitted.lower(*arguments)
         program = lowered.as_text()
         used_arguments = re.findall(r'%arg\d+: [^%]*?loc\("([^"]*)"', lowered.as_text(debug_info=True))
-        entry = _path(repr((self._surroundings, signature, lowered.out_tree, used_arguments, program)))
+        entry = _path(repr((surroundings, signature, lowered.out_tree, used_arguments, program)))
         compiled = _load(entry) or _compile(lowered, entry, calls_lapack="@lapack_" in program)
         with contextlib.suppress(OSError):
             link.unlink(missing_ok=True)
@@ -91,10 +87,7 @@ def cached(jitted: Any, identity: Any, options: dict) -> Any:
     is_wanted = settings["jax_enable_compilation_cache"] and not settings["jax_disable_jit"]
     if identity is None or not is_wanted or getattr(device, "platform", device) != "cpu":
         return jitted
-    if (definitions := _live_definitions()) is None:
-        return jitted
-    surroundings = _installation(), options, sorted(settings.items()), os.environ.get("XLA_FLAGS"), len(usable_cores())
-    return CachedProgram(jitted, repr((identity, definitions)), repr(surroundings))
+    return CachedProgram(jitted, identity, options)
 
 
 @functools.cache
@@ -109,53 +102,6 @@ def _installation() -> str:
         processor += [next((line for line in lines if line.startswith(("flags", "Features"))), "")]
     digest.update(repr((versions, processor)).encode())
     return digest.hexdigest()
-
-
-def _live_definitions() -> str | None:
-    """Returns a digest of what the traced modules hold now, or None if the user has patched code into them."""
-    described = []
-    for module_name in [*sorted(name for name in sys.modules if name.startswith(TRACED)), *LIBRARY_MODULES]:
-        for name, value in _definitions(sys.modules[module_name]):
-            if description := _described(name, value):
-                if _is_the_users(description[0]):
-                    return None
-                described.append((name, description))
-    return hashlib.sha256(repr(described).encode()).hexdigest()
-
-
-def _described(name: str, value: Any) -> tuple[str, str] | None:
-    """Returns the module that a value comes from, and what tells it from that module's others, if it matters."""
-    if isinstance(value, staticmethod | classmethod | MethodType):
-        return _described(name, value.__func__)
-    if isinstance(value, property):
-        return _described(name, value.fget)
-    if isinstance(value, functools.partial):
-        home, function = _described(name, value.func) or ("", "")
-        return home, function + repr((value.args, value.keywords))
-    if isinstance(value, FunctionType):  # by its globals, since `functools.wraps` copies `__module__`
-        return str(value.__globals__.get("__name__")), value.__qualname__
-    if isinstance(value, type):
-        return value.__module__, value.__qualname__
-    if isinstance(value, ModuleType) or name.startswith("__"):  # Pydantic fills such names in on first use
-        return None
-    is_constant = name.isupper() and isinstance(value, int | float | str | tuple | dict)
-    return type(value).__module__, ADDRESS.sub("", repr(value)) if is_constant else getattr(value, "__name__", "")
-
-
-def _definitions(module: ModuleType) -> Iterator[tuple[str, Any]]:
-    """Yields what a module and its own classes define."""
-    for name, value in list(vars(module).items()):
-        if not name.startswith("__"):
-            yield name, value
-        if isinstance(value, type) and value.__module__ == module.__name__:
-            yield from list(vars(value).items())
-
-
-@functools.cache
-def _is_the_users(module_name: str) -> bool:
-    """Whether a module is neither Tutelage's nor an installed library's. A mock counts as the user's too."""
-    is_generated = module_name.startswith("namedtuple_")
-    return module_name.startswith("unittest") or (is_users_module(module_name) and not is_generated)
 
 
 def _path(key: str) -> Path:
