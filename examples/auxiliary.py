@@ -1,6 +1,7 @@
 """A guide with an auxiliary loss: the agent's features must predict a number in `info` that the agent never sees.
 
-It trains the picture encoder or the memory, so the agent needs one of those.
+It trains the picture encoder or the memory, so the agent needs one of those. Under an agent with replay, each stored
+target keeps the scale that it had when its step was taken.
 
 tutelage train ppo HalfCheetah-v5 --memory gru --guide examples/auxiliary.py:Auxiliary --predict x_position --steps 50k
 """

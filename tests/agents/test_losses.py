@@ -281,20 +281,22 @@ def test_dau_scales_its_errors_discount_and_step_by_dt(dt):
     assert_close(table(critic.preference) - table(learnt.preference), dt * totals(NOW, errors[:, None] * slopes))
 
 
-def test_dau_smooths_a_continuous_policy_and_caps_later_values():
+def test_dau_smooths_a_continuous_policy_and_caps_later_values(monkeypatch):
+    # Noise would not change the slope of a critic that is linear in the action.
+    linear = dau.Critic.of_action
+    monkeypatch.setattr(dau.Critic, "of_action", lambda critic, features, action: linear(critic, features, action**2))
     agent, state = create(dau, LEVER, dt=0.1, smoothing=0.8, actor_speed=0.5)
     # Rewards of 1 for ever are worth 4 in the critic's units. An earlier batch had a reward of 1.5.
     state = with_layer(state, lambda state: state.policy.critic.value.layers[0], [[1], [5], [7], [-9]])
     learnt, metrics = learn(agent, state._replace(best_reward=np.float32(1.5)), single_steps(PUSHES))
 
     critic, greedy = state.policy.critic, np.tanh(table(state.policy.actor)[NOW, 0])
-    advantages = table(critic.preference)[STATES, 0] * (PUSHES - greedy)
+    advantages = table(critic.preference)[STATES, 0] * (np.square(PUSHES) - greedy**2)
     assert_close(metrics[ERRORS], abs(dau_errors(critic, advantages, 0.1, cap=6)))
 
-    actor_noise = np.float64(jax.random.normal(KEY, (6,)))
-    within_bounds = abs(greedy + 0.8 * actor_noise) < 1
-    assert 0 < within_bounds.sum() < 6
-    slopes = table(learnt.policy.critic.preference)[STATES, 0] * (1 - greedy**2) * within_bounds
+    noisy = greedy + 0.8 * np.float64(jax.random.normal(KEY, (6,)))
+    assert abs(noisy).max() > 1
+    slopes = table(learnt.policy.critic.preference)[STATES, 0] * 2 * noisy * (1 - greedy**2)
     assert_close((table(learnt.policy.actor) - table(state.policy.actor))[:, 0], 0.1 * 0.5 * totals(NOW, slopes))
 
 

@@ -120,8 +120,9 @@ def test_check(capfd):
     assert 15 < found["random_return"] < 30
     assert "same array at every step" in cli(capfd, "check", "probes:Counter", "--workers", "0").out
     assert "gave different steps" in cli(capfd, "check", "faulty:Unseeded", "--workers", "0").out
-    broken = cli(capfd, "check", "faulty:Faulty", "--env-arg", "how=observation", "spares_study=false")
-    assert broken.status == 2 and "step 5 of its episode: observation[0] is nan" in broken.out
+    broken = cli(capfd, "check", "faulty:Faulty", "--env-arg", "how=observation", "--env-arg", "spares_study=false")
+    # Its 25th step fails once, and the probe has taken one before the study's episodes of ten.
+    assert broken.status == 2 and "step 4 of its episode: observation[0] is nan" in broken.out
 
 
 def test_list(capfd):

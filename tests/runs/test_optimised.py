@@ -6,17 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import finish, flags, outcome, spawn, stop_at
+from helpers import finish, flags, outcome, spawn
 
 LEVEL = """
 from jax._src.compiler import get_compile_options
 print(get_compile_options(1, 1).executable_build_options.debug_options.xla_backend_optimization_level)
 """
 STEPS = 1200
-
-
-def stop_midway(report):
-    stop_at(0.6 * STEPS)(report)
 
 
 def as_users_have_it(**variables):
@@ -44,8 +40,9 @@ def test_a_run_resumes_exactly_in_a_fresh_process(agent, env):
         result = finish(spawn("train", agent, env, *words, env=variables))
         assert result.status == 0, result.err
 
+    Path("stopping.py").write_text(f"from helpers import stop_at\n\nmidway = stop_at({0.6 * STEPS})\n")
     train("whole")
-    train("broken", checkpoint_every=0, callback="test_optimised:stop_midway")
+    train("broken", checkpoint_every=0, callback="stopping:midway")
     max(Path("broken/checkpoints").glob("*.safetensors")).unlink()
     assert outcome("broken") != outcome("whole")
     train("broken")

@@ -192,7 +192,7 @@ def test_init_from_starts_a_new_run_from_a_policy(pole_run):
         pole_run.policy().probabilities(observation), abs=0.02
     )
     assert run.steps < 200
-    with pytest.raises(tutelage.UsageError, match=r"same agent, spaces and network.*shape \(4, 32\)"):
+    with pytest.raises(tutelage.UsageError, match=r"same agent, spaces and network.*observations are Box.*\(4,\)"):
         train("ppo", "Acrobot-v1", "other", init_from=pole_run.path)
 
 

@@ -191,8 +191,9 @@ class Agent:
             greedy = Distribution.continuous(jnp.tanh(raw))
             guided_loss, guided_metrics = self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
             # Without the noise, the actor climbs narrow peaks that are only the critic's errors.
+            # Clipping the noisy action would drive a best action that lies near a bound all the way to it.
             noise = self.settings.smoothing * jax.random.normal(key, raw.shape)
-            preferences = critic.of_action(features, jnp.clip(greedy.mean + noise, -1, 1))
+            preferences = critic.of_action(features, greedy.mean + noise)
             loss = masked_mean(saturation(raw) - preferences, batch.valid)
             return loss + guided_loss, guided_metrics
 

@@ -16,6 +16,7 @@ from tutelage.core.errors import ContractError, UsageError
 from tutelage.core.extras import Extras
 from tutelage.core.roles import PlayerSpecs, Spaces
 from tutelage.envs.config import EnvConfig
+from tutelage.envs.faults import Fault
 from tutelage.envs.probe import EnvInfo, Prober, probe_in
 from tutelage.envs.runners.runner import NO_HABITS
 from tutelage.envs.study.habits import Habits
@@ -42,6 +43,7 @@ class EnvFactory:
     placement: WorkerPlacement
     timeouts: Timeouts
     habits: Habits = NO_HABITS
+    study_fault: Fault | None = None
 
     @classmethod
     def open(
@@ -64,7 +66,7 @@ class EnvFactory:
         if env_info is None:
             return cast(EnvFactory, cls._of_world(env_config, placement, timeouts, is_made=True))
         placement = placement._replace(step_seconds=found.step_seconds)
-        factory = cls(env_config, env_info, None, placement, timeouts, found.habits)
+        factory = cls(env_config, env_info, None, placement, timeouts, found.habits, found.fault)
         factory = factory.with_specs(env_info.specs.with_origins(found.origins))
         return factory.with_action_repeat(env_config.action_repeat)
 

@@ -108,7 +108,7 @@ class EnvConfig:
 
     def is_a_world(self, env: Any) -> bool:
         """Whether what `make` returned is a bare world that this made into an environment."""
-        return getattr(env, "is_from_a_world", False) and not self.is_wrapped
+        return "is_from_a_world" in vars(env) and not self.is_wrapped
 
     def for_evaluation(self) -> "EnvConfig":
         world = self._world_class()

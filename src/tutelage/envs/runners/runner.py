@@ -151,7 +151,8 @@ class EnvRunner(ABC):
     def has_a_past(self) -> bool:
         """Whether a new instance might play other episodes than this one now would."""
         changed = self.kept.values.keys() | self.kept.lost if self.kept else set()
-        return bool(self.habits.walks or self.habits.unsaved or changed - self.habits.per_episode)
+        habits = self.habits
+        return bool(habits.walks or habits.carried or habits.unsaved or changed - habits.per_episode)
 
     def begin(self, seed: int, started: Any) -> None:
         """Starts an episode from what `reset` returned."""

@@ -57,6 +57,8 @@ class StudyResult(NamedTuple):
     """What makes the environment unfit to be used."""
     step_seconds: float = math.inf
     """The median time of a step."""
+    fault: Fault | None = None
+    """The first fault that the study met."""
 
 
 class StudiedEpisode(NamedTuple):
@@ -69,15 +71,17 @@ class StudiedEpisode(NamedTuple):
 
 def study(service: Service, specs: PlayerSpecs, alone: bool, name: str) -> StudyResult:
     """Studies an environment in a service that runs a `StudyProber`. With `alone`, two copies never exist at once."""
+    fault = None
     for seed, length in enumerate(LENGTHS):
         found = service.attempt("study", specs, 10 * seed, length, alone)
         if not isinstance(found, Fault):
             if found.problem:
                 raise UsageError(f"{name} cannot be used: {found.problem}.")
-            return found
+            return found._replace(fault=fault)
+        fault = fault or found
         logger.warning("%s failed %s while it was studied: %s", name, found.place, found.cause)
     unknown = "It failed whenever it was studied, so whatever it keeps between episodes will not outlast a resume."
-    return StudyResult(Habits(warnings=(unknown,)))
+    return StudyResult(Habits(warnings=(unknown,)), fault=fault)
 
 
 class StudyProber(Prober):

@@ -62,7 +62,7 @@ def check(env: Any, **options: Any) -> Findings:
     leaves = [part for spaces in roles.values() for part in spaces.observation.leaves]
     for name in (part.name for part in leaves if part.origin is not None):
         notes.append(f"{name} changes too little beside its size for 32 bits, so it is held relative to an origin.")
-    fault = trial.fault
+    fault = trial.fault or factory.study_fault
     return Findings(
         env=code.name,
         roles={role: list(specs.members(role)) for role in roles},
