@@ -104,7 +104,7 @@ def trained(env, steps, make_rollout, seed):
         settings = {"envs": COPIES, "rollout_steps": ROWS, "eval_every": 0, "progress": False}
         run = tutelage.train("ppo", env, steps=steps, seed=seed, out=out, **settings)
         bare = bare_speed(*make_rollout(acting(run.policy())))
-        score = tutelage.evaluate(out, episodes=100).return_mean
+        score = run.evaluate(episodes=100).return_mean
         return {"return": round(score, 2), "speed": collecting_speed(run.metrics), "bare": bare}
 
 
