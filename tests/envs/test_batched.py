@@ -29,7 +29,8 @@ def test_every_transition_is_one_of_the_single_environment(env, arguments, monke
     rollouts = []
     monkeypatch.setattr(Learner, "compile", lambda self: 0)
     monkeypatch.setattr(Learner, "_learn_from", lambda self, rollout, progress: rollouts.append(rollout) or {})
-    run = train("ppo", env, env_args=arguments, envs=3, rollout_steps=7, steps=300)
+    workers = int("kind" in arguments)  # the tests' process has started JAX, and cannot fork
+    run = train("ppo", env, env_args=arguments, envs=3, rollout_steps=7, steps=300, workers=workers)
 
     endings, count = set(), 0
     for steps, actions, *_ in jax.device_get(rollouts):
