@@ -1,11 +1,11 @@
 """Scenes that start Ray: `python on_ray.py NAME`. They refuse to run where there is any network but loopback."""
 
+import contextlib
 import json
 import os
 import socket
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psutil
@@ -61,6 +61,13 @@ def two_nodes(head_cores):
     return cluster, cluster.add_node(num_cpus=1, **node)
 
 
+def is_a_worker(process):
+    try:
+        return "tutelage.envs.workers.main" in process.cmdline()
+    except psutil.NoSuchProcess:
+        return False
+
+
 def training_outlives_a_node():
     cluster, node = two_nodes(1)
     try:
@@ -71,11 +78,21 @@ def training_outlives_a_node():
         killed = []
 
         def kill_once(report):
-            if report.step > 500 and not killed:
-                killed.append(cluster.remove_node(node, allow_graceful=False))
-                time.sleep(5)  # its workers outlive it for a moment, in which so short a run could end
+            if report.step <= 500 or killed:
+                return
+            processes = psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True)
+            if any(map(is_a_worker, processes)):
+                killed.extend(processes)
+                cluster.remove_node(node, allow_graceful=False)
+                # A lost machine takes its workers with it. Here they could outlive the raylet for as long as the run.
+                for process in processes:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
 
-        run = train("ppo", "CartPole-v1", steps=2000, callback=kill_once, **remote)
+        for attempt in range(12):  # Ray spreads workers only loosely, so that node may get none
+            run = train("ppo", "CartPole-v1", f"run-{attempt}", steps=2000, callback=kill_once, **remote)
+            if killed:
+                break
         assert run.steps >= 2000 and run.restarts >= 1
     finally:
         sys.modules["ray"].shutdown()
