@@ -46,6 +46,7 @@ def random_actions(env):
 def pool_speed(env):
     from tutelage.collect.pool import Pool
     from tutelage.collect.source import Seeds
+    from tutelage.collect.stepping import step_rows
     from tutelage.envs.probe import probe
     from tutelage.envs.settings import EnvSettings
     from tutelage.envs.workers.shared_buffer import copy_dtype
@@ -56,10 +57,14 @@ def pool_speed(env):
     env_config = settings.env_config(Code(env)).located()
     specs = probe(env_config, settings.timeouts(), settings.placement()).specs
     config = WorkerConfig(env_config, specs, {})
-    rows = np.empty((COPIES, copy_dtype(specs).itemsize), np.uint8)
+    rows = np.empty((1, COPIES, copy_dtype(specs).itemsize), np.uint8)
     with closing(Pool(config, COPIES, settings.placement(), settings.timeouts(), env)) as pool:
         pool.assign(Seeds(0), np.arange(COPIES))
-        return rate(lambda actions: pool.step(actions.reshape(COPIES, -1), rows), random_actions(env))
+
+        def step(actions):
+            step_rows(pool, lambda *_: None, actions.reshape(1, COPIES, -1), rows, in_lockstep=True)
+
+        return rate(step, random_actions(env))
 
 
 def vector_speed(env, mode):

@@ -5,13 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import mark_slow, train
+from helpers import mark_slow, train, watch_learning
 
 from tutelage.core.acting import stack_frames
 from tutelage.core.extras import ACTED_LOG_PROB
 from tutelage.core.returns import importance_weights
 from tutelage.core.rollout import transitions
-from tutelage.runs.train.learner import Learner
 
 
 @pytest.mark.parametrize("agent", mark_slow(["a2c", "ppo"], "ppo"))
@@ -35,9 +34,9 @@ def test_each_step_of_an_episode_notes_the_weights_that_acted(monkeypatch):
         def reward(self, action):
             return float(action)
 
-    log_probs, ages, learn_from = [], [], Learner._learn_from
+    log_probs, ages = [], []
 
-    def watched(learner, episodes, progress):
+    def watched(learner, episodes):
         """The observation never changes, so two numbers describe each policy."""
         step = stack_frames({}, jax.tree.map(lambda x: x[0], episodes.steps))[1]
         log_probs.insert(0, np.log(learner.policy.predict(None, step).distribution.probabilities()[0, 0]))
@@ -48,9 +47,8 @@ def test_each_step_of_an_episode_notes_the_weights_that_acted(monkeypatch):
             gaps = abs(np.array(log_probs)[:, int(action[0])] - noted)
             assert gaps.min() < 1e-5
             ages.append(gaps.argmin())
-        return learn_from(learner, episodes, progress)
 
-    monkeypatch.setattr(Learner, "_learn_from", watched)
+    watch_learning(monkeypatch, watched)
     train("reinforce", Long, steps=280)
     # The first update comes two steps into each copy's second episode.
     assert ages[:160] == [0] * 80 + ([1] * 2 + [0] * 18) * 4

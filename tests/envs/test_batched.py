@@ -7,12 +7,11 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import NormalizeReward
 from gymnasium.wrappers.vector import NormalizeObservation
-from helpers import assert_resumes_exactly, mark_slow, train
+from helpers import assert_resumes_exactly, mark_slow, train, watch_learning
 
 import tutelage
 from tutelage.core.extras import ACTED_LOG_PROB
 from tutelage.core.rollout import transitions
-from tutelage.runs.train.learner import Learner
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 VECTORS = [
@@ -27,8 +26,7 @@ IN_JAX = [(f"batched:{name}", {}) for name in ("gymnax_pair", "Brax", "AutoReset
 @pytest.mark.parametrize(("env", "arguments"), VECTORS + IN_JAX, ids=str)
 def test_every_transition_is_one_of_the_single_environment(env, arguments, monkeypatch):
     rollouts = []
-    monkeypatch.setattr(Learner, "compile", lambda self: 0)
-    monkeypatch.setattr(Learner, "_learn_from", lambda self, rollout, progress: rollouts.append(rollout) or {})
+    watch_learning(monkeypatch, lambda _, rollout: rollouts.append(rollout), learns=False)
     workers = int("kind" in arguments)  # the tests' process has started JAX, and cannot fork
     run = train("ppo", env, env_args=arguments, envs=3, rollout_steps=7, steps=300, workers=workers)
 

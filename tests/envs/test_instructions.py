@@ -6,12 +6,11 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import assert_resumes_exactly, cli, train
+from helpers import assert_resumes_exactly, cli, train, watch_learning
 from told import Slider, make_encoder
 
 import tutelage
 from tutelage.guides.relabel import Relabelling
-from tutelage.runs.train.learner import Learner
 from tutelage.util.text_encoder import DEFAULT_ENCODER, TOKENS, UNIT, sentence_encoder
 
 TD3 = {"relabel": True, "refine": 1, "gamma": 0, "learning_rate": 0.003}
@@ -62,8 +61,7 @@ def test_a_policy_refuses_an_encoder_that_has_changed(run, encoder):
 @pytest.mark.parametrize("length", [1, 3])
 def test_relabelled_rewards_are_true_and_weights_undo_the_boost(length, monkeypatch):
     batches = []
-    monkeypatch.setattr(Learner, "_learn_from", lambda self, batch, progress: batches.append(batch) or {})
-    monkeypatch.setattr(Learner, "compile", lambda self: 0)
+    watch_learning(monkeypatch, lambda _, batch: batches.append(batch), learns=False)
     settings = {"text_encoder": "code", "relabel": True, "env_args": {"length": length}, "warmup_steps": 3000}
     train("td3", Slider, steps=4000, tasks=["left", "stay"], **settings)
     code, place, reward, last, weights = (
@@ -90,8 +88,7 @@ def test_recorded_exploration_is_relabelled_for_a_subset_of_tasks(monkeypatch):
     monkeypatch.setattr(
         Relabelling, "transform", lambda self, draw, rng: transform(self, draw, rng) or seen.append(draw)
     )
-    monkeypatch.setattr(Learner, "_learn_from", lambda *_: {})
-    monkeypatch.setattr(Learner, "compile", lambda *_: 0)
+    watch_learning(monkeypatch, lambda *_: None, learns=False)
     train(
         "td3",
         Slider,

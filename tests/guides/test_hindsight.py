@@ -6,11 +6,10 @@ import goal_envs
 import jax
 import numpy as np
 import pytest
-from helpers import train
+from helpers import train, watch_learning
 
 import tutelage
 from tutelage.core.rollout import transitions
-from tutelage.runs.train.learner import Learner
 
 
 class Handed(NamedTuple):
@@ -30,13 +29,11 @@ def relabelled(monkeypatch):
     def run(env, **settings):
         batches, parts = [], {}
 
-        def note(learner, batch, progress):
+        def note(learner, batch):
             batches.append(batch)
             parts.update({part.name: part for part in learner.agent.spaces.observation.parts})
-            return {}
 
-        monkeypatch.setattr(Learner, "compile", lambda self: 0)
-        monkeypatch.setattr(Learner, "_learn_from", note)
+        watch_learning(monkeypatch, note, learns=False)
         train("sac", env, steps=256, her=True, **settings)
         steps, actions = jax.tree.map(lambda x: x.swapaxes(0, 1), (batches[-1].steps, batches[-1].actions))
         moves = transitions(steps)

@@ -8,12 +8,11 @@ import jax
 import numpy as np
 import probes
 import pytest
-from helpers import assert_resumes_exactly, cli, flags, mark_slow, train
+from helpers import assert_resumes_exactly, cli, flags, mark_slow, train, watch_learning
 
 import tutelage
 from tutelage.core.rollout import transitions
 from tutelage.envs.extras import GlobalState
-from tutelage.runs.train.learner import Learner
 from tutelage.worlds.classic.line import Pusher
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,12 +28,10 @@ def handed(monkeypatch):
     def run(agent, env, **settings):
         batches = []
 
-        def note(learner, experience, progress):
+        def note(learner, experience):
             batches.append(jax.tree.map(lambda x: x[0], experience) if learner.buffer.stacks else experience)
-            return {}
 
-        monkeypatch.setattr(Learner, "compile", lambda self: 0)
-        monkeypatch.setattr(Learner, "_learn_from", note)
+        watch_learning(monkeypatch, note, learns=False)
         train(agent, env, **{"steps": 400} | settings)
         assert batches
         return jax.device_get(batches)

@@ -55,6 +55,13 @@ def rollouts(steps, length):
         yield start + length, Rollout(part, part.reward[:-1, :, None] % 2, None)
 
 
+def due_after(buffer, rollout, steps):
+    buffer.add(rollout, steps)
+    while (experience := buffer.due(0.0)) is not None:
+        yield experience
+        buffer.learnt(None)
+
+
 @pytest.mark.parametrize("prioritized", [False, True])
 def test_samples_equal_a_plain_reading_of_the_history_as_the_ring_wraps(prioritized):
     sizes = {"envs": STREAMS, "rollout_steps": 5, "replay_size": 60, "batch_size": 64, "warmup_steps": 0}
@@ -75,7 +82,7 @@ def test_samples_equal_a_plain_reading_of_the_history_as_the_ring_wraps(prioriti
         return now, then, batch.actions[0, :, 0], batch.reward[0], batch.discount[0], batch.valid[0]
 
     for newest, rollout in rollouts(steps, 5):
-        for batches in replay.add(rollout, 15, 0.0):
+        for batches in due_after(replay, rollout, 15):
             for now, then, action, reward, discount, valid in zip(*jax.device_get(read(batches)), strict=True):
                 time, stream = divmod(int(now[-1]), STREAMS)
                 end = time
@@ -116,7 +123,7 @@ def test_whole_episodes_come_out_once_each_and_an_endless_one_is_bounded():
     buffer, steps = EpisodeBuffer(actor(ac, envs=STREAMS, batch_size=1, longest_episode=6), {}), history(1, 201)
     handed = []
     for _, rollout in rollouts(steps, 4):
-        for packed in buffer.add(rollout, 12, 0.0):
+        for packed in due_after(buffer, rollout, 12):
             numbers, valid = packed.steps.reward[:, 0], transitions(packed.steps).valid[:, 0]
             assert (np.diff(numbers)[valid] == STREAMS).all() and packed.steps.first[0]
             handed += numbers[:-1][valid].tolist()

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import train
+from helpers import train, watch_learning
 
 import tutelage
 from tutelage.core.acting import as_seen
 from tutelage.core.extras import ACTED_LOG_PROB
 from tutelage.core.rollout import transitions
-from tutelage.runs.train.learner import Learner
 
 
 class Drip(tutelage.World):
@@ -99,16 +98,15 @@ def test_a_recording_at_another_pace_is_not_preloaded(recorded, message):
 
 def test_a_carried_over_action_keeps_the_probability_that_it_was_chosen_with(monkeypatch):
     """In a turn-based game, a rollout can start with an action that the weights before the last update chose."""
-    gaps, learn_from = [], Learner._learn_from
+    gaps = []
 
-    def watched(learner, rollout, progress):
+    def watched(learner, rollout):
         seen = as_seen(rollout)
         distribution = learner.policy.unroll(seen.memory, jax.tree.map(lambda x: x[:-1], seen.steps)).distribution
         gap = abs(distribution.log_prob(rollout.actions) - rollout.steps.extras[ACTED_LOG_PROB][:-1])
         gaps.append(gap * transitions(rollout.steps).valid)
-        return learn_from(learner, rollout, progress)
 
-    monkeypatch.setattr(Learner, "_learn_from", watched)
+    watch_learning(monkeypatch, watched)
     train("ppo", games.Turns, steps=200, rollout_steps=5)
     assert gaps[0].max() < 1e-5 and max(gap[1:].max() for gap in gaps) < 1e-5
     assert max(gap[0].max() for gap in gaps) > 1e-3

@@ -9,10 +9,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import tutelage
 from tutelage.cli.main import main
+from tutelage.runs.train.learner import Learner
+from tutelage.runs.train.update import UpdateResult
 from tutelage.util.spelling import flag
 
 DEFAULTS = {
@@ -100,6 +103,21 @@ def committed(source, weights, keys):
     collected = source.collect(weights, keys)
     source.commit()
     return collected
+
+
+def watch_learning(monkeypatch, note, learns=True):
+    """Calls `note` with the learner and the experience before each update, which is skipped unless it `learns`."""
+    updated = Learner._updated
+
+    def noted(learner, experience, progress):
+        note(learner, experience)
+        if learns:
+            return updated(learner, experience, progress)
+        return UpdateResult(learner._leaves, np.ones(1), None, (), ())
+
+    monkeypatch.setattr(Learner, "_updated", noted)
+    if not learns:
+        monkeypatch.setattr(Learner, "compile", lambda self: 0)
 
 
 def read_table(path):

@@ -21,13 +21,18 @@ def fading(count, height=20, width=30):
     return [np.full((height, width, 3), level, np.uint8) for level in np.linspace(0, 240, count).round()]
 
 
-@pytest.mark.parametrize("length", [1, 2, 7, 129, 1000])
-def test_a_reel_spreads_its_frames_evenly_over_any_length(length):
-    sampler, frames = FrameSampler(5, (4, 4)), fading(length)
-    for frame in frames:
-        sampler.add(frame if sampler.wants_next else None)
-    expected = [int(frames[round(place)][0, 0, 0]) for place in np.linspace(0, length - 1, 5)]
-    assert sampler.frames(frames[-1])[:, 0, 0, 0].tolist() == pytest.approx(expected, abs=2)
+@pytest.mark.parametrize("count", [1, 2, 4, 9])
+def test_few_frames_are_drawn_and_those_chosen_are_evenly_spread_over_any_length(count):
+    for length in [*range(1, 60), 129, 200, 201, 256]:
+        sampler, drawn = FrameSampler(count, (1, 1), expected=201), 0
+        for time in range(length):
+            frame = np.full((1, 1, 3), time, np.uint8)
+            drawn += sampler.wants_next
+            sampler.add(frame if sampler.wants_next else None)
+        spacing = 0 if length == 201 else length / max(count - 1, 1)
+        proper = np.linspace(length - 1, 0, count)[::-1]
+        assert sampler.frames(frame)[:, 0, 0, 0] == pytest.approx(proper, abs=0.5 + spacing / 4)
+        assert drawn <= 8 * count
 
 
 def test_clips_of_any_format_size_and_rate_read_alike_and_a_bad_one_is_named():

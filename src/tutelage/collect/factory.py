@@ -65,7 +65,7 @@ class EnvFactory:
                 )
         if env_info is None:
             return cast(EnvFactory, cls._of_world(env_config, placement, timeouts, is_made=True))
-        placement = placement._replace(step_seconds=found.step_seconds)
+        placement = placement._replace(step_seconds=found.step_seconds, busy_share=found.busy_share)
         factory = cls(env_config, env_info, None, placement, timeouts, found.habits, found.fault)
         factory = factory.with_specs(env_info.specs.with_origins(found.origins))
         return factory.with_action_repeat(env_config.action_repeat)

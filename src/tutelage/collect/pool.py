@@ -1,10 +1,10 @@
-"""Copies of an environment spread over supervised workers, stepped together."""
+"""Copies of an environment spread over supervised workers."""
 
 import functools
 import itertools
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tutelage.envs.workers.shared_buffer import IDLE, Phase, SharedBuffer, slot_
 from tutelage.envs.workers.supervision import Supervisor, Timeouts
 from tutelage.envs.workers.vector_envs import VectorEnvs
 from tutelage.envs.workers.worker_envs import Event, Frames, WorkerConfig, WorkerEnvs
+from tutelage.util.resources import usable_cores
 from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
@@ -47,23 +48,25 @@ class Pool:
         self._placement = placement
         self._seeds = Seeds(0)
         self._supervisor = Supervisor(name, timeouts, endless_progress=True)
-        self._rows = 0
         self._suspect: set[int] = set()
         """The workers that live, but are to be replaced."""
         self._set_aside: set[int] = set()
         """The copies that are being tried without what they kept."""
         edges = np.linspace(0, copies, placement.count(copies) + 1).astype(int)
-        self._shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
-        self._numbers = [range(share.start, share.stop) for share in self._shares]
+        self.shares = [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
+        """Each worker's copies."""
+        self._numbers = [range(share.start, share.stop) for share in self.shares]
         self._places = [(index, offset) for index, own in enumerate(self._numbers) for offset in range(len(own))]
         """For each copy, its worker's index and its own among that worker's copies."""
-        started = [self._start(index) for index in range(len(self._shares))]
+        self._rows = [0] * len(self.shares)
+        """The number of rows that each worker has been asked for."""
+        started = [self._start(index) for index in range(len(self.shares))]
         self._workers = [worker for worker, _ in started]
         self._buffers = [buffer for _, buffer in started]
 
     def assign(self, seeds: Seeds, playing: np.ndarray) -> None:
         """Sets the episode that each copy plays next."""
-        if self._rows:
+        if any(self._rows):
             self._forget()
         self._seeds = seeds
         self._supervisor.endless_progress = seeds.episodes is None
@@ -77,25 +80,34 @@ class Pool:
             for index in range(len(self._workers)):
                 self._ask(index, "keep", self._kept_by(index))
 
-    def step(self, actions: np.ndarray, out: np.ndarray) -> list[dict[str, float]]:
-        """Writes every copy's next record into the bytes `out`, and returns the episodes that ended.
+    def send(self, index: int, actions: np.ndarray) -> None:
+        """Has one worker start on its next row. `actions` has a place for every copy."""
+        self._buffers[index].actions[:] = actions[self.shares[index]]
+        self._workers[index].tick()
+        self._rows[index] += 1
 
-        With a script, `actions` is written too.
+    def answered(self, indices: Sequence[int], seconds: float | None = None) -> list[int]:
+        """Waits until some of these workers have finished their row, and returns them. With `seconds`, maybe none."""
+        if len(indices) == 1 and seconds is None:  # `receive` waits
+            return list(indices)
+        workers = [self._workers[index] for index in indices]
+        ready = workers[0].answered(workers, seconds)
+        return [index for index in indices if self._workers[index] in ready]
+
+    def receive(self, index: int, actions: np.ndarray, out: np.ndarray) -> list[dict[str, float]]:
+        """Writes one worker's records into the bytes `out`, and returns the episodes that ended.
+
+        With a script, `actions` is written too. Both have a place for every copy.
         """
-        for worker, buffer, share in zip(self._workers, self._buffers, self._shares, strict=True):
-            buffer.actions[:] = actions[share]
-            worker.tick()
-        self._rows += 1
-        episodes: list[dict[str, float]] = []
-        for index, share in enumerate(self._shares):
-            events = self._workers[index].reply()
-            if events:
-                episodes += self._handle(index, events)
-            out[share] = self._buffers[index].raw
-            if self.worker_config.scripts:
-                actions[share] = self._buffers[index].actions
-        while self._suspect:
-            self._replace_in_mid_episode(self._suspect.pop())
+        events = self._workers[index].reply()
+        episodes = self._handle(index, events) if events else []
+        share = self.shares[index]
+        out[share] = self._buffers[index].raw
+        if self.worker_config.scripts:
+            actions[share] = self._buffers[index].actions
+        if index in self._suspect:
+            self._suspect.remove(index)
+            self._replace_in_mid_episode(index)
         return episodes
 
     def replay_actions(self, episodes: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[int, str]:
@@ -115,7 +127,7 @@ class Pool:
                     lost[copy] = f"its observation {result} of the episode is not the same as before"
                 if not self._workers[index].alive:
                     self._replace(index)
-                    gone = range(self._shares[index].start, copy)
+                    gone = range(self.shares[index].start, copy)
                     lost |= {other: "its worker was restarted" for other in gone if other in episodes}
         for copy in lost:
             self._set_episode(copy, self.playing[copy] + self.copies)
@@ -146,6 +158,7 @@ class Pool:
         size = SharedBuffer.size(config.specs, len(numbers))
         timeouts = self._supervisor.timeouts
         worker = self._placement.start(make_handler, size, numbers.start, timeouts, config.env_config.render)
+        worker.spins = len(self.shares) < len(usable_cores())  # or it would take a worker's core
         buffer = SharedBuffer(worker.memory, config.specs, len(numbers))
         for player, records in slot_records(buffer.records, config.specs).items():
             if config.specs.spaces_of(player).mask:
@@ -206,7 +219,7 @@ class Pool:
         for event in [events] if isinstance(events, Fault) else events:
             if isinstance(event, Fault):
                 self.restarts += 1
-                wait = max(wait, self._supervisor.failed(event, self._rows, self._advice(event)))
+                wait = max(wait, self._supervisor.failed(event, self._rows[index], self._advice(event)))
                 self._escalate(index, event)
                 cut.add(event.copy)
             else:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,6 +13,18 @@ from tutelage.core.roles import PlayerSpecs
 from tutelage.core.rollout import Array, Rollout, Step, Tree
 from tutelage.core.trees import select
 from tutelage.envs.workers.shared_buffer import as_steps, record_dtype, role_field
+
+
+class ActingRow(NamedTuple):
+    """A row of a rollout that needs actions."""
+
+    number: int
+    records: np.ndarray
+    key: Array
+    actions: np.ndarray
+    """Where they are to be written, shaped (copy, action)."""
+    copies: np.ndarray | None
+    """Whether each copy has reached this row, or None if all have. The others' records mean nothing."""
 
 
 class Streams:
@@ -27,8 +40,7 @@ class Streams:
         self._columns = np.r_[tuple(specs.columns[player] for player in group.players)]
         self._extras = self.actor.extras if isinstance(self.actor, Actor) else {}
         self._extras_size = sum(extra.size for extra in self._extras.values())
-        self._acted_extras: list[np.ndarray] = []
-        """The actor's extras at each row of the rollout under way."""
+        self.begin_rollout(0)
         self._choose = self.actor
         if isinstance(self.actor, Actor):
             self._choose = repeatable(self._compiled, self.actor.identity)
@@ -36,16 +48,28 @@ class Streams:
     def initial_memory(self) -> Tree:
         return self.actor.initial_memory(self.count) if self.actor else None
 
-    def act(self, weights: Weights | None, memory: Tree, records: np.ndarray, key: Array, out: np.ndarray) -> Tree:
-        """Writes this group's columns of one row of actions, and returns its next memory."""
+    def begin_rollout(self, rows: int) -> None:
+        """Makes room for the actor's extras at each row."""
+        self._acted_extras = np.zeros((rows, self.count, self._extras_size), np.float32)
+
+    def act(self, weights: Weights | None, memory: Tree, row: ActingRow) -> Tree:
+        """Writes this group's columns of a row's actions, and returns its next memory.
+
+        It acts for every copy even if only some are wanted, so that each gets the same bits whoever else is there.
+        """
         assert self._choose is not None
-        memory, actions = self._choose(weights, memory, as_steps(self._own(records), self._spaces), key)
+        next_memory, actions = self._choose(weights, memory, as_steps(self._own(row.records), self._spaces), row.key)
         actions = np.asarray(actions)
+        extras = self._acted_extras[row.number]
+        if row.copies is not None:
+            wanted = np.repeat(row.copies, self.count // len(row.copies))
+            earlier = np.concatenate([row.actions[:, self._columns].reshape(self.count, -1), extras], -1)
+            next_memory, actions = _select_on_host(wanted, (next_memory, actions), (memory, earlier))
         if self._extras:
-            self._acted_extras.append(actions[:, -self._extras_size :])
+            extras[:] = actions[:, -self._extras_size :]
             actions = actions[:, : -self._extras_size]
-        out[:, self._columns] = actions.reshape(len(out), -1)
-        return memory
+        row.actions[:, self._columns] = actions.reshape(len(row.actions), -1)
+        return next_memory
 
     def rollout(self, records: np.ndarray, actions: np.ndarray, before: Tree, after: Tree) -> tuple[Rollout, Tree]:
         """Returns the group's rollout and the memory to carry on from, given the memories before and after it."""
@@ -64,8 +88,14 @@ class Streams:
     def _own_actions(self, actions: np.ndarray) -> np.ndarray:
         """Returns this group's actions in a rollout, each followed by its extras."""
         own = actions.take(self._columns, -1).reshape(len(actions), self.count, -1)
-        extras, self._acted_extras = self._acted_extras[-len(actions) :], []
-        return np.concatenate([own, extras], -1) if self._extras else own
+        return np.concatenate([own, self._acted_extras], -1) if self._extras else own
+
+
+def _select_on_host(wanted: np.ndarray, chosen: Tree, otherwise: Tree) -> Tree:
+    def where(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(wanted.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return jax.tree.map(where, chosen, otherwise)
 
 
 class Waiting(NamedTuple):
@@ -89,10 +119,8 @@ class TurnStreams(Streams):
         memory = super().initial_memory()
         return Waiting(memory, memory, np.zeros((self.count, size), np.uint8), actions)
 
-    def act(
-        self, weights: Weights | None, memory: Waiting, records: np.ndarray, key: Array, out: np.ndarray
-    ) -> Waiting:
-        next_memory, before = super().act(weights, memory[:2], records, key, out)
+    def act(self, weights: Weights | None, memory: Waiting, row: ActingRow) -> Waiting:
+        next_memory, before = super().act(weights, memory[:2], row)
         return memory._replace(memory=next_memory, before=before)
 
     def rollout(

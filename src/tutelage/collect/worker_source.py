@@ -1,7 +1,6 @@
 """Collecting from Gymnasium and PettingZoo environments."""
 
 import logging
-import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,8 +8,9 @@ import numpy as np
 from tutelage.collect.action_log import LONGEST_EPISODE, ActionLog
 from tutelage.collect.pool import Pool
 from tutelage.collect.source import Collected, PolicyMapping, Seeds, as_columns
-from tutelage.collect.streams import Streams, TurnStreams
-from tutelage.core.acting import Weights
+from tutelage.collect.stepping import step_rows
+from tutelage.collect.streams import ActingRow, Streams, TurnStreams
+from tutelage.core.acting import Actor, Weights
 from tutelage.core.keys import for_group
 from tutelage.core.rollout import Array
 from tutelage.core.trees import Arrays, from_arrays, prefixed, to_arrays, under
@@ -31,6 +31,9 @@ class WorkerSource:
         kind = TurnStreams if has_gaps else Streams
         groups = {name: group for name, group in policy_mapping.items() if group.actor or not specs.is_game}
         self.streams = {name: kind(specs, group, pool.copies) for name, group in groups.items()}
+        # A user's agent or a teacher might let one stream's observation bear on another's action.
+        actors = [streams.actor for streams in self.streams.values() if streams.actor]
+        self._in_lockstep = not all(isinstance(actor, Actor) and actor.identity for actor in actors)
         self.start(Seeds(0))
 
     @property
@@ -50,7 +53,7 @@ class WorkerSource:
         self.pool.assign(seeds, self._playing)
 
     def collect(self, weights: Mapping[str, Weights], keys: Array) -> Collected:
-        raw = np.empty((len(keys) + 1, *self._latest.shape), np.uint8)
+        raw = np.zeros((len(keys) + 1, *self._latest.shape), np.uint8)
         raw[0] = self._latest
         records = raw.view(self._dtype)[..., 0]
         actions = np.zeros((len(keys), self.pool.copies, self._specs.action_size), np.float32)
@@ -59,15 +62,16 @@ class WorkerSource:
         acting = []
         for number, (name, streams) in enumerate(self.streams.items()):
             if streams.actor:
+                streams.begin_rollout(len(keys))
                 acting.append((name, streams, for_group(keys, number)))
-        episodes, seconds = [], 0.0
+
+        def act(row: int, copies: np.ndarray | None) -> None:
+            for name, streams, own_keys in acting:
+                step = ActingRow(row, records[row], own_keys[row], actions[row], copies)
+                memory[name] = streams.act(weights.get(name), memory[name], step)
+
         with interrupts.allowed():
-            for row in range(len(keys)):
-                started = time.perf_counter()
-                for name, streams, own in acting:
-                    memory[name] = streams.act(weights.get(name), memory[name], records[row], own[row], actions[row])
-                seconds += time.perf_counter() - started
-                episodes += self.pool.step(actions[row], raw[row + 1])
+            episodes, seconds = step_rows(self.pool, act, actions, raw[1:], self._in_lockstep)
 
         rollouts = {}
         for name, streams in self.streams.items():

@@ -9,14 +9,18 @@ import jax
 from tutelage.core.agent import Agent
 from tutelage.util.jax_setup.program_cache import cached
 
+ON_A_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
+"""Operations run one after another, since waking a thread for a small one takes longer than it does."""
+ON_A_GPU = {"xla_gpu_deterministic_ops": True}
+
 
 def repeatable(function: Callable, identity: Any = None, **options: Any) -> Any:
     """Compiles as `jax.jit` does, with the same bits in every process. On a GPU, XLA would pick kernels by timing.
 
     With an `identity`, which stands for all that the function closes over, a later process loads it without tracing.
     """
-    on_a_gpu = {"xla_gpu_deterministic_ops": True} if jax.default_backend() == "gpu" else {}
-    jitted = jax.jit(function, compiler_options=options | on_a_gpu)
+    options |= ON_A_CPU | (ON_A_GPU if jax.default_backend() == "gpu" else {})
+    jitted = jax.jit(function, compiler_options=options)
     return cached(jitted, identity and (function.__qualname__, identity), options)
 
 

@@ -21,6 +21,12 @@ class ContractError(UsageError):
     """The error for an environment that breaks the Gymnasium API or disagrees with its own spaces."""
 
 
+class CrowdedError(UsageError):
+    """The error for a run that fits in memory, but not beside as many others as were started with it."""
+
+    status = 75  # EX_TEMPFAIL
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns a sentence that names the nearest known name, or "" if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

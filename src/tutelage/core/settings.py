@@ -112,6 +112,8 @@ class AgentSettings(Settings):
     """Copies of the environment that step side by side, as a vectorized environment."""
     rollout_steps: Count = 128
     """Steps of each copy between two rounds of learning."""
+    overlap: bool = False
+    """Collect the next rollout while learning from the last, so that the policy that acts is one round behind."""
     gamma: Fraction = 0.99
     """Discount factor for each step; the agent looks about 1 / (1 - gamma) steps ahead."""
     optimizer: OptimizerName = "adam"
@@ -187,6 +189,7 @@ class ReplaySettings(AgentSettings):
 
     envs: Count = 4
     rollout_steps: Count = 16
+    overlap: bool = True
     max_grad_norm: NonNegative = 0.0
     sequence_length: Count = 16
     """With memory, the number of steps that gradients flow back through."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tutelage.core.errors import UsageError
-from tutelage.envs.runners.player_slot import attribute, checked_frame
+from tutelage.envs.runners.player_slot import TIME_LIMIT, attribute, checked_frame
 from tutelage.media.frames import FrameSampler, resized
 
 
@@ -32,7 +32,8 @@ class Film:
     def __init__(self, env: Any, count: int, size: tuple[int, int]) -> None:
         self._env, self._count, self._size = env, count, size
         self._render_step = attribute(env, "render_step")
-        self._sampler = FrameSampler(count, size)
+        time_limit = attribute(env, TIME_LIMIT)
+        self._sampler = FrameSampler(count, size, time_limit + 1 if isinstance(time_limit, int) else None)
         if not self._render_step:
             self._sampler.add(checked_frame(env.render()))
 

@@ -49,7 +49,7 @@ class EnvSettings(Settings):
     dt: OrAuto[Positive] = None
     """Seconds that a step takes, for dau and for reports in simulated time; auto is the environment's `dt`."""
     workers: OrAuto[Whole] = None
-    """Processes that step the environment; 0 is this process, auto is up to one a core. Results do not change."""
+    """Processes that step the environment; 0 is this process, auto is up to 8. Results do not change."""
     address: str = ""
     """Place the --workers on the Ray cluster at this address, or auto. A run does not store it."""
     step_timeout: OrAuto[Positive] = None

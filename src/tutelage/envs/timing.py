@@ -14,12 +14,11 @@ import gymnasium
 from gymnasium import wrappers
 from pettingzoo import ParallelEnv
 
-from tutelage.envs.runners.player_slot import attribute
+from tutelage.envs.runners.player_slot import TIME_LIMIT, attribute
 from tutelage.envs.wrappers.instructions import Instructed
 from tutelage.envs.wrappers.vector import OnlyCopy
 from tutelage.envs.wrappers.video_reward import VideoReward
 
-TIME_LIMIT = "_max_episode_steps"  # as Gymnasium's TimeLimit calls it
 _ONE_FOR_ONE = (
     gymnasium.Wrapper,
     gymnasium.ObservationWrapper,

@@ -1,7 +1,7 @@
 """The buffer of agents that learn from whole episodes."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -40,7 +40,7 @@ class EpisodeBuffer(Buffer):
         purpose = f"episodes (lower {option('longest_episode')})"
         return super().memory_needs(steps) | {purpose: 3 * rows * self._dtype.itemsize}
 
-    def add(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+    def add(self, rollout: Rollout, steps: int) -> None:
         rows = as_rows(rollout, self._dtype)
         if self._latest_rewards is not None:
             rows["reward"][0] = self._latest_rewards
@@ -50,13 +50,17 @@ class EpisodeBuffer(Buffer):
             latest = max(np.count_nonzero(own["valid"]) - 1, 0) if self.spaces.has_gaps else -1
             self._add(pending, own[:latest])
             self._latest_rewards[stream] = own["reward"][latest]
+
+    def due(self, progress: float) -> Rollout | None:
         if np.count_nonzero(self._rows(self._finished)["usable"]) < self.settings.batch_size:
-            return
+            return None
         count = len(self._finished) // self._dtype.itemsize
         packed = self._rows(self._finished + bytes((self._padded(count) - count) * self._dtype.itemsize))[:, None]
-        self._finished = bytearray()
         memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._blank_memory)
-        yield Rollout(as_steps(packed, self.spaces), packed["action"][:-1], memory)
+        return Rollout(as_steps(packed, self.spaces), packed["action"][:-1], memory)
+
+    def learnt(self, errors: np.ndarray | None) -> None:
+        self._finished = bytearray()
 
     def snapshot(self, chunks: ChunkStore) -> Arrays:
         buffers = [*self._pending, self._finished]

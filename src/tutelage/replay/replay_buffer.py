@@ -1,7 +1,7 @@
 """Experience replay: windows of stored rows, sampled uniformly or by priority."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -74,7 +74,7 @@ class Transform(Protocol):
 
 
 class ReplayBuffer(Buffer):
-    """The replay buffer of off-policy agents, which yields stacks of minibatches at the replay ratio."""
+    """The replay buffer of off-policy agents, which gives stacks of minibatches at the replay ratio."""
 
     settings: ReplaySettings
     stacks = True
@@ -123,18 +123,20 @@ class ReplayBuffer(Buffer):
         purpose = f"replay (lower {option('replay_size')})"
         return super().memory_needs(steps) | {purpose: self.settings.replay_size * row_bytes}
 
-    def add(self, rollout: Rollout, steps: int, progress: float) -> Iterator[Rollout]:
+    def add(self, rollout: Rollout, steps: int) -> None:
+        if self._owed >= self._updates_per_call:  # there was nothing to sample for these
+            self._owed %= self._updates_per_call
         self._store(as_rows(rollout, self._dtype))
-        if self._transitions < max(self.settings.warmup_steps, 1):
-            return
-        self._owed += steps * self.settings.updates_per_step
-        while self._owed >= self._updates_per_call:
-            self._owed -= self._updates_per_call
-            if (batches := self._sample(progress)) is not None:
-                yield batches
+        if self._transitions >= max(self.settings.warmup_steps, 1):
+            self._owed += steps * self.settings.updates_per_step
 
-    def update_priorities(self, errors: np.ndarray) -> None:
-        if self._tree:
+    def due(self, progress: float) -> Rollout | None:
+        return self._sample(progress) if self._owed >= self._updates_per_call else None
+
+    def learnt(self, errors: np.ndarray | None) -> None:
+        self._owed -= self._updates_per_call
+        self._calls += 1
+        if self._tree and errors is not None:
             priorities = ((np.asarray(errors).ravel() + SMALLEST_ERROR) ** PRIORITY_EXPONENT).astype(np.float32)
             self._tree.set(self._sampled_places, priorities)
             # New rows get a priority as high as the recent highest. The highest ever would soon drown the rest.
@@ -189,7 +191,6 @@ class ReplayBuffer(Buffer):
 
     def _sample(self, progress: float) -> Rollout | None:
         generator = np.random.default_rng([self._seed, self._calls])
-        self._calls += 1
         shape = (self._updates_per_call, self._windows)
         places, weights = self._weighted_places(generator, shape[0] * shape[1])
         self._sampled_places = places

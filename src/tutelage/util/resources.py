@@ -1,15 +1,28 @@
-"""The memory and cores that this process may use, under a container's or a scheduler's limits."""
+"""The memory, cores and GPUs that this process may use, under a container's or a scheduler's limits."""
 
 import math
 import os
 import secrets
+import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 PROCESS = Path("/proc/self")
 MEBIBYTE = 2**20
+
+
+@dataclass
+class Neighbours:
+    """The numbers of other runs that start beside this process's, and will need as much memory as it does."""
+
+    on_the_host: int = 0
+    on_the_card: int = 0
+
+
+neighbours = Neighbours()
 
 
 def available_memory() -> int:
@@ -36,6 +49,17 @@ def usable_cores() -> list[int]:
     # A quota names no cores, and the jobs that share a machine should not all pick its first ones.
     first = secrets.randbelow(len(cores) - count + 1)
     return cores[first : first + count]
+
+
+def usable_gpus() -> list[str]:
+    """Returns the NVIDIA cards that this process may use, by the names that CUDA_VISIBLE_DEVICES takes."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
+    try:
+        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        return []
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

@@ -10,7 +10,7 @@ from jax import Array
 
 from tutelage.core.rollout import Tree
 from tutelage.core.spaces import Space, describe
-from tutelage.util.jax_setup.jax_settings import default_settings
+from tutelage.util.jax_setup.jax_settings import default_settings_briefly
 from tutelage.worlds.world import Outcome, Simulation, World
 
 
@@ -21,7 +21,13 @@ def step_key(seed: Array, step: Array | int) -> Array:
 
 def compiled(function: Callable) -> Callable:
     """Applies `jax.jit` under the JAX settings that training has, whichever program calls it."""
-    return default_settings()(jax.jit(function))
+    jitted = jax.jit(function)
+
+    def call(*arguments: Any) -> Any:
+        with default_settings_briefly():
+            return jitted(*arguments)
+
+    return call
 
 
 class WorldEpisode:

@@ -13,6 +13,7 @@ from tutelage.core.roles import PlayerSpecs
 from tutelage.envs.workers.shared_buffer import EXTRA
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+TIME_LIMIT = "_max_episode_steps"  # as Gymnasium's TimeLimit calls it
 SUCCESS_KEYS = ("is_success", "success")
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 

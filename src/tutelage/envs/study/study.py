@@ -28,6 +28,7 @@ from tutelage.envs.runners.runner import EnvRunner
 from tutelage.envs.study import attributes, plain
 from tutelage.envs.study.bytecode import is_users, references_of
 from tutelage.envs.study.habits import Habits
+from tutelage.envs.study.pace import CallTimer, pace
 from tutelage.envs.study.randomness import global_states
 from tutelage.envs.study.scales import Samples
 from tutelage.envs.workers.service import Service
@@ -56,7 +57,9 @@ class StudyResult(NamedTuple):
     problem: str = ""
     """What makes the environment unfit to be used."""
     step_seconds: float = math.inf
-    """The median time of a step."""
+    """The median time of a step, with its share of a reset."""
+    busy_share: float = 1.0
+    """How much of that time the process was running, and not waiting."""
     fault: Fault | None = None
     """The first fault that the study met."""
 
@@ -91,7 +94,7 @@ class StudyProber(Prober):
         if self.env is not None and isinstance(self.env.unwrapped, Simulation) and not self.env_config.wrappers:
             return StudyResult()
         self.close()
-        self._step_times: list[float] = []
+        self._step_timer, self._reset_timer = CallTimer(), CallTimer()
         self._specs, self._seed, self._length, self._alone = specs, seed, length, alone
         try:
             found = self._study(Habits())
@@ -158,8 +161,7 @@ class StudyProber(Prober):
             unsaved=() if any(map(attributes.saves_itself, holders.values())) else tuple(sorted(unsaved)),
             warnings=tuple(samples.warnings() if is_users(type(env)) else ()),
         )
-        step_seconds = float(np.median(self._step_times or [math.inf]))
-        return StudyResult(habits, samples.origins(), samples.problem(), step_seconds)
+        return StudyResult(habits, samples.origins(), samples.problem(), *pace(self._step_timer, self._reset_timer))
 
     @contextlib.contextmanager
     def _runner(self, habits: Habits) -> Iterator[EnvRunner]:
@@ -173,7 +175,8 @@ class StudyProber(Prober):
             self.heartbeat.mark(*beat)
 
     def _play(self, runner: EnvRunner, seed: int, samples: Samples) -> StudiedEpisode:
-        runner.reset(seed)
+        with self._reset_timer if runner.env else contextlib.nullcontext():
+            runner.reset(seed)
         episode = StudiedEpisode(seed, [], [runner.checksum], _attribute_digests(runner.env))
         generator = np.random.default_rng(seed)
         started = time.monotonic()
@@ -182,9 +185,8 @@ class StudyProber(Prober):
             if steps > 1 and time.monotonic() - started > (USUAL_SECONDS if steps >= USUAL_STEPS else MOST_SECONDS):
                 break
             episode.actions.append(runner.random_action(generator))
-            before = time.perf_counter()
-            runner.take(episode.actions[-1])
-            self._step_times.append(time.perf_counter() - before)
+            with self._step_timer:
+                runner.take(episode.actions[-1])
             episode.checksums.append(runner.checksum)
             samples.add(runner)
         return episode

@@ -1,5 +1,6 @@
 """How a parent and a worker signal each other: one byte for a step, and pickled messages for the rest."""
 
+import os
 import select
 import time
 
@@ -17,23 +18,23 @@ MOST_SKIPPED_SPINS = 1024
 class Spinner:
     """Busy-waits for a byte, since waking a core from sleep takes longer than a cheap environment's step.
 
-    On a busy machine the other side may be waiting for this very core, so spinning only delays it. After each spin in
-    vain, twice as many waits therefore go straight to sleep. Yielding would be worse: it hands a whole time slice over.
+    Between polls it yields, in case the other side is waiting for this very core. On a busy machine that hands a whole
+    time slice to another program, so after each spin in vain, twice as many waits go straight to sleep.
     """
 
-    def __init__(self, poller: "select.poll", seconds: float) -> None:
-        self._poller = poller
+    def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._pause = 0.0
         self._left_to_skip = 0
 
-    def spin(self) -> bool:
+    def spin(self, poller: "select.poll") -> bool:
         """Returns whether a byte has come."""
         if self._left_to_skip:
             self._left_to_skip -= 1
             return False
         deadline = time.perf_counter() + self._seconds
-        while not self._poller.poll(0):
+        while not poller.poll(0):
+            os.sched_yield()
             if time.perf_counter() > deadline:
                 self._left_to_skip = int(self._pause)
                 self._pause = min(2 * self._pause + 1, MOST_SKIPPED_SPINS)

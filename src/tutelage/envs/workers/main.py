@@ -44,9 +44,9 @@ def serve(channel: Connection, memory_file: int) -> None:
     descriptor = channel.fileno()
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
-    spinner = Spinner(poller, WORKER_SPIN_SECONDS)
+    spinner = Spinner(WORKER_SPIN_SECONDS)
     while True:
-        spinner.spin()
+        spinner.spin(poller)
         request = os.read(descriptor, 1)
         if not request:
             handler.close()

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -52,6 +52,10 @@ class LocalWorker:
     def request(self, method: str, *arguments: Any) -> None:
         self._result = self._call(call, self._handler, Heartbeat(self.memory), method, arguments)
 
+    @staticmethod
+    def answered(workers: Sequence["LocalWorker"], seconds: float | None) -> list["LocalWorker"]:
+        return list(workers)
+
     def reply(self) -> Any:
         return self._result
 
@@ -93,7 +97,13 @@ class WorkerProcess:
         self._channel = Connection(self._descriptor)
         self._poller = select.poll()
         self._poller.register(self._descriptor, select.POLLIN)
-        self._spinner = Spinner(self._poller, PARENT_SPIN_SECONDS)
+        self._spinner = Spinner(PARENT_SPIN_SECONDS)
+        self._watched: tuple | None = None
+        """The heartbeat when the worker was last looked at, during the present call."""
+        self._waited = 0.0
+        self._fault: Fault | None = None
+        self.spins = True
+        """Whether a wait for its reply may keep a core busy."""
         self.alive = True
 
     def tick(self) -> None:
@@ -102,10 +112,31 @@ class WorkerProcess:
     def request(self, method: str, *arguments: Any) -> None:
         self._send(MESSAGE, (method, arguments))
 
+    @staticmethod
+    def answered(workers: Sequence["WorkerProcess"], seconds: float | None) -> list["WorkerProcess"]:
+        """Waits for some of these workers to have a reply, and returns them. With `seconds`, it may return none."""
+        poller = select.poll()
+        for worker in workers:
+            poller.register(worker._descriptor, select.POLLIN)
+        if workers[0].spins:
+            workers[0]._spinner.spin(poller)
+        while not (events := dict(poller.poll(POLL_MILLISECONDS if seconds is None else 1000 * seconds))):
+            if seconds is not None:
+                return []
+            if failed := [worker for worker in workers if worker._has_failed()]:
+                return failed
+        return [worker for worker in workers if worker._descriptor in events]
+
     def reply(self) -> Any:
         """Returns the answer to the last tick or request, or the fault that ended the worker."""
-        if not self._spinner.spin() and (fault := self._wait()):
-            return fault
+        if not self._fault and not (self.spins and self._spinner.spin(self._poller)):
+            while not self._poller.poll(POLL_MILLISECONDS) and not self._has_failed():
+                pass
+        if self._fault:
+            return self._fault
+        if self._watched:
+            self.timeouts.record(self._watched[1], self._waited)
+            self._watched = None
         try:
             signal_byte = os.read(self._descriptor, 1)
             if signal_byte:
@@ -141,27 +172,24 @@ class WorkerProcess:
         except OSError:  # it has died, which `reply` reports
             return
 
-    def _wait(self) -> Fault | None:
-        """Waits for as long as each call into an environment keeps to its time.
+    def _has_failed(self) -> bool:
+        """Notes a poll in vain. Returns whether the worker has died, or a call into an environment has run out of time.
 
         Time is counted in polls and not by the clock, which runs on while the job is stopped or the machine sleeps.
         """
         beat = self._heartbeat.read()
-        waited = 0.0
-        while not self._poller.poll(POLL_MILLISECONDS):
-            waited += POLL_MILLISECONDS / 1000
-            if self._process.poll() is not None:
-                return self._died()
-            if (latest := self._heartbeat.read()) != beat:
-                self.timeouts.record(beat[1], waited)
-                beat = latest
-                waited = 0.0
-            elif waited > self.timeouts.limit(beat[1]):
-                self._process.send_signal(signal.SIGUSR1)
-                time.sleep(0.1)
-                return self._end(self.timeouts.expired(beat[1]), timed_out=True)
-        self.timeouts.record(beat[1], waited)
-        return None
+        if self._process.poll() is not None:
+            self._fault = self._died()
+        elif beat != self._watched:
+            if self._watched:
+                self.timeouts.record(self._watched[1], self._waited)
+            self._watched, self._waited = beat, 0.0
+        self._waited += POLL_MILLISECONDS / 1000
+        if not self._fault and self._waited > self.timeouts.limit(beat[1]):
+            self._process.send_signal(signal.SIGUSR1)
+            time.sleep(0.1)
+            self._fault = self._end(self.timeouts.expired(beat[1]), timed_out=True)
+        return self._fault is not None
 
     def _died(self) -> Fault:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,18 @@ class RemoteWorker:
     def request(self, method: str, *arguments: Any) -> None:
         self._pending = self._relay.exchange.remote(bytes(self.memory[Heartbeat.SIZE :]), (method, *arguments))
 
+    @staticmethod
+    def answered(workers: Sequence["RemoteWorker"], seconds: float | None) -> list["RemoteWorker"]:
+        """Waits for some of these workers to have a reply, and returns them. With `seconds`, it may return none."""
+        pending = [worker._pending for worker in workers]
+        while not (ready := workers[0]._ray.wait(pending, timeout=seconds or POLL_SECONDS)[0]) and seconds is None:
+            pass  # signals are handled between the waits
+        return [worker for worker in workers if worker._pending in ready]
+
     def reply(self) -> Any:
         """Returns the answer, or a fault. The relay enforces the time-outs, and Ray notices a node that has gone."""
         try:
-            while not self._ray.wait([self._pending], timeout=POLL_SECONDS)[0]:
-                pass  # signals are handled between the waits
+            self.answered([self], None)
             result, memory, self.alive, relay_timeouts = self._ray.get(self._pending)
         except self._ray.exceptions.RayError as error:
             self.alive = False

@@ -7,7 +7,7 @@ from tutelage.envs.wrappers.atari import OLDER_ID
 from tutelage.envs.wrappers.dm_control import DM_CONTROL
 
 ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
-    2: {"": {"llm_max_tokens": 0, "guide": []}, "dau": {"smoothing": 0.0, "cap_values": False}},
+    2: {"": {"llm_max_tokens": 0, "guide": [], "overlap": False}, "dau": {"smoothing": 0.0, "cap_values": False}},
 }
 """New settings with the value that earlier runs trained with, by the format that added them and agent ("" for all)."""
 MOVED_WORLDS = re.compile(r"^tutelage\.worlds\.(?:cartpole|pendulum|line):(\w+)$")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import jax
@@ -28,9 +29,9 @@ from tutelage.replay.buffer import Buffer, ChunkStore
 from tutelage.replay.episode_buffer import EpisodeBuffer
 from tutelage.replay.replay_buffer import ReplayBuffer
 from tutelage.runs.store import migrations
-from tutelage.runs.train.update import compiled_update, guidance_from
+from tutelage.runs.train.update import UpdateResult, compiled_update, guidance_from
 from tutelage.util.files import FORMAT
-from tutelage.util.jax_setup.backend import require_memory
+from tutelage.util.jax_setup.backend import require_memory, running_thread
 from tutelage.util.spelling import option
 
 logger = logging.getLogger(__name__)
@@ -76,6 +77,9 @@ class Learner:
         self._guide_keys = {name: Keys(seed, f"{name} {group}") for name in guides}
         self._guide_states = {name: copied(guide.initial_state()) for name, guide in guides.items()}
         self._calls = 0
+        is_compiled = not jax.config.values["jax_disable_jit"]  # a debugger is to find the update in its own thread
+        self._thread = running_thread() if self.agent.settings.overlap and is_compiled else None
+        self._started: Future[UpdateResult] | None = None
         buffer_class = _buffer_class(self.agent)
         self._update = compiled_update(make, guides, buffer_class.stacks)
         self._shapes, self._structure = self._update.shapes, self._update.structure
@@ -132,22 +136,42 @@ class Learner:
         steps_to_learn = rollout.steps._replace(extras={name: carried[name] for name in self.buffer.extras} or None)
         return AnnotatedRollout(rollout._replace(steps=steps_to_learn), states, metrics)
 
-    def learn(self, annotated: AnnotatedRollout, steps: int, progress: float) -> list[dict[str, float]]:
-        """Takes a rollout of `steps` steps, learns whatever is then due, and returns the metrics of each call."""
-        self._guide_states = annotated.states
-        due = self.buffer.add(annotated.rollout, steps, progress)
-        return [annotated.metrics, *(self._learn_from(experience, progress) for experience in due)]
+    def start_learning(self, progress: float) -> None:
+        """With `overlap`, starts the next update in a thread. Nothing here changes until `learn` takes its result."""
+        self._started = None
+        if self._thread and (experience := self.buffer.due(progress)) is not None:
+            self._started = self._thread.submit(self._updated, experience, progress)
 
-    def _learn_from(self, experience: Rollout, progress: float) -> dict[str, float]:
-        result = self._update.learn(self._leaves, experience, self._keys[self._calls], np.float32(progress))
+    def learn(self, annotated: AnnotatedRollout, steps: int, progress: float) -> list[dict[str, float]]:
+        """Takes a rollout of `steps` steps, learns whatever is due, and returns the metrics of each call.
+
+        With `overlap`, what is due comes from the rollouts before this one.
+        """
+        self._guide_states = annotated.states
+        metrics = [annotated.metrics]
+        if not self.agent.settings.overlap:
+            self.buffer.add(annotated.rollout, steps)
+        if self._started:
+            metrics.append(self._keep(self._started.result()))
+            self._started = None
+        while (experience := self.buffer.due(progress)) is not None:
+            metrics.append(self._keep(self._updated(experience, progress)))
+        if self.agent.settings.overlap:
+            self.buffer.add(annotated.rollout, steps)
+        return metrics
+
+    def _updated(self, experience: Rollout, progress: float) -> UpdateResult:
+        return self._update.learn(self._leaves, experience, self._keys[self._calls], np.float32(progress))
+
+    def _keep(self, result: UpdateResult) -> dict[str, float]:
+        """Takes on an update's state, unless it is not finite, and returns its metrics."""
         self._calls += 1
         *values, is_finite = np.asarray(result.numbers).tolist()
         metrics = dict(zip(result.metric_names, values, strict=True))
+        self.buffer.learnt(result.errors if is_finite else None)
         if is_finite:
             self._leaves = result.leaves
             self.diverged = 0
-            if result.errors is not None:
-                self.buffer.update_priorities(result.errors)
             return metrics
 
         self.diverged += 1

@@ -112,6 +112,9 @@ class Loop:
         return self.folder.write(in_the_present_folder)
 
     def _turn(self) -> None:
+        for learner in self.run_players.learners.values():
+            learner.start_learning(self._progress)
+        self._lap("learn")
         collected = self._collect()
         annotated = self._annotate(collected)
         self._between_turns = False  # until here, an interruption leaves the state of the turn before
@@ -139,7 +142,8 @@ class Loop:
         annotated = {}
         for name, learner in self.run_players.learners.items():
             annotate = partial(learner.annotate, collected.rollouts[name], self.counters.steps, self.counters.turns)
-            annotated[name] = self._write(interrupts.allowed()(annotate))  # a guide may keep files in the run
+            # A guide may take long, and may keep files in the run.
+            annotated[name] = self._write(interrupts.allowed()(annotate)) if learner.guides else annotate()
         self._lap("guide")
         return annotated
 

@@ -116,7 +116,8 @@ class CompiledUpdate:
 
         # Whatever goes wrong in an optimiser or a target network shows in these within the same call or the next.
         losses = each.numbers[:, np.flatnonzero([name.startswith(LOSSES) for name in each.metric_names])]
-        is_finite = jnp.stack([jnp.isfinite(array).all() for array in (losses, *jax.tree.leaves(state.policy))]).all()
+        # Only a finite number times 0 is 0, and XLA sums numbers many times faster than it does truth values.
+        is_finite = sum((array * 0).sum() for array in (losses, *jax.tree.leaves(state.policy))) == 0
         sums, counts = counted(each.metric_names, each.numbers).sum(1)
         numbers = jnp.append(sums / counts, is_finite)
         errors = None if batches.weights is None else each.errors

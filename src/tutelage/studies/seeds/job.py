@@ -1,4 +1,4 @@
-"""One seed's process: `python -m tutelage.studies.seeds.job ERROR_FILE CORE...`, with its call on standard input."""
+"""One seed's process: `python -m tutelage.studies.seeds.job ERROR_FILE CORE...`. Its call is on standard input."""
 
 import os
 import pickle
@@ -8,6 +8,7 @@ import threading
 
 from tutelage.core.errors import TutelageError
 from tutelage.util.output import tolerant_output
+from tutelage.util.resources import neighbours
 
 
 @tolerant_output()
@@ -15,7 +16,8 @@ def main() -> int:
     error_file, *cores = map(int, sys.argv[1:])
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
-    call = pickle.loads(pickle.load(sys.stdin.buffer))
+    message, neighbours.on_the_host, neighbours.on_the_card = pickle.load(sys.stdin.buffer)
+    call = pickle.loads(message)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     from tutelage.runs.train.training import train
 

@@ -1,4 +1,4 @@
-"""Several seeds of one run, in a process each and with the cores shared out among them."""
+"""Several seeds of one run, in a process each and with the cores, GPUs and memory shared out among them."""
 
 import os
 import pickle
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -15,7 +16,7 @@ import cloudpickle
 from rich.console import Console
 from rich.progress import Progress
 
-from tutelage.core.errors import TutelageError, UsageError
+from tutelage.core.errors import CrowdedError, TutelageError, UsageError
 from tutelage.core.settings import checked
 from tutelage.runs.config.request import Request
 from tutelage.runs.run import Run
@@ -23,10 +24,10 @@ from tutelage.runs.store.folder import DeletedError, RunFolder
 from tutelage.runs.store.metrics import read_rows
 from tutelage.runs.train.counters import REWARD_PER_STEP
 from tutelage.studies.seeds.folder import default_folder
+from tutelage.studies.seeds.lanes import Lane, lanes_for
 from tutelage.studies.settings import SeedSettings
 from tutelage.util import interrupts
 from tutelage.util.output import tolerant_output
-from tutelage.util.resources import usable_cores
 from tutelage.util.spelling import option
 
 POLL_SECONDS, POLLS_PER_REDRAW = 0.05, 20
@@ -37,6 +38,8 @@ class SeedJob(NamedTuple):
     folder: RunFolder
     process: subprocess.Popen
     error_file: IO[bytes]
+    lane_count: int
+    """How many seeds were to train at once when it started."""
 
 
 @tolerant_output()
@@ -60,42 +63,46 @@ def train_seeds(
         raise UsageError(f"{parent} is a single run or a file, but {option('seeds')} needs a folder for several runs.")
     call = {"agent": request.agent, "env": request.env, "trust": trust, **request.given}
     waiting = list(range(first, first + count))
-    folders: list[RunFolder] = []
-    cores = usable_cores()
-    # Every seed has as many cores, whenever it runs, because their number decides a result's last bits.
-    share = max(len(cores) // count, 1)
-    lanes: dict[int, SeedJob | None] = dict.fromkeys(range(0, min(len(cores), count) * share, share))
+    folders: dict[int, RunFolder] = {}
+    lanes = lanes_for(count)
+    jobs: dict[Lane, SeedJob] = {}
     display = Progress(console=Console(stderr=True), disable=not progress)
     bars = {seed: display.add_task(f"seed-{seed}", total=None) for seed in waiting}
     failures: list[str] = []
     polls = 0
 
     with interrupts.held(), display, ExitStack() as stack:
-        stack.callback(_stop, lanes)
-        while waiting or any(lanes.values()):
-            _follow(parent, folders)
-            for lane, job in lanes.items():
-                has_ended = job is not None and job.process.poll() is not None
-                if job and progress and (has_ended or polls % POLLS_PER_REDRAW == 0):
+        stack.callback(_stop, jobs)
+        while waiting or jobs:
+            _follow(parent, folders.values())
+            for lane, job in list(jobs.items()):
+                has_ended = job.process.poll() is not None
+                if progress and (has_ended or polls % POLLS_PER_REDRAW == 0):
                     with suppress(UsageError, FileNotFoundError):  # its folder has just moved or gone
                         _show(job.folder, display, bars[job.seed])
-                if job and has_ended:
+                if not has_ended:
+                    continue
+                del jobs[lane]
+                if job.process.returncode != CrowdedError.status:
                     failures += _failures(job)
-                    job = lanes[lane] = None
-                if waiting and not job:
+                    continue
+                waiting = sorted([*waiting, job.seed])
+                if len(lanes) == job.lane_count > 1:  # the others that started with it say the same
+                    lanes = lanes[: len(lanes) // 2]
+            for lane in lanes:
+                if waiting and lane not in jobs and len(jobs) < len(lanes):
                     seed = waiting.pop(0)
-                    folder = RunFolder(Path(parent.name, f"seed-{seed}"))
-                    folders.append(folder)
-                    lanes[lane] = _start(seed, folder, call, cores[lane : lane + share], stack)
+                    folders[seed] = RunFolder(Path(parent.name, f"seed-{seed}"))
+                    jobs[lane] = _start(seed, folders[seed], call, lane, lanes, stack)
             with interrupts.allowed():
                 time.sleep(POLL_SECONDS)
             polls += 1
     if failures:
         raise TutelageError("\n".join([*failures, "The others are done. The same command carries these on."]))
-    return [Run(folder.name) for folder in folders]
+    return [Run(folder.name) for _, folder in sorted(folders.items())]
 
 
-def _follow(parent: RunFolder, folders: list[RunFolder]) -> None:
+def _follow(parent: RunFolder, folders: Iterable[RunFolder]) -> None:
     """Keeps track of folders that are renamed, so that seeds which start later join the others."""
     parent.follow()
     for folder in folders:
@@ -103,25 +110,28 @@ def _follow(parent: RunFolder, folders: list[RunFolder]) -> None:
             folder.follow()
 
 
-def _start(seed: int, folder: RunFolder, call: dict[str, Any], cores: list[int], stack: ExitStack) -> SeedJob:
+def _start(
+    seed: int, folder: RunFolder, call: dict[str, Any], lane: Lane, lanes: list[Lane], stack: ExitStack
+) -> SeedJob:
     try:
         message = cloudpickle.dumps(call | {"out": folder.name, "seed": seed})
     except Exception as error:
         raise UsageError(f"The run cannot be sent to another process ({error}). Train one seed at a time.") from None
     error_file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "tutelage.studies.seeds.job", str(error_file.fileno()), *map(str, cores)],
+        [sys.executable, "-P", "-m", "tutelage.studies.seeds.job", str(error_file.fileno()), *map(str, lane.cores)],
         stdin=subprocess.PIPE,
         stdout=2,
         pass_fds=[error_file.fileno()],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)},
+        env=os.environ | lane.variables | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)},
         process_group=0,
     )
     assert process.stdin
     stack.enter_context(process.stdin)
-    pickle.dump(message, process.stdin)
+    on_the_card = sum(other.gpu == lane.gpu for other in lanes)
+    pickle.dump((message, len(lanes) - 1, on_the_card - 1), process.stdin)
     process.stdin.flush()
-    return SeedJob(seed, folder, process, error_file)
+    return SeedJob(seed, folder, process, error_file, len(lanes))
 
 
 def _failures(job: SeedJob) -> list[str]:
@@ -135,11 +145,10 @@ def _failures(job: SeedJob) -> list[str]:
     return [f"{job.folder} failed: {reason}"] if status else []
 
 
-def _stop(lanes: dict[int, SeedJob | None]) -> None:
-    jobs = [job for job in lanes.values() if job]
-    for job in jobs:
+def _stop(jobs: dict[Lane, SeedJob]) -> None:
+    for job in jobs.values():
         job.process.send_signal(signal.SIGTERM)
-    for job in jobs:
+    for job in jobs.values():
         job.process.wait()
 
 

@@ -4,14 +4,15 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 
-from tutelage.core.errors import UsageError
+from tutelage.core.errors import CrowdedError, UsageError
 from tutelage.util.jax_setup.compilation_cache import cache_folder, cache_variables, mend
 from tutelage.util.jax_setup.jax_settings import default_settings
-from tutelage.util.resources import available_memory
+from tutelage.util.resources import available_memory, neighbours
 from tutelage.util.spelling import option
 
 
@@ -42,6 +43,17 @@ def running_on(device: str = "cpu", compiled: bool = True) -> Iterator[None]:
         yield
 
 
+def running_thread() -> ThreadPoolExecutor:
+    """Returns a thread in which JAX runs as it does in this one. JAX keeps its settings for each thread."""
+    settings = contextlib.ExitStack()
+
+    def set_up(device: Any) -> None:
+        settings.enter_context(default_settings())
+        settings.enter_context(jax.default_device(device))
+
+    return ThreadPoolExecutor(1, "learning", set_up, (_device(),))
+
+
 @contextlib.contextmanager
 def on_cpu() -> Iterator[None]:
     """Runs on the CPU inside the user's own program, and leaves that program's settings as they were."""
@@ -56,21 +68,23 @@ def device_name() -> str:
 def require_memory(on_host: dict[str, int], on_device: dict[str, int]) -> None:
     """Refuses a run that cannot fit. Each table gives bytes by what they are for and how to shrink it."""
     if card := _device().memory_stats():
-        _require(on_device, card["bytes_limit"])
-    _require(on_host if card else {**on_host, **on_device}, available_memory())
+        _require(on_device, card["bytes_limit"], neighbours.on_the_card)
+    _require(on_host if card else {**on_host, **on_device}, available_memory(), neighbours.on_the_host)
 
 
 def _device() -> Any:
     return jax.config.values["jax_default_device"] or jax.devices()[0]
 
 
-def _require(needs: dict[str, int], available: int) -> None:
+def _require(needs: dict[str, int], available: int, others: int) -> None:
     if sum(needs.values()) > available:
         largest = max(needs, key=lambda purpose: needs[purpose])
         raise UsageError(
             f"This run needs {_gigabytes(sum(needs.values()))} of memory, but {_gigabytes(available)} is "
             f"available. {_gigabytes(needs[largest])} of it is for {largest}."
         )
+    if sum(needs.values()) * (1 + others) > available:
+        raise CrowdedError(f"{1 + others} such runs do not fit in {_gigabytes(available)} of memory.")
 
 
 def _gigabytes(size: int) -> str:
