@@ -13,12 +13,12 @@ ROUNDS = 3
 PEERS = ("stable_baselines3", "sbx")
 # Agent, our environment and steps, the peers' environment and steps, and the target ratio.
 CASES = [
-    ("ppo", "CartPole-v1", 150_000, "CartPole-v1", 40_000, 2),
+    ("ppo", "CartPole-v1", 150_000, "CartPole-v1", 40_000, 3),
     ("ppo", "tutelage/CartPole-v0", 600_000, "CartPole-v1", 40_000, 7),
-    ("ppo", "HalfCheetah-v5", 60_000, "HalfCheetah-v5", 30_000, 1.4),
-    ("sac", "Pendulum-v1", 800, "Pendulum-v1", 500, 1.3),
-    ("td3", "Pendulum-v1", 1000, "Pendulum-v1", 600, 1.3),
-    ("dqn", "CartPole-v1", 6000, "CartPole-v1", 3000, 2),
+    ("ppo", "HalfCheetah-v5", 60_000, "HalfCheetah-v5", 30_000, 2.5),
+    ("sac", "Pendulum-v1", 800, "Pendulum-v1", 500, 1.4),
+    ("td3", "Pendulum-v1", 1000, "Pendulum-v1", 600, 1.4),
+    ("dqn", "CartPole-v1", 6000, "CartPole-v1", 3000, 2.5),
 ]
 
 

@@ -9,11 +9,11 @@ import tempfile
 import time
 
 # Off-policy: one copy, 2x256, one update to a call, one-step targets, and no extras that the peers lack.
-ONE_BY_ONE = {"envs": 1, "hidden": [256, 256], "n_step": 1, "warmup_steps": 100}
+ONE_BY_ONE = {"envs": 1, "hidden": [256, 256], "n_step": 1, "warmup_steps": 100, "layer_norm": False}
 PEERS_ONE_BY_ONE = {"gradient_steps": 1, "learning_starts": 100, "policy_kwargs": {"net_arch": [256, 256]}}
 OURS = {
-    "ppo": {"envs": 16, "rollout_steps": 128, "batch_size": 256, "epochs": 4, "hidden": [64, 64]},
-    "sac": ONE_BY_ONE | {"rollout_steps": 1, "batch_size": 256, "updates_per_step": 1},
+    "ppo": {"envs": 16, "rollout_steps": 128, "batch_size": 256, "epochs": 4, "hidden": [64, 64], "max_kl": 0},
+    "sac": ONE_BY_ONE | {"rollout_steps": 1, "batch_size": 256, "updates_per_step": 1, "policy_delay": 1},
     "td3": ONE_BY_ONE | {"rollout_steps": 1, "batch_size": 256, "updates_per_step": 1},
     "dqn": ONE_BY_ONE
     | {"rollout_steps": 2, "batch_size": 64, "updates_per_step": 0.5, "double": False, "dueling": False},

@@ -49,7 +49,8 @@ def blank_layers(monkeypatch):
 
 def create(module, action, observation=None, dt=None, **settings):
     """An agent, and a state in which every layer has weights of its own, a target network's too."""
-    settings = module.Settings(**{"hidden": [], "envs": 1, "gamma": GAMMA, "learning_rate": 1} | settings)
+    plain = {"layer_norm": False, "n_step": 1} if module in (dqn, sac, td3) else {}
+    settings = module.Settings(**{"hidden": [], "envs": 1, "gamma": GAMMA, "learning_rate": 1} | plain | settings)
     its_spaces = replace(Spaces.of(observation or spaces.Discrete(STATES), action), dt=dt)
     agent, generator = module.Agent(settings, its_spaces, Guidance()), np.random.default_rng(0)
 
@@ -213,9 +214,9 @@ def test_dqn_regresses_on_weighted_n_step_targets(double, dueling):
 
 
 def test_sac_has_entropy_in_its_targets_and_steers_it_by_the_temperature():
-    agent, state = create(sac, LEVER, initial_temperature=0.3, target_entropy=-1.5, target_rate=0.1)
+    agent, state = create(sac, LEVER, initial_temperature=0.3, target_entropy=-1.5, target_rate=0.1, policy_delay=1)
     learnt, metrics = learn(agent, state, single_steps(PUSHES))
-    noise, later_noise = np.float64(jax.random.normal(KEY, (2, 6)))
+    later_noise, noise = (np.float64(jax.random.normal(key, (6,))) for key in jax.random.split(KEY))
 
     def sample(states, noise):
         mean, spread = table(state.policy.actor)[states].T
@@ -233,6 +234,30 @@ def test_sac_has_entropy_in_its_targets_and_steers_it_by_the_temperature():
     assert_close(metrics["loss/policy"], np.mean(0.3 * log_probs - lower_value(learnt.policy.critic, NOW, actions)))
     excess_entropy = -log_probs.mean() + 1.5
     assert_close(learnt.log_temperature, np.log(0.3) - sac.TEMPERATURE_SPEED * excess_entropy)
+
+
+def test_discrete_sac_takes_the_expectation_over_the_options_that_the_mask_allows():
+    agent, state = create(sac, CHOICE, initial_temperature=0.3, choice_entropy=0.5, policy_delay=1)
+    actions, batch = np.array([0, 1, 2, 0, 2, 1]), single_steps([0, 1, 2, 0, 2, 1])
+    mask = np.ones((2, 6, 3), bool)
+    mask[1, :3, 0] = mask[0, 0, 2] = False
+    learnt, metrics = learn(agent, state, batch._replace(steps=batch.steps._replace(mask=mask)))
+
+    def q_values(head):
+        outputs = table(head) + head.layers[0].bias
+        return outputs[:, :1] + outputs[:, 1:]
+
+    def soft_values(critic, states, allowed):
+        chances = special.softmax(np.where(allowed, table(state.policy.actor)[states], -np.inf), 1)
+        entropies = stats.entropy(chances, axis=1)
+        return (chances * np.minimum(*map(q_values, critic.heads))[states]).sum(1) + 0.3 * entropies, entropies
+
+    targets = REWARDS / REWARD_SCALE + GAMMA * GOES_ON * soft_values(state.target, LATER, mask[1])[0]
+    assert_close(metrics[ERRORS], abs(q_values(state.policy.critic.heads[0])[NOW, actions] - targets))
+    values, entropies = soft_values(learnt.policy.critic, NOW, mask[0])
+    assert_close(metrics["loss/policy"], -values.mean())
+    excess_entropy = np.mean(entropies - 0.5 * np.log(mask[0].sum(1)))
+    assert_close(learnt.log_temperature, np.log(0.3) - sac.TEMPERATURE_SPEED * np.array([0, excess_entropy]))
 
 
 def test_td3_smooths_its_targets_and_delays_its_actor():

@@ -9,10 +9,10 @@ from helpers import DEFAULTS, mark_slow
 import tutelage
 from tutelage.agents import AGENTS
 
-DISCRETE = ["ppo", "a2c", "ac", "reinforce", "dqn", "dau", "dreamer", "planet"]
+DISCRETE = ["ppo", "a2c", "ac", "reinforce", "dqn", "sac", "dau", "dreamer", "planet"]
 CONTINUOUS = ["ppo", "a2c", "sac", "td3", "dau", "dreamer", "planet"]
 KINDS = [(agent, False) for agent in DISCRETE] + [(agent, True) for agent in CONTINUOUS]
-ONE_KIND = list(dict(reversed(KINDS)).items())
+ONE_KIND = list((dict(reversed(KINDS)) | {"sac": True}).items())
 WITHOUT_VALUES = ("reinforce", "planet")
 WITH_VALUES = [kind for kind in ONE_KIND if kind[0] not in WITHOUT_VALUES]
 
@@ -81,8 +81,9 @@ def test_pictures(agent, continuous, shape):
 
 
 @pytest.mark.slow
-def test_mixed_actions():
-    choice, amount, rest = train("ppo", probes.Mixed, steps=5000).policy().act([0])
+@pytest.mark.parametrize("agent", ["ppo", "sac"])
+def test_mixed_actions(agent):
+    choice, amount, rest = train(agent, probes.Mixed, steps=5000).policy().act([0])
     assert (choice, rest["flags"].tolist(), rest["level"].tolist()) == (2, [1, 0], [8])
     assert amount[0] == pytest.approx(35, abs=3)
 

@@ -37,7 +37,8 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name, caplog):
     rows, steps = run.metrics, run.steps
     run = tutelage.resume("run", steps=2 * steps, trust=True, progress=False)
     assert run.metrics[: len(rows)] == rows and run.steps >= 2 * steps
-    assert config_migrations.added_settings(1, run.config["agent"]).items() <= run.config.items()
+    added = config_migrations.added_settings(1, run.config["agent"])
+    assert not run.config["novelty"] and all(run.config.get(name, value) == value for name, value in added.items())
     assert "did not repeat" not in caplog.text and "left out" not in caplog.text
     assert tutelage.resume("run", steps=3 * steps, trust=True, progress=False).policy().step >= 3 * steps
 
@@ -56,6 +57,13 @@ def test_the_command_that_began_a_stored_run_carries_it_on():
     for steps in (300, 400):
         run = tutelage.train(agent, env, out="run", workers=0, progress=False, **settings | {"steps": steps})
         assert run.steps >= steps and run.config["smoothing"] == 0
+
+
+@pytest.mark.slow
+def test_a_new_run_starts_from_a_stored_policy_with_the_network_that_it_has():
+    agent, env, settings = CASES["sac"]
+    settings = settings | {"steps": 40, "init_from": STORED / "format-1-sac", "warmup_steps": 10}
+    assert not tutelage.train(agent, env, workers=0, progress=False, **settings).config["layer_norm"]
 
 
 @pytest.mark.parametrize(

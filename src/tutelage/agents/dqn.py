@@ -21,8 +21,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.schedules import linear
 from tutelage.core.settings import Fraction, Positive, TargetSettings
-from tutelage.nets.layers import MLP
-from tutelage.nets.off_policy import Scales, relu_mlp, tracking
+from tutelage.nets.off_policy import Head, Scales, head, tracking
 from tutelage.nets.torso import Torso
 
 
@@ -40,7 +39,7 @@ class Settings(TargetSettings):
 
 class QNetwork(eqx.Module):
     torso: Torso
-    head: MLP
+    head: Head
     dueling: bool = eqx.field(static=True)
 
     def __init__(self, spaces: Spaces, settings: Settings, key: Array) -> None:
@@ -48,7 +47,7 @@ class QNetwork(eqx.Module):
         self.dueling = settings.dueling
         self.torso = Torso(spaces.observation, settings, torso_key)
         outputs = spaces.action.options + (1 if self.dueling else 0)
-        self.head = relu_mlp(self.torso.size, settings, outputs, head_key, 0.1)
+        self.head = head(self.torso.size, settings, outputs, head_key, 0.1)
 
     def __call__(self, features: Array, mask: Array | None = None) -> Array:
         """Returns each action's Q-value, or FORBIDDEN where the mask rules it out."""
@@ -119,14 +118,15 @@ class Agent:
         return memory, distribution._replace(logits=jnp.maximum(jnp.log(probs), FORBIDDEN)).sample(key)
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
-        settings, network = self.settings, state.policy.network
+        settings = self.settings
         batch = Replayed.of(windows, settings, settings.gamma)
         scales = state.policy.scales.updated(batch)
+        network, target = scales.carried_over((state.policy.network, state.target), state.policy.scales)
 
         def next_q_values(network: QNetwork) -> Array:
             return network(scales.features(network.torso, batch)[1], batch.then(batch.steps.mask))
 
-        next_values = next_q_values(state.target)
+        next_values = next_q_values(target)
         next_actions = (next_q_values(network) if settings.double else next_values).argmax(-1)
         targets = batch.reward / scales.reward + batch.discount * value_of(next_values, next_actions)
 
@@ -134,14 +134,14 @@ class Agent:
             network, guides = weights
             features = scales.features(network.torso, batch)[0]
             errors = value_of(network(features), batch.actions[..., 0]) - targets
-            target_encoder = scales.encoding(state.target.torso)
+            target_encoder = scales.encoding(target.torso)
             feature_loss, metrics = self.guidance.on_features(guides, features, batch.now(batch.steps), target_encoder)
             return batch.mean(errors**2) + feature_loss, (errors, metrics)
 
         weights = network, state.guides
         gradients, (errors, guided_metrics) = jax.grad(loss, has_aux=True)(weights)
         (network, guides), optimizer = self.optimizer.step(weights, gradients, state.optimizer, progress)
-        target = tracking(state.target, network, settings.target_rate)  # Polyak averaging
+        target = tracking(target, network, settings.target_rate)  # Polyak averaging
         return State(Policy(network, scales), target, guides, optimizer), {
             **guided_metrics,
             "loss/value": batch.mean(errors**2),

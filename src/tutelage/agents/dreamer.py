@@ -116,7 +116,9 @@ class Agent:
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
-        return ModelSettings.for_spaces(spaces.has_images)
+        # A choice has only the imagined returns to learn from, and short dreams can miss the failure that it leads to.
+        longer_dreams = {"horizon": 30} if spaces.action.choices and not spaces.has_images else {}
+        return ModelSettings.for_spaces(spaces.has_images) | longer_dreams
 
     def init(self, key: Array) -> State:
         model_key, actor_key, critic_key = jax.random.split(key, 3)

@@ -5,12 +5,14 @@ To change the algorithm, copy this file, edit it, and run `tutelage train my_ppo
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from tutelage.core.batches import for_each_batch, sequences
+from tutelage.core.distributions import FEWEST_ORDERED
 from tutelage.core.extras import ACTED_LOG_PROB, Extra
 from tutelage.core.guidance import Guidance, Term
 from tutelage.core.optimizer import Optimizer
@@ -19,6 +21,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, Tree, transitions
 from tutelage.core.settings import Count, Fraction, NonNegative, PolicyGradientSettings, Positive
 from tutelage.core.statistics import explained_variance, masked_mean, standardized
+from tutelage.core.trees import select
 from tutelage.nets.actor_critic import ActorCritic, ActorCriticPolicy, act_on_distribution, overshoot
 
 
@@ -31,6 +34,8 @@ class Settings(PolicyGradientSettings):
     """GAE lambda: 0 trusts the value function's estimates, 1 only the rewards that followed."""
     clip: Positive = 0.2
     """Clip range (epsilon): how far an action's probability may move in one round, as a ratio."""
+    max_kl: NonNegative = 0.05
+    """Once the policy has moved this far in a round, by the KL divergence, only the critic learns on; 0 is no limit."""
     value_weight: NonNegative = 0.5
     """Weight of the value loss."""
     sequence_length: Count = 32
@@ -81,6 +86,8 @@ class Agent:
             return for_images | {"gae_lambda": 0.8, "gamma": 0.95}
         if spaces.has_images or spaces.action.continuous:
             return for_images
+        if max(spaces.action.choices) >= FEWEST_ORDERED and not spaces.mask:  # so many options tend to be quantities
+            return {"ordered": True, "gae_lambda": 0.9}
         return {"gamma": 0.995, "gae_lambda": 0.97}  # unlike continuous control, discrete tasks tend to pay late
 
     def init(self, key: Array) -> State:
@@ -110,7 +117,11 @@ class Agent:
         def update(carry: tuple[Tree, optax.OptState], batch: Batch) -> tuple[Any, dict[str, Array]]:
             weights, optimizer = carry
             gradients, metrics = jax.grad(self.loss, has_aux=True)(weights, policy, batch, progress)
-            return self.optimizer.step(weights, gradients, optimizer, progress), metrics
+            stepped, optimizer = self.optimizer.step(weights, gradients, optimizer, progress)
+            if settings.max_kl:
+                critic_alone = eqx.tree_at(lambda weights: weights[0].critic, weights, stepped[0].critic)
+                stepped = select(metrics["train/kl"] > settings.max_kl, critic_alone, stepped)
+            return (stepped, optimizer), metrics
 
         carry = (policy.network, state.guides), state.optimizer
         batch_size = max(settings.batch_size // length, 1)

@@ -21,8 +21,7 @@ from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.settings import ContinuousSettings, Count, NonNegative, PlanningSettings, Whole
 from tutelage.core.statistics import masked_mean
-from tutelage.nets.layers import MLP
-from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_loss, relu_mlp, saturation, tracking
+from tutelage.nets.off_policy import Head, NoisyMemory, Scales, TwinCritic, critic_loss, head, saturation, tracking
 
 TARGET_NOISE_CLIP = 0.5
 REFINING_STD = 0.2
@@ -40,7 +39,7 @@ class Settings(ContinuousSettings):
 
 
 class Policy(eqx.Module):
-    actor: MLP
+    actor: Head
     critic: TwinCritic
     scales: Scales
     space: ActionSpace = eqx.field(static=True)
@@ -72,7 +71,7 @@ class Policy(eqx.Module):
 class Delayed(NamedTuple):
     """The state that changes only at every `policy_delay`th update, as the actor does."""
 
-    target_actor: MLP
+    target_actor: Head
     target_critic: TwinCritic
     actor_optimizer: optax.OptState
     policy_loss: Array
@@ -105,7 +104,7 @@ class Agent:
         actor_key, critic_key = jax.random.split(key)
         actions = self.spaces.action.size
         critic = TwinCritic(self.spaces.observation, actions, self.settings, critic_key)
-        actor = relu_mlp(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
+        actor = head(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
         scales = Scales.create(self.spaces.observation, self.settings.gamma)
         policy = Policy(actor, critic, scales, self.spaces.action, self.settings.refine)
         slow = Delayed(actor, critic, self.optimizer.init(actor), jnp.zeros(()))
@@ -124,9 +123,11 @@ class Agent:
         return NoisyMemory(torso_memory, noise), jnp.where(policy.scales.has_learnt, action, as_uniform(noise))
 
     def learn(self, state: State, windows: Rollout, key: Array, progress: Array) -> tuple[State, dict[str, Array]]:
-        settings, slow = self.settings, state.slow
+        settings = self.settings
         batch = Replayed.of(windows, settings, settings.gamma)
         scales = state.policy.scales.updated(batch)
+        critic, target = scales.carried_over((state.policy.critic, state.slow.target_critic), state.policy.scales)
+        slow = state.slow._replace(target_critic=target)
 
         def target_values() -> Array:
             next_features = scales.features(slow.target_critic.torso, batch)[1]
@@ -138,22 +139,22 @@ class Agent:
         # Episodes of one step have nothing to bootstrap from.
         next_values = jax.lax.cond(batch.discount.any(), target_values, lambda: jnp.zeros_like(batch.reward))
         targets = batch.reward / scales.reward + batch.discount * next_values
-        weights = state.policy.critic, state.guides
+        weights = critic, state.guides
         gradients, (features, errors, critic_metrics) = jax.grad(critic_loss, has_aux=True)(
             weights, slow.target_critic, self.guidance, scales, batch, targets
         )
         (critic, guides), critic_optimizer = self.optimizer.step(weights, gradients, state.critic_optimizer, progress)
 
-        def guided_loss(actor: MLP) -> Term:
+        def guided_loss(actor: Head) -> Term:
             greedy = Distribution.continuous(jnp.tanh(actor(features)))
             return self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
 
-        def actor_loss(actor: MLP) -> Array:
+        def actor_loss(actor: Head) -> Array:
             raw = actor(features)
             loss = masked_mean(saturation(raw) - critic(features, jnp.tanh(raw))[0], batch.valid)
             return loss + guided_loss(actor)[0]
 
-        def delayed_update(actor: MLP, slow: Delayed) -> tuple[MLP, Delayed]:
+        def delayed_update(actor: Head, slow: Delayed) -> tuple[Head, Delayed]:
             loss, gradients = jax.value_and_grad(actor_loss)(actor)
             actor, optimizer = self.optimizer.step(actor, gradients, slow.actor_optimizer, progress)
             # Polyak averaging, as far as that many single steps would go, so that `target_rate` keeps its meaning.

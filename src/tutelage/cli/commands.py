@@ -113,12 +113,16 @@ def _trained(run: "tutelage.Run") -> CommandResult:
     lines = [f"Trained {run.steps:,} steps in {run.seconds:.1f} s{restarts}."]
     latest = run.metrics[-1]
     if "eval/return" in latest:
-        lines.append(f"Evaluation return: {latest['eval/return']:.5g} ± {latest['eval/return_std']:.3g}")
+        sampled = ", with sampled actions" if "eval_greedy/return" in latest else ""
+        lines.append(f"Evaluation return: {latest['eval/return']:.5g} ± {latest['eval/return_std']:.3g}{sampled}")
+    if "episode_length" in data:
+        lines.append(f"Episode length:    {data['episode_length']:.5g} steps")
     if "llm/queries" in latest:
         data["costs"] = {name: count for name, count in latest.items() if name.startswith("llm/")}
         lines.append(f"LLM:               {_llm_costs(latest)}")
     lines.append(f"Learning curve:    {run}/curve.png")
     lines.append(f"To film it:        tutelage watch {shlex.quote(str(run))}")
+    lines += [f"\n{diagnosis}" for diagnosis in run.diagnoses]
     return CommandResult(data, "\n".join(lines))
 
 

@@ -17,8 +17,12 @@ SWEEP_FILE = Positional("file", "FILE", "A TOML file with agent, env, [settings]
 
 def run_summary(run: "tutelage.Run") -> dict[str, Any]:
     summary = {"run": str(run), "steps": run.steps, "seconds": run.seconds, "restarts": run.restarts}
-    latest = run.metrics[-1]
-    return summary | {"eval_return": latest["eval/return"]} if "eval/return" in latest else summary
+    rows = run.metrics
+    if "eval/return" in rows[-1]:
+        summary["eval_return"] = rows[-1]["eval/return"]
+    if lengths := [row[name] for row in rows for name in ("episode/length", "eval/length") if name in row]:
+        summary["episode_length"] = lengths[-1]
+    return summary | {"diagnoses": [diagnosis._asdict() for diagnosis in run.diagnoses]}
 
 
 def trained_seeds(agent: str, env: str, **options: Any) -> CommandResult:
@@ -31,6 +35,7 @@ def trained_seeds(agent: str, env: str, **options: Any) -> CommandResult:
     folder = str(runs[0]).rpartition("/")[0] or "."
     totals = {name: sum(getattr(run, name) for run in runs) for name in ("steps", "seconds", "restarts")}
     text = f"{table(rows)}\nTo compare them: tutelage report {shlex.quote(folder)}"
+    text += "".join(f"\n\n{run}: {diagnosis}" for run in runs for diagnosis in run.diagnoses)
     return CommandResult({"run": folder, **totals, "runs": summaries}, text)
 
 

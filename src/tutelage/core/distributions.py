@@ -13,6 +13,8 @@ from tutelage.core.rollout import Step
 
 # Finite, so that a forbidden option's probability times its logarithm is 0 and not NaN.
 FORBIDDEN = -1e9
+FEWEST_ORDERED, MOST_ORDERED = 8, 1024
+NEIGHBOURS_WEIGHT = 4.0
 
 
 def one_hot(indices: Array, count: int) -> Array:
@@ -33,6 +35,20 @@ def choice_table(scores: Array, choices: tuple[int, ...], mask: Array | None) ->
         return scores.reshape(*scores.shape[:-1], len(choices), widest)
     exists = np.arange(widest) < np.array(choices)[:, None]
     return jnp.where(exists, scores[..., exists.cumsum().reshape(exists.shape) - 1], FORBIDDEN)
+
+
+def ordered(logits: Array, choices: tuple[int, ...]) -> Array:
+    """Returns flat logits in which each option of a long choice also gets its neighbours' logits.
+
+    What is learnt about one quantity then carries over to those near it, much as in Tang and Agrawal (2020). The map
+    can be inverted, so options with no order can still be told apart.
+    """
+    mixing = np.eye(sum(choices), dtype=np.float32)
+    for start, count in zip(np.cumsum((0, *choices)), choices, strict=False):
+        if FEWEST_ORDERED <= count <= MOST_ORDERED:
+            kernel = np.exp(-0.5 * (np.subtract.outer(range(count), range(count)) / (count / 6)) ** 2)
+            mixing[start : start + count, start : start + count] += NEIGHBOURS_WEIGHT * kernel / kernel.sum(0)
+    return logits @ mixing
 
 
 def allowed_table(space: ActionSpace, mask: Array | None) -> Array:

@@ -41,12 +41,25 @@ class Optimizer:
     def step(
         self, weights: Weights, gradients: Weights, state: optax.OptState, progress: Array
     ) -> tuple[Weights, optax.OptState]:
-        """Returns the weights and the optimiser's state after one step of gradient descent."""
+        """Returns the weights and the optimiser's state after one step of gradient descent.
+
+        A module with a method `constrained` is then replaced by what that returns.
+        """
         directions, state = self._transform(weights).update(gradients, state)
         rate = self.learning_rate(progress)
-        return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state
+        weights = jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions)
+        return jax.tree.map(_constrained, weights, is_leaf=lambda node: hasattr(node, "constrained")), state
+
+    @staticmethod
+    def steps(state: optax.OptState) -> Array:
+        """Returns the number of steps that led to this state."""
+        return optax.tree_utils.tree_get(state, "count")
 
     def _transform(self, weights: Tree) -> optax.GradientTransformation:
         """Joins a small network's arrays, to save the overhead for each. For a large one, joining costs more."""
         small = sum(array.size for array in jax.tree.leaves(weights)) <= LARGEST_JOINED
         return optax.flatten(self._chain) if small else self._chain
+
+
+def _constrained(node: Tree) -> Tree:
+    return node.constrained() if hasattr(node, "constrained") else node

@@ -108,6 +108,9 @@ OptimizerName = Annotated[Literal["adam", "rmsprop"], AnyCase]
 class AgentSettings(Settings):
     """The settings that every agent has. An agent's own class changes these defaults and adds to them."""
 
+    IS_STOCHASTIC: ClassVar[bool] = False
+    """Whether the agent explores by sampling from the distribution that its policy predicts."""
+
     envs: Count = 16
     """Copies of the environment that step side by side, as a vectorized environment."""
     rollout_steps: Count = 128
@@ -134,6 +137,8 @@ class AgentSettings(Settings):
     """The agent sees this many of the latest observations."""
     network: OptionalName = None
     """Another encoder: keypoints (where things are in an image), map (for the door worlds), or module:Name."""
+    convolve_grids: bool = False
+    """Small grids of codes or flags, such as boards, go through a convolution: slower, but it may need fewer steps."""
     channels: Annotated[Count, Field(ge=3, le=4096)] = 48
     """Width of the image encoder's layers."""
 
@@ -161,10 +166,14 @@ class AgentSettings(Settings):
 class PolicyGradientSettings(AgentSettings):
     """The settings of an agent that learns a stochastic policy by its gradient."""
 
+    IS_STOCHASTIC: ClassVar[bool] = True
+
     entropy_weight: NonNegative = 0.0
     """Weight of the entropy bonus, which keeps the policy random."""
     initial_std: Positive = 0.6
     """Standard deviation of continuous actions at the start, where their bounds count as -1 and 1."""
+    ordered: bool = False
+    """Treat a discrete choice of 8 options or more as a quantity, in which neighbouring options are alike."""
 
 
 class EpisodeSettings(AgentSettings):
@@ -228,10 +237,13 @@ class ReplaySettings(AgentSettings):
 class TargetSettings(ReplaySettings):
     """The settings of an off-policy agent with a target network."""
 
+    convolve_grids: bool = True
     n_step: Lookahead = 3
     """Targets are n-step returns: this many real rewards before the target network's estimate."""
     target_rate: Annotated[Positive, Field(le=1)] = 0.01
     """Polyak averaging's tau: how far the target network moves towards the online one at each gradient step."""
+    layer_norm: bool = True
+    """Layer normalisation in the hidden layers, with each unit's weights kept at a length of 1."""
 
     @property
     def lookahead(self) -> int:
@@ -242,7 +254,12 @@ class TargetSettings(ReplaySettings):
 class ContinuousSettings(TargetSettings):
     """The settings of an off-policy actor-critic for continuous actions, such as SAC or TD3."""
 
-    FOR_IMAGES: ClassVar[dict[str, Any]] = {"batch_size": 64, "learning_rate": 3e-4, "replay_size": 200_000}
+    FOR_IMAGES: ClassVar[dict[str, Any]] = {
+        "batch_size": 64,
+        "learning_rate": 3e-4,
+        "replay_size": 200_000,
+        "updates_per_step": 0.5,
+    }
 
     updates_per_step: Positive = 0.5
     n_step: Lookahead = 1

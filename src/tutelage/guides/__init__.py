@@ -27,6 +27,7 @@ GUIDES = {
     "her": BuiltInGuide("her:Hindsight", settings.HindsightSettings),
     "relabel": BuiltInGuide("relabel:Relabelling", settings.RelabellingSettings),
     "teacher": BuiltInGuide("teacher.kickstart:Kickstart", KickstartSettings),
+    "novelty": BuiltInGuide("novelty:Novelty", settings.NoveltySettings),
     "clip_rewards": BuiltInGuide("clip_rewards:RewardClipping", settings.ClippingSettings),
     "svo": BuiltInGuide("svo:SVO", settings.SVOSettings),
     "cpc": BuiltInGuide("cpc:CPC", settings.CPCSettings),

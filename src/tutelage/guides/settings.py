@@ -21,6 +21,15 @@ class RelabellingSettings(Settings):
     """A step that paid 1 for a task is replayed for it this many times as often as one that paid nothing."""
 
 
+class NoveltySettings(Settings):
+    novelty: bool = True
+    """Pay a bonus for new observations until the environment's own reward has been found. Dense tasks get none."""
+    novelty_weight: Positive = 1.0
+    """A factor on that bonus."""
+    novelty_finds: Count = 200
+    """The bonus fades out over this many rewarded steps."""
+
+
 class ClippingSettings(Settings):
     clip_rewards: bool = False
     """Reward clipping: learn from rewards clipped to the range -1 to 1. Returns are reported unclipped."""

@@ -10,7 +10,7 @@ from jax import Array
 
 from tutelage.core.actions import ActionSpace
 from tutelage.core.agent import Prediction
-from tutelage.core.distributions import Distribution, choice_table
+from tutelage.core.distributions import Distribution, choice_table, ordered
 from tutelage.core.extras import ACTED_LOG_PROB
 from tutelage.core.returns import running_returns
 from tutelage.core.roles import Spaces
@@ -37,10 +37,12 @@ class ActorCritic(eqx.Module):
     log_std: Array
     critic: MLP | None
     choices: tuple[int, ...] = eqx.field(static=True)
+    is_ordered: bool = eqx.field(static=True)
 
     def __init__(self, spaces: Spaces, settings: PolicyGradientSettings, key: Array, has_critic: bool) -> None:
         torso_key, actor_key, critic_key = jax.random.split(key, 3)
         self.choices = spaces.action.choices
+        self.is_ordered = settings.ordered
         self.torso = Torso(spaces.observation, settings, torso_key)
         outputs = spaces.action.options + spaces.action.continuous
         self.actor = MLP(self.torso.size, settings.hidden, outputs, actor_key, output_gain=0.01)
@@ -50,6 +52,7 @@ class ActorCritic(eqx.Module):
     def heads(self, features: Array, mask: Array | None) -> tuple[Distribution, Array]:
         """Returns the action distribution and the value (NaN without a critic), for features shaped (..., feature)."""
         logits, mean = jnp.split(self.actor(features), [sum(self.choices)], -1)
+        logits = ordered(logits, self.choices) if self.is_ordered else logits
         log_std = jnp.broadcast_to(self.log_std, mean.shape)
         values = jnp.full(features.shape[:-1], jnp.nan) if self.critic is None else self.critic(features)[..., 0]
         return Distribution(choice_table(logits, self.choices, mask), mean, log_std), values

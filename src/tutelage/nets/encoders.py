@@ -12,6 +12,7 @@ from tutelage.core.errors import UsageError
 from tutelage.core.parts import Bundle
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
+from tutelage.nets.cells import CellEncoder, is_grid
 from tutelage.nets.keypoints import KeypointEncoder
 from tutelage.nets.maps import MapEncoder
 from tutelage.nets.normalizer import Inputs, Normalizer
@@ -22,10 +23,11 @@ from tutelage.util.spelling import option
 
 
 class Encoder(eqx.Module):
-    """The default encoder, in which images and text go through a network each, and vectors pass as they are."""
+    """The default encoder: images, text and small grids go through a network each, and vectors pass as they are."""
 
     pixels: dict[str, PixelEncoder | KeypointEncoder]
     texts: dict[str, TextEncoder]
+    grids: dict[str, CellEncoder]
 
     def __init__(self, space: Space, settings: AgentSettings, key: Array) -> None:
         shapes = input_shapes(space, settings.frame_stack)
@@ -33,10 +35,13 @@ class Encoder(eqx.Module):
         keys = {name: jax.random.fold_in(key, index) for index, name in enumerate(sorted(shapes))}
         self.pixels = {name: kind(shape, keys[name], settings.channels) for name, shape in shapes.items() if shape[1:]}
         self.texts = {part.name: TextEncoder(keys[part.name]) for part in space.parts if part.encoder}
+        grids = [part for part in space.parts if settings.convolve_grids and is_grid(part)]
+        self.grids = {part.name: CellEncoder(part, settings.frame_stack, keys[part.name]) for part in grids}
 
     def __call__(self, inputs: Inputs) -> Array:
         features = inputs.normalized | {name: encode(inputs.normalized[name]) for name, encode in self.pixels.items()}
         features |= {name: encode(inputs.raw[name][..., -1, :, :]) for name, encode in self.texts.items()}
+        features |= {name: encode(inputs.raw[name], inputs.normalized[name]) for name, encode in self.grids.items()}
         return jnp.concatenate([features[name] for name in sorted(features)], -1)
 
 

@@ -8,17 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tutelage.core.distributions import FORBIDDEN, choice_table, one_hot, value_of
 from tutelage.core.guidance import Encode, Guidance
 from tutelage.core.replayed import Replayed
 from tutelage.core.rollout import Step, Tree, transitions
 from tutelage.core.settings import AgentSettings
 from tutelage.core.spaces import Space
 from tutelage.core.statistics import Moments
-from tutelage.nets.layers import MLP, normalized_mlp
+from tutelage.nets.layers import MLP, NormalizedMLP, normalized_mlp
 from tutelage.nets.normalizer import Normalizer
 from tutelage.nets.torso import Torso
 
 Network = TypeVar("Network")
+Head = MLP | NormalizedMLP
 
 
 class NoisyMemory(NamedTuple):
@@ -56,6 +58,19 @@ class Scales(eqx.Module):
         reward, _, valid = transitions(batch.steps)
         return Scales(normalizer, self.rewards.updated(reward.reshape(-1, 1), valid.ravel()), self.horizon)
 
+    def carried_over(self, critics: Network, earlier: "Scales") -> Network:
+        """Returns normalised critics whose values are the same under this reward scale as under an earlier one.
+
+        A first large reward raises the scale manyfold, and with it every value that was learnt before. Bootstrapping
+        would keep those errors alive for a long time (van Hasselt et al., 2016).
+        """
+        factor = jnp.where(earlier.has_learnt, jnp.minimum(earlier.reward / self.reward, 1.0), 1.0)
+
+        def is_head(node: Tree) -> bool:
+            return isinstance(node, NormalizedMLP)
+
+        return jax.tree.map(lambda node: node.scaled(factor) if is_head(node) else node, critics, is_leaf=is_head)
+
     def acting_features(self, torso: Torso, memory: Array | None, step: Step) -> tuple[Array | None, Array]:
         """Returns the torso's next memory and its features, shaped (stream, feature), for one step."""
         return torso.step(memory, self.normalizer(step.observation), step.first)
@@ -87,20 +102,49 @@ class Scales(eqx.Module):
 
 
 class TwinCritic(eqx.Module):
-    """Two Q-functions on one torso. Taking the lower value curbs overestimation (Fujimoto et al., 2018)."""
+    """Two Q-functions on one torso. Taking the lower value curbs overestimation (Fujimoto et al., 2018).
+
+    They take `actions` continuous entries. Of any discrete `choices`, one is left open and the others are inputs, and
+    there is an output for each option of the open one.
+    """
 
     torso: Torso
-    heads: tuple[MLP, MLP]
+    heads: tuple[Head, Head]
+    choices: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, space: Space, actions: int, settings: AgentSettings, key: Array) -> None:
+    def __init__(
+        self, space: Space, actions: int, settings: AgentSettings, key: Array, choices: tuple[int, ...] = ()
+    ) -> None:
         torso_key, *keys = jax.random.split(key, 3)
         self.torso = Torso(space, settings, torso_key)
-        first, second = (relu_mlp(self.torso.size + actions, settings, 1, key, output_gain=0.1) for key in keys)
+        self.choices = choices
+        inputs = self.torso.size + actions + (len(choices) * max(choices) if len(choices) > 1 else 0)
+        outputs = 1 + sum(choices)
+        first, second = (head(inputs, settings, outputs, key, output_gain=0.1) for key in keys)
         self.heads = first, second
 
-    def __call__(self, features: Array, actions: Array) -> tuple[Array, Array]:
-        inputs = jnp.concatenate([features, actions], -1)
-        return self.heads[0](inputs)[..., 0], self.heads[1](inputs)[..., 0]
+    def __call__(self, features: Array, actions: Array, open_choice: Array | None = None) -> tuple[Array, Array]:
+        if not self.choices:
+            inputs = jnp.concatenate([features, actions], -1)
+            return self.heads[0](inputs)[..., 0], self.heads[1](inputs)[..., 0]
+        open_choice = jnp.zeros(actions.shape[:-1], int) if open_choice is None else open_choice
+        taken = value_of(actions[..., : len(self.choices)], open_choice)
+        first, second = (value_of(values, taken) for values in self.of_options(features, actions, open_choice))
+        return first, second
+
+    def of_options(self, features: Array, actions: Array, open_choice: Array) -> tuple[Array, Array]:
+        """Returns the values of all options of the open choice, shaped (..., option), given the rest of each action."""
+        count = len(self.choices)
+        is_open = one_hot(open_choice, count)[..., None]
+        others = (one_hot(actions[..., :count], max(self.choices)) & ~is_open).reshape(*features.shape[:-1], -1)
+        inputs = jnp.concatenate([features, actions[..., count:], *([others] if count > 1 else [])], -1)
+
+        def values(outputs: Array) -> Array:
+            """One output is common to all options, as in a dueling head, so an untried one is valued like the rest."""
+            table = choice_table(outputs[..., 1:], self.choices, None)
+            return outputs[..., :1] + jnp.where(is_open & (table > FORBIDDEN), table, 0.0).sum(-2)
+
+        return values(self.heads[0](inputs)), values(self.heads[1](inputs))
 
 
 def critic_loss(
@@ -110,14 +154,22 @@ def critic_loss(
     scales: Scales,
     batch: Replayed,
     targets: Array,
+    open_choice: Array | None = None,
 ) -> tuple[Array, tuple[Array, Array, dict[str, Array]]]:
     """Returns the TD loss of a twin critic plus its guides', with the features, the first head's errors and metrics."""
     critic, guides = weights
     features = scales.features(critic.torso, batch)[0]
-    first, second = (values - targets for values in critic(features, batch.actions))
+    first, second = (values - targets for values in critic(features, batch.actions, open_choice))
     loss = batch.mean(first**2 + second**2) / 2
     guided_loss, metrics = guidance.on_features(guides, features, batch.now(batch.steps), scales.encoding(slow.torso))
     return loss + guided_loss, (features, first, metrics | {"loss/value": loss})
+
+
+def head(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> Head:
+    """Returns an MLP with the settings' hidden widths, which is normalised if they have `layer_norm`."""
+    if getattr(settings, "layer_norm", False):
+        return NormalizedMLP(inputs, settings.hidden, outputs, key, output_gain)
+    return relu_mlp(inputs, settings, outputs, key, output_gain)
 
 
 def relu_mlp(inputs: int, settings: AgentSettings, outputs: int, key: Array, output_gain: float) -> MLP:

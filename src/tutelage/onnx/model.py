@@ -71,6 +71,25 @@ def as_onnx(
     return model.SerializeToString()
 
 
+def with_random_input(serialised: bytes, name: str) -> bytes:
+    """Returns a model that draws one of its inputs itself, uniformly from 0 to 1."""
+    model = load_from_string(serialised)
+    graph = model.graph
+    drawn = next(each for each in graph.input if each.name == name)
+    graph.input.remove(drawn)
+    sides = [side.dim_value for side in drawn.type.tensor_type.shape.dim[1:]]
+    nodes = [
+        helper.make_node("Shape", [graph.input[0].name], [f"{name}/batch"], end=1),
+        helper.make_node("Constant", [], [f"{name}/sides"], value_ints=sides),
+        helper.make_node("Concat", [f"{name}/batch", f"{name}/sides"], [f"{name}/shape"], axis=0),
+        helper.make_node("ConstantOfShape", [f"{name}/shape"], [f"{name}/zeros"]),
+        helper.make_node("RandomUniformLike", [f"{name}/zeros"], [name]),
+    ]
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+    return model.SerializeToString()
+
+
 def run_onnx(model: bytes, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     return onnxruntime.InferenceSession(model).run(None, dict(inputs))
 

@@ -20,6 +20,7 @@ from tutelage.runs.config.command_settings import (
 )
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.roles import policy_code
+from tutelage.runs.evaluate.diagnosis import Diagnosis, diagnoses
 from tutelage.runs.evaluate.evaluation import Evaluation, logged_counts, play
 from tutelage.runs.evaluate.recording import Recording
 from tutelage.runs.evaluate.setup import EvalSetup, RunEnvironment
@@ -87,6 +88,11 @@ class Run:
     @property
     def restarts(self) -> int:
         return int(self._latest("restarts"))
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        """What went badly, each with the thing to try. A healthy run has none."""
+        return diagnoses(self.metrics, self.config)
 
     def policy(
         self,

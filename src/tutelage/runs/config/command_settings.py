@@ -54,7 +54,7 @@ class PlaySettings(PolicyChoice, EnvSettings):
     roles: RoleTables = Field(default_factory=dict)
     """NAME=POLICY hands a role or a player to another policy, such as random or another run."""
     sample: bool = False
-    """Sample actions from the stochastic policy instead of taking the deterministic (likeliest) one."""
+    """Sample actions from the stochastic policy instead of the likeliest. It is on if those get stuck."""
 
     @property
     def is_a_test(self) -> bool:
@@ -124,3 +124,5 @@ class ExportSettings(PolicyChoice):
     """An .onnx file; by default policy.onnx in the run's folder."""
     player: str = ""
     """Whose policy, where several were trained."""
+    sample: bool = False
+    """Have the model sample its discrete actions. It is on if the likeliest ones get stuck."""

@@ -65,7 +65,8 @@ class Request:
         stored = folder.stored()
         values = recalled(stored, trust, recalled(stored, trust)["agent"])
         agent, env = values.pop("agent"), values.pop("env")
-        require_known(agent, given | values, values["guide"])
+        added = config_migrations.added_settings(1, stored["agent"])  # some are for other kinds of agent
+        require_known(agent, given | without(values, lambda name, _: name in added), values["guide"])
         if fixed := given.keys() - CHANGEABLE:
             instead = option("init_from", folder.name)
             raise UsageError(f"{option(min(fixed))} cannot change within a run. Start a new one with {instead}.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,11 @@ IN_STEP = ("envs", "rollout_steps")
 def learner_config(agent: Code, player: str, factory: "EnvFactory", given: Layer) -> LearnerConfig:
     """Returns a player's settings: what was given, over the world's preset, over the agent's defaults."""
     defaults = load_agent(agent).defaults(factory.spaces_of(player))
-    config = LearnerConfig.resolve(agent, given, defaults, preset_for(agent, player, factory))
+    preset = preset_for(agent, player, factory)
+    # Relabelling finds rewards by itself, and in a game the other players supply the novelty.
+    is_relabelled = any((preset | given).get(switch) for switch in ("her", "relabel"))
+    explores = {"novelty": not (is_relabelled or factory.specs.is_game)}
+    config = LearnerConfig.resolve(agent, given, explores, defaults, preset, _network_of(given, player))
     run = config.run.with_lengths()
     return replace(config, run=run, settings=_learning_in_time(config.settings, run, factory, given))
 
@@ -84,6 +89,19 @@ def assignments(top: LearnerConfig, factory: "EnvFactory", given: dict[str, Any]
     if not learning_groups(result):
         raise UsageError("Every role has a fixed policy, so nothing would learn. To see them play, use tutelage eval.")
     return result
+
+
+def _network_of(given: Layer, player: str) -> Layer:
+    """Returns the settings that `init_from`'s weights were made for, where a default could be another."""
+    from tutelage.runs.policy import policy_file
+    from tutelage.runs.train.preloading import stored_group
+
+    if source := given.get("init_from"):
+        with suppress(UsageError, TypeError):  # what is wrong with it is said when its weights are taken
+            header = policy_file.contents(policy_file.locate(source))[0]
+            settings = header["groups"][stored_group(header, player)[0]]["settings"]
+            return {name: settings[name] for name in ("layer_norm", "convolve_grids", "ordered") if name in settings}
+    return {}
 
 
 def _learning_in_time(settings: AgentSettings, run: RunSettings, factory: "EnvFactory", given: Layer) -> AgentSettings:

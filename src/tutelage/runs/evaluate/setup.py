@@ -118,7 +118,7 @@ class EvalSetup:
         groups = stored.groups.values()
         values = RunEnvironment(folder, live, asked.trust).as_asked(asked) if folder else {}
         arguments = {"env_args": values["env_args"]} if folder else {}  # they already include those in `options`
-        values["action_repeat"] = stored.action_repeat
+        values |= {"action_repeat": stored.action_repeat, "sample": stored.samples}
         if encoders := [group.agent.spaces.text_encoder for group in groups if group.agent.spaces.text_encoder]:
             values["text_encoder"] = encoders[0]
         settings = validated(type(asked), values | options | arguments)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tutelage.core.acting import stack_frames
 from tutelage.core.errors import UsageError, needing
 from tutelage.core.keys import Keys
 from tutelage.core.roles import Spaces
@@ -28,17 +29,17 @@ from tutelage.util.files import require_output, write_atomically
 from tutelage.util.jax_setup.backend import running_on
 from tutelage.util.spelling import option
 
-MASK, MEMORY, NEXT_MEMORY, SOUND = "mask", "memory", "next_memory", "sound"
+MASK, MEMORY, NEXT_MEMORY, SOUND, NOISE = "mask", "memory", "next_memory", "sound", "uniform_noise"
 STREAMS, STEPS = 32, 6
 TOLERANCE, MOST_DIFFERING = 1e-3, 3
 """How far actions may differ, and how many streams may go further: rounding can tip a choice between near equals."""
 
 
 def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Path:
-    """Writes a run's or a policy file's deterministic policy as ONNX. Takes the options of `tutelage export`."""
+    """Writes a run's or a policy file's policy as ONNX. Takes the options of `tutelage export`."""
     settings = checked(ExportSettings, options)
     with needing("onnx", "tutelage export"):
-        from tutelage.onnx.model import InexpressibleError, as_onnx, makes_choices, run_onnx
+        from tutelage.onnx.model import InexpressibleError, as_onnx, makes_choices, run_onnx, with_random_input
     source = policy_file.locate(run, settings.best, settings.at)
     stem = f"policy-{int(source.stem)}" if source.stem.isdecimal() else source.stem
     name = f"{stem}-{settings.player}.onnx" if settings.player else f"{stem}.onnx"
@@ -50,7 +51,12 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
         if trained.agent.spaces.text_encoder:
             encoder = option("text_encoder", "code")
             raise UsageError(f"A policy that reads text cannot be exported. One trained with {encoder} can.")
-        graph = ExportedPolicy(trained)
+        samples = settings.sample if "sample" in settings.model_fields_set else policies.samples
+        if samples and not trained.samples_choices:
+            raise UsageError(
+                f"{option('sample', True)} needs a stochastic policy with discrete actions, as ppo can have."
+            )
+        graph = ExportedPolicy(trained, samples)
         metadata = {"action_repeat": str(policies.action_repeat), "spaces": json.dumps(graph.spaces.description)}
         try:
             model = as_onnx(graph, graph.example(np.random.default_rng(0)), graph.outputs, metadata, graph.origins)
@@ -62,14 +68,15 @@ def export(run: Path | str, *, live: Iterable[Code] = (), **options: Any) -> Pat
                 f"{trained.code} cannot be exported: the model does not act as the policy does. "
                 "That is to be expected of an agent whose greedy action is still random."
             )
-    write_atomically(out.expanduser(), model)
+    write_atomically(out.expanduser(), with_random_input(model, NOISE) if samples else model)
     return out
 
 
 class ExportedPolicy:
     """A policy as a function of arrays. Its memory is one float32 vector, whose first entry is 0 at a reset."""
 
-    def __init__(self, trained: LoadedPolicy) -> None:
+    def __init__(self, trained: LoadedPolicy, samples: bool = False) -> None:
+        self._samples = samples
         self.spaces: Spaces = trained.agent.spaces
         self._actor = trained.actor(greedy=True)
         self._weights = trained.weights()
@@ -83,6 +90,8 @@ class ExportedPolicy:
             self.outputs[NEXT_MEMORY] = np.dtype(np.float32)
 
     def __call__(self, *inputs: Array) -> list[Array]:
+        if self._samples:
+            inputs, uniforms = inputs[:-1], inputs[-1]
         parts = self.spaces.observation.leaves
         observation = {part.name: x[None].astype(part.stored_dtype) for part, x in zip(parts, inputs, strict=False)}
         observation = self.spaces.observation.by_part(observation, jnp)
@@ -100,7 +109,12 @@ class ExportedPolicy:
             memory = select(first, self._start, jax.tree.unflatten(structure, kept))
         no = jnp.zeros(1, bool)
         step = Step(observation, jnp.zeros(1), first, no, no, ~no, mask)
-        memory, action = self._actor(self._weights, memory, step, Keys(0, "act")[0])
+        before = memory
+        memory, action = self._actor(self._weights, before, step, Keys(0, "act")[0])
+        if self._samples:
+            seen = stack_frames(before.frames, step)[1]
+            distribution = self._actor.policy(self._weights).predict(before.agent, seen).distribution
+            action = distribution.perturbed(-jnp.log(-jnp.log(jnp.clip(uniforms, 1e-9, 1 - 1e-7))), jnp.zeros(0))
         outputs = [x[0] for x in self.spaces.action.decode_parts(action, jnp).values()]
         flat = [jnp.ones(1), *(leaf.ravel().astype(jnp.float32) for leaf in jax.tree.leaves(memory))]
         outputs.append(self._is_sound(inputs, mask))
@@ -119,8 +133,8 @@ class ExportedPolicy:
     def example(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
         """Returns a batch of random inputs."""
         inputs = {part.name: _sample(part, generator).astype(part.dtype) for part in self.spaces.observation.leaves}
+        choices = self.spaces.action.choices
         if self.spaces.mask:
-            choices = self.spaces.action.choices
             allowed = [np.eye(count, dtype=bool)[generator.integers(count, size=STREAMS)] for count in choices]
             mask = np.hstack(allowed) | (generator.random((STREAMS, sum(choices))) < 0.5)
             if self._takes_mask:
@@ -129,7 +143,11 @@ class ExportedPolicy:
                 own, mask = np.split(mask, [inputs[name][0].size], 1)
                 inputs[name] = own.reshape(inputs[name].shape).astype(inputs[name].dtype)
         size = 1 + sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._start))
-        return inputs | ({MEMORY: np.zeros((STREAMS, size), np.float32)} if self._remembers else {})
+        if self._remembers:
+            inputs[MEMORY] = np.zeros((STREAMS, size), np.float32)
+        if self._samples:  # with equal noise for every option, the sample is the likeliest action
+            inputs[NOISE] = np.full((STREAMS, len(choices), max(choices)), 0.5, np.float32)
+        return inputs
 
     def agrees(self, model: Callable[[dict], list[np.ndarray]], policy: Policy, chooses: bool) -> bool:
         """Whether the model acts like the policy as users load it, over some steps of random observations."""
@@ -139,7 +157,8 @@ class ExportedPolicy:
         for _ in range(STEPS):
             inputs = self.example(generator) | ({} if remembered is None else {MEMORY: remembered})
             outputs = dict(zip(self.outputs, model(inputs), strict=True))
-            decision = policy.act_batch(self.spaces.observation.assemble(inputs), memory, mask=inputs.get(MASK))
+            observations = self.spaces.observation.assemble(inputs)
+            decision = policy.act_batch(observations, memory, sample=False, mask=inputs.get(MASK))
             memory, remembered = decision.memory, outputs.get(NEXT_MEMORY)
             for part in self.spaces.action.parts:
                 radius = self.spaces.action.scales[part.name][1]

@@ -44,6 +44,8 @@ class Policy:
         self.step = policies.step
         """The step of its run at which this policy was stored."""
         self.action_repeat = policies.action_repeat
+        self.samples = policies.samples
+        """Whether it samples its actions by default, as it does if the deterministic ones were found to get stuck."""
         self.spaces = trained.agent.spaces
         self._actor = trained.actor(greedy=True)
         self._act = {sample: jax.jit(trained.actor(not sample).__call__) for sample in (False, True)}
@@ -61,8 +63,8 @@ class Policy:
         self._action: np.ndarray | None = None
         self._repeats = 0
 
-    def act(self, observation: Any, *, sample: bool = False, mask: Any = None) -> Any:
-        """Returns the action, deterministic unless `sample`. Call it at every step: it repeats actions as trained."""
+    def act(self, observation: Any, *, sample: bool | None = None, mask: Any = None) -> Any:
+        """Returns the action, sampled or deterministic. Call it at every step: it repeats actions as trained."""
         step = self._single_step(observation, mask)
         holds = self._action is not None and self._repeats < self.action_repeat
         if holds and step.mask is not None:
@@ -94,7 +96,7 @@ class Policy:
         memory: ActorMemory | None = None,
         *,
         first: Any = False,
-        sample: bool = False,
+        sample: bool | None = None,
         mask: Any = None,
     ) -> Decision:
         """Returns a decision for each of a list of observations, or of a vectorized environment's batch of them.
@@ -116,10 +118,11 @@ class Policy:
         nested = self.spaces.action.assemble(self.spaces.action.decode_parts(actions))
         return Decision(nested, memory, self._nested(distribution), values)
 
-    def _decide(self, memory: ActorMemory, step: Step, sample: bool) -> tuple[ActorMemory, np.ndarray]:
+    def _decide(self, memory: ActorMemory, step: Step, sample: bool | None) -> tuple[ActorMemory, np.ndarray]:
+        act = self._act[self.samples if sample is None else sample]
         self._decisions += 1
         with default_settings_briefly():
-            memory, actions = self._act[sample](self._weights, memory, step, self._keys[self._decisions])
+            memory, actions = act(self._weights, memory, step, self._keys[self._decisions])
         return memory, np.asarray(actions)
 
     def _predict(self, memory: ActorMemory, step: Step) -> tuple[Distribution, np.ndarray]:

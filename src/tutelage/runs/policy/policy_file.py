@@ -34,6 +34,8 @@ def write(path: Path, policies: PolicySet, **extra: Any) -> None:
     scripts = {player: script.name for player, script in sorted(policies.scripts.items())}
     header = {"groups": groups, "scripts": scripts, "step": policies.step, "action_repeat": policies.action_repeat}
     header |= {"reward_digest": policies.reward_digest, "env_extras": policies.env_extras}
+    if policies.samples:
+        header["samples"] = True
     tensor_file.write(path, "policy", header | {"project": trust.project_of(policies.codes), **extra}, arrays)
 
 
@@ -69,7 +71,8 @@ def read(
         shapes = jax.eval_shape(lambda: agent.init(jax.random.key(0)).policy)  # noqa: B023  (called at once)
         policy = from_arrays(shapes, under(name, arrays))
         groups[name] = LoadedPolicy(code, agent, policy, stored["progress"], stored["role"], tuple(stored["players"]))
-    return PolicySet(groups, recalled(header["scripts"], header["scripts"]), header["step"], header["action_repeat"])
+    scripts = recalled(header["scripts"], header["scripts"])
+    return PolicySet(groups, scripts, header["step"], header["action_repeat"], samples=header.get("samples", False))
 
 
 def is_stored(policy: Code) -> bool:

@@ -30,6 +30,11 @@ class LoadedPolicy(NamedTuple):
     role: str
     players: tuple[str, ...]
 
+    @property
+    def samples_choices(self) -> bool:
+        """Whether its actions are all discrete, and sampling draws them from the distribution that it predicts."""
+        return self.agent.settings.IS_STOCHASTIC and not self.agent.spaces.action.continuous
+
     def actor(self, greedy: bool) -> Actor:
         return Actor(self.agent, self.policy, greedy)
 
@@ -61,6 +66,8 @@ class PolicySet:
     """The digest of a classifier which gave the rewards that they learnt from."""
     env_extras: tuple[str, ...] = ()
     """The names of the extras that training asked of the environment."""
+    samples: bool = False
+    """Whether actions are sampled by default, because the greedy policy was found to get stuck."""
 
     @property
     def codes(self) -> list[Code]:

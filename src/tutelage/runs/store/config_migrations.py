@@ -7,9 +7,34 @@ from tutelage.envs.wrappers.atari import OLDER_ID
 from tutelage.envs.wrappers.dm_control import DM_CONTROL
 
 ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
-    2: {"": {"llm_max_tokens": 0, "guide": [], "overlap": False}, "dau": {"smoothing": 0.0, "cap_values": False}},
+    2: {
+        "": {
+            "llm_max_tokens": 0,
+            "guide": [],
+            "overlap": False,
+            "convolve_grids": False,
+            "layer_norm": False,
+            "ordered": False,
+            "novelty": False,
+            "novelty_weight": 1.0,
+            "novelty_finds": 200,
+        },
+        "dau": {"smoothing": 0.0, "cap_values": False},
+        "ppo": {"max_kl": 0.0},
+        "sac": {"policy_delay": 1, "choice_entropy": 0.3},
+    },
 }
 """New settings with the value that earlier runs trained with, by the format that added them and agent ("" for all)."""
+FORMER_DEFAULTS: dict[str, tuple] = {
+    "updates_per_step": (0.5,),
+    "n_step": (1,),
+    "gamma": (0.995,),
+    "gae_lambda": (0.97,),
+    "horizon": (15,),
+    "target_entropy": (-1.0,),
+    "initial_temperature": (0.02,),
+}
+"""Values that settings took by default in format 1, and no longer do."""
 MOVED_WORLDS = re.compile(r"^tutelage\.worlds\.(?:cartpole|pendulum|line):(\w+)$")
 
 
@@ -38,7 +63,11 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
 def inherited(stored: dict[str, Any]) -> dict[str, Any]:
     """Returns the settings that a migration may have set. The command that began the run did not name them."""
     earlier = added_settings(1, stored["agent"]) | _first_format_environment(stored)
-    return {name: value for name, value in earlier.items() if stored.get(name) == value}
+    kept = {name: value for name, value in earlier.items() if stored.get(name) == value}
+    if stored.get("novelty") is False:  # as it is in every run that began in format 1
+        defaults = {name: stored[name] for name, values in FORMER_DEFAULTS.items() if stored.get(name) in values}
+        kept |= {name: value for name, value in defaults.items() if name not in stored.get("given", ())}
+    return kept
 
 
 def _first_format_environment(stored: dict[str, Any]) -> dict[str, Any]:

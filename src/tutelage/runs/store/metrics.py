@@ -14,6 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tutelage.util.files import FORMAT, require_known_format, write_atomically
 
 Row = dict[str, float]
+RETURN = "episode/return"
 EVENTS = "events.out.tfevents."
 
 
@@ -36,6 +37,8 @@ class MetricsLog:
 
     def __init__(self, path: Path, rows: list[Row]) -> None:
         write_atomically(path, b"".join(map(_line, rows)))
+        self.returns = [{RETURN: row[RETURN]} for row in rows if RETURN in row]
+        """The rows so far in which an episode ended, with their return alone."""
         self._lines = path.open("ab")
         # A TensorBoard that is open stalls if the file that it reads goes away, and moves on only to a later name.
         stamps = [file.name.split(".")[-2] for file in path.parent.glob(f"{EVENTS}*.tutelage")]
@@ -54,6 +57,8 @@ class MetricsLog:
 
     def write(self, row: Mapping[str, float]) -> None:
         row = {name: value for name, value in row.items() if math.isfinite(value)}
+        if RETURN in row:
+            self.returns.append({RETURN: row[RETURN]})
         self._lines.write(_line(row))
         self._lines.flush()
         self._add_event(row)

@@ -35,6 +35,8 @@ class Counters:
     """The counts (see `counts_among`) that training's episodes have mentioned so far."""
     eval_counts: list[str] = field(default_factory=list)
     """The same for the evaluations."""
+    samples: bool = False
+    """Whether the latest evaluation found that the policy should sample its actions by default."""
 
     def count(self, collected: Collected) -> None:
         self.turns += 1

@@ -4,10 +4,13 @@ import contextlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from tutelage.collect.factory import EnvFactory
 from tutelage.collect.source import Collected, Source
 from tutelage.core.errors import TutelageError, UsageError
+from tutelage.envs.scripts import RANDOM
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.config.roles import learning_groups
 from tutelage.runs.evaluate.evaluation import Evaluation, play, score
@@ -16,6 +19,9 @@ from tutelage.runs.policy import policy_file
 from tutelage.runs.policy.policy_set import PolicySet
 from tutelage.runs.store import tensor_file
 from tutelage.runs.store.folder import RunFolder, numbered_path
+from tutelage.runs.store.metrics import Row
+from tutelage.runs.train.comparisons import Comparisons
+from tutelage.util.code import Code
 from tutelage.util.files import FORMAT, DamagedFileError, write_atomically
 from tutelage.util.spelling import option
 
@@ -36,9 +42,13 @@ class PeriodicEvaluator:
         self._config = config
         self._factory = factory
         self._cap = factory.env_info.episode_cap(config.run.eval_max_steps)
-        self._groups = {"eval": policies.policy_mapping(greedy=True)}
-        if config.run.eval_sample:
-            self._groups["eval_sampled"] = policies.policy_mapping(greedy=False)
+        random_play = PolicySet(scripts=dict.fromkeys(factory.specs.players, Code(RANDOM)))
+        self._groups = {
+            "eval": policies.policy_mapping(greedy=True),
+            "eval_sampled": policies.policy_mapping(greedy=False),
+            "eval_random": random_play.policy_mapping(greedy=False),
+        }
+        self._comparisons = Comparisons(config, factory, policies)
         self._sources: dict[str, Source] = {}
         models = [name for name in learning_groups(config.roles) if OpenLoopPredictor.suits(policies.groups[name])]
         self._predictor = OpenLoopPredictor(models[0], policies.groups[models[0]]) if models else None
@@ -53,15 +63,17 @@ class PeriodicEvaluator:
     def check_best_by(self, policies: PolicySet) -> None:
         """Finds a misspelt key before training, at the cost of one evaluation."""
         if self._config.run.best_by.removeprefix("min:") not in ("return", "length", "success_rate"):
-            score(self._evaluate("eval", policies, (), lambda *_: None).metrics(), self._config.run.best_by)
+            score(self._evaluate(policies, (), lambda *_: None, "eval").metrics(), self._config.run.best_by)
 
-    def evaluate(self, policies: PolicySet, known_counts: Sequence[str], show: ShowProgress) -> dict[str, Evaluation]:
+    def evaluate(
+        self, policies: PolicySet, known_counts: Sequence[str], show: ShowProgress, rows: Sequence[Row]
+    ) -> dict[str, Evaluation]:
         """Returns the evaluations by their group of metrics, or none if an episode failed at every try.
 
         That may be this one policy's bad luck, so only several such evaluations in a row stop the run.
         """
         try:
-            results = {group: self._evaluate(group, policies, known_counts, show) for group in self._groups}
+            results = self._comparisons.made(partial(self._evaluate, policies, known_counts, show), policies.step, rows)
         except TutelageError as error:
             self.close()
             self._failures += 1
@@ -72,17 +84,21 @@ class PeriodicEvaluator:
         self._failures = 0
         return results
 
-    def _evaluate(self, group: str, policies: PolicySet, known_counts: Sequence[str], show: ShowProgress) -> Evaluation:
-        episodes = self._config.run.eval_episodes
+    def _evaluate(
+        self, policies: PolicySet, known_counts: Sequence[str], show: ShowProgress, group: str, count: int | None = None
+    ) -> Evaluation:
+        episodes = count or self._config.run.eval_episodes
         if group not in self._sources:
             name = f"{self._factory.env_config.env} in evaluation"
-            copies = min(episodes, self._config.copies)
+            copies = min(self._config.run.eval_episodes, self._config.copies)
             self._sources[group] = self._factory.source(self._groups[group], copies, name, self._cap)
         collections = _shown(play(self._sources[group], policies.weights(), SEED, episodes), episodes, show)
-        if self._predictor and group == "eval":
+        if self._predictor and group == "eval" and not count:
             collections = self._predictor.through(collections)
         result = Evaluation.of(collections, policies.step, self._factory.dt, known_counts)
-        if result.capped and not self._warned:
+        if group == "eval_random":  # it is played just once
+            self._sources.pop(group).close()
+        elif result.capped and not self._warned:
             self._warned = True
             setting = option("eval_max_steps")
             logger.warning("Evaluation cut %d episodes at %d steps (see %s).", result.capped, self._cap, setting)
@@ -99,7 +115,8 @@ class PeriodicEvaluator:
         if self._recorder:
             out = numbered_path(folder.videos, policies.step, self._recorder.suffix)
             copies = self._config.run.video_copies
-            self._recorder.record(policies.weights(), out, f"Step {policies.step:,}", SEED, copies, copies)
+            recorder = replace(self._recorder, policy_mapping=policies.policy_mapping(greedy=not policies.samples))
+            recorder.record(policies.weights(), out, f"Step {policies.step:,}", SEED, copies, copies)
 
     def imagine(self, policies: PolicySet, folder: RunFolder) -> dict[str, float]:
         """Draws what a world model predicts for the episodes just evaluated, and returns its errors."""

@@ -20,6 +20,7 @@ from tutelage.runs.store.checkpoints import Checkpoint, Chunks
 from tutelage.runs.store.folder import Result, RunFolder, WriteError, numbered, numbered_path
 from tutelage.runs.store.metrics import MetricsLog
 from tutelage.runs.train.callbacks import Report
+from tutelage.runs.train.comparisons import GREEDY
 from tutelage.runs.train.counters import Counters, counts_among
 from tutelage.runs.train.evaluator import PeriodicEvaluator
 from tutelage.runs.train.learner import AnnotatedRollout
@@ -178,9 +179,10 @@ class Loop:
         counters = self.counters
         is_the_same_env = self.config.run.eval_env in (None, "", self.config.env)
         known_counts = counters.eval_counts + (counters.counts if is_the_same_env else [])
-        results = evaluator.evaluate(policies, known_counts, partial(self.display.evaluating, counters.steps))
-        if results:
-            self._write(lambda: evaluator.keep(results["eval"], policies, self.folder))
+        show = partial(self.display.evaluating, counters.steps)
+        if results := evaluator.evaluate(policies, known_counts, show, self.log.returns):
+            counters.samples = GREEDY in results
+            self._write(lambda: evaluator.keep(results["eval"], self._policies(), self.folder))
             counters.average_in(self._write(lambda: evaluator.imagine(policies, self.folder)))
         for group, result in results.items():
             counters.eval_counts = counts_among([*counters.eval_counts, *result.metrics()])
@@ -222,7 +224,7 @@ class Loop:
         self.display.note(row)
 
     def _policies(self) -> PolicySet:
-        return self.run_players.policies(self.counters.steps)
+        return dataclasses.replace(self.run_players.policies(self.counters.steps), samples=self.counters.samples)
 
     def _lap(self, activity: str) -> None:
         now = time.perf_counter()

@@ -15,6 +15,7 @@ import numpy as np
 from tutelage.core.errors import UsageError
 from tutelage.runs.config.config import fixed_part
 from tutelage.runs.config.run_settings import RUN_FIELDS, automatic_lengths
+from tutelage.runs.evaluate.diagnosis import Diagnosis, diagnoses
 from tutelage.runs.run import Run
 from tutelage.runs.store import provenance
 from tutelage.runs.store.folder import RunFolder
@@ -71,6 +72,12 @@ class Record:
             return [float(value) for value in json.loads(self.folder.evaluation.read_bytes())["returns"]]
         except (OSError, ValueError, LookupError, TypeError):
             return None
+
+    @cached_property
+    def diagnoses(self) -> list[Diagnosis]:
+        """What went badly. An unfinished run is expected to be still improving."""
+        found = diagnoses(self.rows, self.config)
+        return [each for each in found if self.is_finished or each.name != "still_improving"]
 
     @property
     def command(self) -> str:
