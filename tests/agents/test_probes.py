@@ -150,3 +150,22 @@ def test_one_allowed_action_among_many(agent):
     assert run.restarts == 0
     result = run.evaluate(sample=True)
     assert (result.return_mean, result.restarts) == (4, 0)
+
+
+@pytest.mark.parametrize("agent", mark_slow(["td3", "sac", "dqn"], "sac", "dqn"))
+def test_a_first_large_reward_does_not_inflate_the_values_learnt_before_it(agent):
+    class Windfall(probes.Probe):
+        """Pays 1 at each step of an endless episode, and once 10,000 on the way into another state, for good."""
+
+        length = 10**9
+
+        def observation(self):
+            return probes.ZERO + (self.time >= 300) + (self.time > 300)
+
+        def reward(self, action):
+            return 1e4 if self.time == 300 else 1.0
+
+    settings = {"steps": 1500, "gamma": 0.99, "env_args": {"continuous": agent != "dqn"}, "learning_rate": 1e-3}
+    values = []
+    train(agent, Windfall, callback=lambda report: values.append(report.metrics.get("train/value", 0)), **settings)
+    assert 20 < values[-4] and max(values) < 2000

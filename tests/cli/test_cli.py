@@ -53,7 +53,7 @@ BAD_INPUT = [
     ("train ppo probes:Needle --env-arg allowed=0", "allows no action"),
     ("train ppo probes:counter_vector --env-arg mode=SameStep --env-arg copies=4 --envs 2", "--envs must be that"),
     ("train dqn Pendulum-v1 --workers 0", "Use sac, td3 or ppo"),
-    ("train sac CartPole-v1 --workers 0", "Use dqn or ppo"),
+    ("train td3 CartPole-v1 --workers 0", "Use dqn or ppo"),
     ("train td3 probes:Aim --env-arg high=[inf,inf] --workers 0", "finite ones, or use ppo"),
     ("train dau probes:Mixed --workers 0", "Use ppo"),
     ("train dau CartPole-v1 --workers 0", "Give --dt"),
@@ -116,7 +116,7 @@ def test_a_terminal_gets_a_bar():
 def test_check(capfd):
     found = cli(capfd, "check", "CartPole-v1", "--json").json
     assert (found["problems"], found["notes"], found["agents"]["ppo"], found["time_limit"]) == ([], [], None, 500)
-    assert "Use dqn or ppo" in found["agents"]["sac"]
+    assert "Use dqn or ppo" in found["agents"]["td3"]
     assert 15 < found["random_return"] < 30
     assert "same array at every step" in cli(capfd, "check", "probes:Counter", "--workers", "0").out
     assert "gave different steps" in cli(capfd, "check", "faulty:Unseeded", "--workers", "0").out

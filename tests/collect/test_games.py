@@ -224,8 +224,6 @@ def test_a_runs_config_repeats_it_and_flags_reach_its_roles():
 
 def test_separate_weights_must_fit_in_memory_together(monkeypatch):
     asked = []
-    monkeypatch.setattr(
-        "tutelage.util.jax_setup.backend._require", lambda needs, available: asked.append(sum(needs.values()))
-    )
+    monkeypatch.setattr("tutelage.util.jax_setup.backend._require", lambda needs, *_: asked.append(sum(needs.values())))
     train("dqn", games.Gift, steps=10_000, weights="separate", device="cpu", callback=lambda report: report.stop())
     assert asked[-1] >= sum(asked[:-1]) > asked[0]

@@ -85,15 +85,15 @@ def test_an_environment_that_waits_gets_more_workers_than_cores(monkeypatch):
 
 
 def test_an_overlapped_update_runs_during_the_next_rollout(monkeypatch):
-    """Each waits for the other, which they could not do in turns."""
+    """After the first update, each waits for the other, which they could not do in turns."""
     meeting, collect, calls = threading.Barrier(2, timeout=30), WorkerSource.collect, []
 
     def collect_after_meeting(source, weights, keys):
-        calls.append(meeting.wait() if calls else None)
+        calls.append(meeting.wait() if len(calls) > 1 else None)
         return collect(source, weights, keys)
 
     monkeypatch.setattr(WorkerSource, "collect", collect_after_meeting)
-    watch_learning(monkeypatch, lambda *_: meeting.wait())
+    watch_learning(monkeypatch, lambda *_: len(calls) > 1 and meeting.wait())
     train("ppo", "CartPole-v1", steps=400, overlap=True)
     assert len(calls) == 4
 

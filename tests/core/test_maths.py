@@ -51,13 +51,11 @@ def test_correlated_noise_has_unit_variance_at_any_step_size(steps):
 
 
 def test_squashed_density_matches_scipy():
-    def actor(features):
-        return jnp.array([0.4, 0.0])
-
-    action, log_prob = sac.squashed_sample(actor, None, jnp.array([0.7]))
+    gaussian = Distribution.continuous(jnp.array([0.4]), 0.0)
+    action, (entropy, _) = sac.squashed_sample(gaussian, gaussian.logits, jnp.array([0.7]))
     normal = stats.norm(0.4, 1)
     slope = (normal.cdf(np.arctanh(float(action[0]) + 1e-4)) - normal.cdf(np.arctanh(float(action[0]) - 1e-4))) / 2e-4
-    assert action[0] == pytest.approx(np.tanh(1.1)) and np.exp(log_prob) == pytest.approx(slope, rel=1e-3)
+    assert action[0] == pytest.approx(np.tanh(1.1)) and np.exp(-entropy) == pytest.approx(slope, rel=1e-3)
 
 
 def test_moments_match_numpy_far_from_zero_and_ignore_padding():

@@ -39,9 +39,9 @@ class Chain(probes.Probe):
 @pytest.mark.parametrize(
     ("agent", "costs"),
     mark_slow(
-        [("ppo", {}), ("ppo", {"effort": 0.01}), ("dqn", {"cost": 0.01})],
+        [("ppo", {}), ("ppo", {"effort": 0.01}), ("sac", {"cost": 0.01})],
         ("ppo", {"effort": 0.01}),
-        ("dqn", {"cost": 0.01}),
+        ("sac", {"cost": 0.01}),
     ),
 )
 def test_a_reward_that_chance_never_finds_is_found_and_the_bonus_then_ends(agent, costs):
@@ -52,7 +52,7 @@ def test_a_reward_that_chance_never_finds_is_found_and_the_bonus_then_ends(agent
         assert control.evaluate(episodes=1).lengths == [40]
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("env", mark_slow(["CartPole-v1", "Pendulum-v1"], "Pendulum-v1"))
 def test_a_dense_task_trains_to_the_same_bits(env):
     for name, novelty in (("with", True), ("without", False)):
         train("ppo", env, name, steps=1000, novelty=novelty)

@@ -44,7 +44,7 @@ def reading(**extras):
 
 
 def test_shaping_finds_a_reward_that_the_agent_alone_does_not():
-    settings = {"steps": 4000, "gamma": 0.5}
+    settings = {"steps": 4000, "gamma": 0.5, "novelty": False}
     shaped, alone = train("ppo", CORRIDOR, "shaped", **settings | SHAPED), train("ppo", CORRIDOR, "alone", **settings)
     assert shaped.evaluate(episodes=1).return_mean == 1
     assert max(row.get("episode/return", 0) for row in alone.metrics) == 0

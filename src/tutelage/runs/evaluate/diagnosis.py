@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tutelage.runs.store.history import earliest, phases
+from tutelage.runs.store.history import earliest, tenths
 from tutelage.runs.store.metrics import RETURN, Row
 from tutelage.runs.train.counters import REWARD_PER_STEP
 from tutelage.util.spelling import option
@@ -29,12 +29,12 @@ class Diagnosis(NamedTuple):
 
 def diagnoses(rows: Sequence[Row], config: Mapping[str, Any]) -> list[Diagnosis]:
     """Returns what is wrong with a run, which for a healthy one is nothing. A cause leaves its symptoms unsaid."""
-    if len(phases(rows, REWARD_PER_STEP)) == 0:
+    if len(tenths(rows, REWARD_PER_STEP)) == 0:
         return []
     if found := _no_reward(rows):
         return [found]
     is_game = any(name.startswith(f"{RETURN}/") for row in rows for name in row)
-    if is_game or not phases(rows, RETURN):  # the sum of opponents' returns says nothing of their skill
+    if is_game or not tenths(rows, RETURN):  # the sum of opponents' returns says nothing of their skill
         return []
     if found := _ending_pays(rows):
         return [found]
@@ -54,12 +54,12 @@ def _no_reward(rows: Sequence[Row]) -> Diagnosis | None:
 
 def _ending_pays(rows: Sequence[Row]) -> Diagnosis | None:
     """Episodes get shorter, yet their steps cost no less. Where the cost is constant, only a success rate can tell."""
-    before, now = earliest(rows, LENGTH), phases(rows, LENGTH)[-1].mean
-    before = max(before, phases(rows, LENGTH)[0].mean)
-    costs = phases(rows, REWARD_PER_STEP)
+    before, now = earliest(rows, LENGTH), tenths(rows, LENGTH)[-1].mean
+    before = max(before, tenths(rows, LENGTH)[0].mean)
+    costs = tenths(rows, REWARD_PER_STEP)
     if not (now < before / 2 and max(costs[0].mean, costs[-1].mean) < 0):
         return None
-    successes = phases(rows, "episode/success_rate")
+    successes = tenths(rows, "episode/success_rate")
     is_failure = successes[-1].mean < 0.1 if successes else costs[-1].mean < 1.02 * costs[0].mean
     if not is_failure:
         return None
@@ -76,11 +76,11 @@ class _Scores:
     def __init__(self, rows: Sequence[Row], config: Mapping[str, Any]) -> None:
         self.config = config
         self.steps = int(rows[-1]["step"])
-        self.training = phases(rows, RETURN)
+        self.training = tenths(rows, RETURN)
         self.evaluations = [row for row in rows if "eval/return" in row]
         self.scores = [row["eval/return"] for row in self.evaluations]
         start = min(earliest(rows, RETURN), self.training[0].mean)
-        self.progress = max(*self.scores, *(phase.mean for phase in self.training)) - start
+        self.progress = max(*self.scores, *(tenth.mean for tenth in self.training)) - start
 
     def fallen(self) -> Diagnosis | None:
         if len(self.scores) < 2:

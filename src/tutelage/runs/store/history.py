@@ -12,14 +12,14 @@ FEWEST_ROWS = 10
 """With fewer rows in which an episode ended, a trend cannot be told from noise."""
 
 
-class Phase(NamedTuple):
-    """The mean of a metric over part of a run, and its standard error."""
+class Tenth(NamedTuple):
+    """The mean of a metric over a tenth of a run, and its standard error."""
 
     mean: float
     error: float
 
 
-def phases(rows: Sequence[Row], name: str) -> list[Phase]:
+def tenths(rows: Sequence[Row], name: str) -> list[Tenth]:
     """Returns a metric over each tenth of the rows that have it, or nothing if those are too few."""
     values = np.array([row[name] for row in rows if name in row])
     if len(values) < FEWEST_ROWS:
@@ -28,7 +28,7 @@ def phases(rows: Sequence[Row], name: str) -> list[Phase]:
     for part in np.array_split(np.arange(len(values)), 10):
         # Differences between neighbours measure the noise and leave a trend out.
         noise = np.diff(values[max(part[0] - 2, 0) : part[-1] + 3]).std() / math.sqrt(2)
-        found.append(Phase(float(values[part].mean()), float(noise) / math.sqrt(len(part))))
+        found.append(Tenth(float(values[part].mean()), float(noise) / math.sqrt(len(part))))
     return found
 
 

@@ -12,7 +12,7 @@ from tutelage.collect.factory import EnvFactory
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.evaluate.evaluation import Evaluation
 from tutelage.runs.policy.policy_set import PolicySet
-from tutelage.runs.store.history import earliest, phases
+from tutelage.runs.store.history import earliest, tenths
 from tutelage.runs.store.metrics import RETURN, Row
 
 GREEDY = "eval_greedy"
@@ -43,7 +43,7 @@ class Comparisons:
         results = {"eval": greedy}
         if self._run.eval_sample:
             results["eval_sampled"] = play("eval_sampled")
-        training = phases(rows, RETURN)
+        training = tenths(rows, RETURN)
         if self._is_game or not training:
             return results
 

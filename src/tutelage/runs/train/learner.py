@@ -145,18 +145,19 @@ class Learner:
     def learn(self, annotated: AnnotatedRollout, steps: int, progress: float) -> list[dict[str, float]]:
         """Takes a rollout of `steps` steps, learns whatever is due, and returns the metrics of each call.
 
-        With `overlap`, what is due comes from the rollouts before this one.
+        With `overlap`, what is due comes from the rollouts before this one, once the first update has been made.
         """
         self._guide_states = annotated.states
         metrics = [annotated.metrics]
-        if not self.agent.settings.overlap:
+        lags = self.agent.settings.overlap and self._calls > 0
+        if not lags:
             self.buffer.add(annotated.rollout, steps)
         if self._started:
             metrics.append(self._keep(self._started.result()))
             self._started = None
         while (experience := self.buffer.due(progress)) is not None:
             metrics.append(self._keep(self._updated(experience, progress)))
-        if self.agent.settings.overlap:
+        if lags:
             self.buffer.add(annotated.rollout, steps)
         return metrics
 
