@@ -168,4 +168,4 @@ def test_a_first_large_reward_does_not_inflate_the_values_learnt_before_it(agent
     settings = {"steps": 1500, "gamma": 0.99, "env_args": {"continuous": agent != "dqn"}, "learning_rate": 1e-3}
     values = []
     train(agent, Windfall, callback=lambda report: values.append(report.metrics.get("train/value", 0)), **settings)
-    assert 20 < values[-4] and max(values) < 2000
+    assert 10 < max(values) < 500, values

@@ -86,7 +86,7 @@ def test_stored_labels_resume_exactly(agent):
     assert_resumes_exactly(agent, probes.Match, 800, env_args={"continuous": continuous}, **settings)
     if continuous:
         fed = train(agent, probes.Match, "fed", steps=200, preload="whole", env_args={"continuous": True})
-        assert "loss/value" in fed.metrics[-1]
+        assert "loss/value" in fed.metrics[1]  # before the warm-up would have ended
 
 
 def test_a_teacher_that_fails_loses_no_steps():
