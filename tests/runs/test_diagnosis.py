@@ -46,6 +46,8 @@ def solved(t):
         (rows_of(solved, greedy=lambda t: 30, eval_sampled=100), ["greedy_is_worse"]),
         (rows_of(solved, eval_sampled=104), []),
         (rows_of(lambda t: 100 * t)[:5], []),
+        (rows_of(lambda t: 380 * min(2 * t, 1) - 500, lambda t: 500 - 4 * solved(t)), []),  # and pushes a little harder
+        ([row | {"train/reward_per_step": 0, "return/first": 1} for row in rows_of(lambda t: 0)], []),  # zero-sum
     ],
 )
 def test_curves_are_read_as_a_person_would(rows, expected):

@@ -11,6 +11,7 @@ from storing import STORED, behaviour
 
 import tutelage
 from tutelage.agents import load_agent, settings_class
+from tutelage.runs.config.request import Request
 from tutelage.runs.config.run_settings import RUN_FIELDS
 from tutelage.runs.store import config_migrations
 from tutelage.util.code import Code
@@ -57,6 +58,13 @@ def test_the_command_that_began_a_stored_run_carries_it_on():
     for steps in (300, 400):
         run = tutelage.train(agent, env, out="run", workers=0, progress=False, **settings | {"steps": steps})
         assert run.steps >= steps and run.config["smoothing"] == 0
+
+
+@pytest.mark.parametrize("kind", ["a2c", "sac"])
+def test_a_stored_config_repeats_its_run(kind):
+    agent, env, _ = CASES[kind]
+    asked = Request.to_train(agent, env, {}, STORED / f"format-1-{kind}" / "config.toml", trust=True).asked
+    assert not asked.switches and not asked.settings.overlap
 
 
 @pytest.mark.slow

@@ -58,6 +58,8 @@ class CellCoder:
     def _reals(self, observation: dict[str, np.ndarray]) -> np.ndarray:
         rows = len(next(iter(observation.values())))
         columns = [observation[part.name].reshape(rows, part.size) for part in self._real]
+        if not rows:
+            return np.zeros((0, self._size))
         for part in self._pictures:
             height, width = (side // PICTURE_SIDE for side in part.picture_shape[:2])
             pictures = part.as_picture(observation[part.name])[:, : height * PICTURE_SIDE, : width * PICTURE_SIDE]

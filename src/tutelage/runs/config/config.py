@@ -18,6 +18,7 @@ from tutelage.runs.config.layers import ARGUMENT_TABLES, Layer
 from tutelage.runs.config.roles import Assignment
 from tutelage.runs.config.run_settings import CHANGEABLE, RUN_MODELS, RunSettings
 from tutelage.runs.config.schema import LearnerConfig, Schema
+from tutelage.runs.store import config_migrations
 from tutelage.util.code import Code
 from tutelage.util.files import FORMAT
 from tutelage.util.spelling import option
@@ -92,6 +93,9 @@ class RunConfig:
     def differences(self, stored: dict[str, Any]) -> list[str]:
         """Returns a phrase for each thing that makes this another run than the stored one."""
         ours, theirs = map(fixed_part, (self.stored(), stored))
+        for side in (ours, theirs):
+            if "roles" in side:
+                side["roles"] = config_migrations.roles_as_stored(side["roles"], stored["format"])
         codes = {code.name: code for code in self.codes}
         differences = []
         for name in (name for name in ours if name in theirs):

@@ -21,6 +21,7 @@ from tutelage.runs.config.toml_file import read_settings
 from tutelage.runs.store import config_migrations
 from tutelage.runs.store.folder import RunFolder
 from tutelage.util.code import Code
+from tutelage.util.files import FORMAT
 from tutelage.util.spelling import option, ungrouped
 
 logger = logging.getLogger(__name__)
@@ -53,10 +54,12 @@ class Request:
         if config:
             path = Path(config)
             from_file = file_layer(path, agent, given, trust)
-            require_known(agent, from_file, given.get("guide", from_file.get("guide")), f" (in {path})")
-            names.update(read_settings(path.expanduser()).get("given", from_file))
+            as_read = read_settings(path.expanduser())
+            guide = given.get("guide", from_file.get("guide"))
+            require_known(agent, _as_written(from_file, as_read), guide, f" (in {path})")
+            names.update(as_read.get("given", from_file))
             given = stacked(from_file, given)
-        require_known(agent, given, given.get("guide"))
+        require_known(agent, ungrouped(keywords), given.get("guide"))
         return cls(agent, Code.given(env), given, given_names=list(names))
 
     @classmethod
@@ -65,8 +68,7 @@ class Request:
         stored = folder.stored()
         values = recalled(stored, trust, recalled(stored, trust)["agent"])
         agent, env = values.pop("agent"), values.pop("env")
-        added = config_migrations.added_settings(1, stored["agent"])  # some are for other kinds of agent
-        require_known(agent, given | without(values, lambda name, _: name in added), values["guide"])
+        require_known(agent, given | _as_written(values, stored), values["guide"])
         if fixed := given.keys() - CHANGEABLE:
             instead = option("init_from", folder.name)
             raise UsageError(f"{option(min(fixed))} cannot change within a run. Start a new one with {instead}.")
@@ -118,6 +120,12 @@ def require_known(agent: Code, names: Layer, guide: Any, where: str = "") -> Non
     if "seeds" in names:
         raise UsageError(f"seeds is not a setting of one run{where}. Use tutelage train --seeds, or call train_seeds.")
     reject_unknown(names, RunSettings, *Schema.of(agent, guide).models, where=where)
+
+
+def _as_written(values: Layer, stored: dict[str, Any]) -> Layer:
+    """Leaves out what a migration added to a stored config, since some of that is for other kinds of agent."""
+    added = config_migrations.added_settings(stored.get("format", FORMAT), stored.get("agent", ""))
+    return without(values, lambda name, _: name in added)
 
 
 def guides_in(path: Path, trust: bool) -> Any:

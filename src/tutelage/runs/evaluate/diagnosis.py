@@ -29,12 +29,12 @@ class Diagnosis(NamedTuple):
 
 def diagnoses(rows: Sequence[Row], config: Mapping[str, Any]) -> list[Diagnosis]:
     """Returns what is wrong with a run, which for a healthy one is nothing. A cause leaves its symptoms unsaid."""
-    if len(tenths(rows, REWARD_PER_STEP)) == 0:
+    is_game = any(name.startswith("return/") for row in rows for name in row)
+    if is_game or not tenths(rows, REWARD_PER_STEP):  # the sum of opponents' rewards says nothing of their skill
         return []
     if found := _no_reward(rows):
         return [found]
-    is_game = any(name.startswith(f"{RETURN}/") for row in rows for name in row)
-    if is_game or not tenths(rows, RETURN):  # the sum of opponents' returns says nothing of their skill
+    if not tenths(rows, RETURN):
         return []
     if found := _ending_pays(rows):
         return [found]
@@ -53,21 +53,23 @@ def _no_reward(rows: Sequence[Row]) -> Diagnosis | None:
 
 
 def _ending_pays(rows: Sequence[Row]) -> Diagnosis | None:
-    """Episodes get shorter, yet their steps cost no less. Where the cost is constant, only a success rate can tell."""
+    """Episodes get shorter, and their steps cost more. Where the cost stays, only a success rate can tell."""
     before, now = earliest(rows, LENGTH), tenths(rows, LENGTH)[-1].mean
     before = max(before, tenths(rows, LENGTH)[0].mean)
     costs = tenths(rows, REWARD_PER_STEP)
     if not (now < before / 2 and max(costs[0].mean, costs[-1].mean) < 0):
         return None
     successes = tenths(rows, "episode/success_rate")
-    is_failure = successes[-1].mean < 0.1 if successes else costs[-1].mean < 1.02 * costs[0].mean
+    is_failure = successes[-1].mean < 0.1 if successes else costs[-1].mean < (1 + LARGE) * costs[0].mean
     if not is_failure:
         return None
     finding = (
         f"Ending early pays: each step costs {-costs[-1].mean:.3g}, and the agent has learnt to cut its episodes "
         f"from {before:.0f} steps to {now:.0f}."
     )
-    return Diagnosis("ending_pays", finding, "Make a failure cost more than the steps that it spares.")
+    return Diagnosis(
+        "ending_pays", finding, "If those endings are failures, make them cost more than the steps spared."
+    )
 
 
 class _Scores:

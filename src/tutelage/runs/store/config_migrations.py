@@ -60,13 +60,21 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
     return migrated
 
 
+def roles_as_stored(roles: dict[str, dict], version: int) -> dict[str, dict]:
+    """Returns role tables without the settings that a format lacks. Which tables hold those depends on the agents."""
+    stored = {}
+    for role, table in roles.items():
+        added = added_settings(version, table.get("agent", ""))
+        stored[role] = {name: value for name, value in table.items() if name not in added or value != added[name]}
+    return stored
+
+
 def inherited(stored: dict[str, Any]) -> dict[str, Any]:
     """Returns the settings that a migration may have set. The command that began the run did not name them."""
     earlier = added_settings(1, stored["agent"]) | _first_format_environment(stored)
     kept = {name: value for name, value in earlier.items() if stored.get(name) == value}
-    if stored.get("novelty") is False:  # as it is in every run that began in format 1
-        defaults = {name: stored[name] for name, values in FORMER_DEFAULTS.items() if stored.get(name) in values}
-        kept |= {name: value for name, value in defaults.items() if name not in stored.get("given", ())}
+    defaults = {name: stored[name] for name, values in FORMER_DEFAULTS.items() if stored.get(name) in values}
+    kept |= {name: value for name, value in defaults.items() if name not in stored.get("given", ())}
     return kept
 
 

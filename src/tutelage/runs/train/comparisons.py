@@ -6,9 +6,11 @@ users get by default is then the sampled one.
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from tutelage.collect.factory import EnvFactory
+from tutelage.core.errors import TutelageError
 from tutelage.runs.config.config import RunConfig
 from tutelage.runs.evaluate.evaluation import Evaluation
 from tutelage.runs.policy.policy_set import PolicySet
@@ -64,7 +66,8 @@ class Comparisons:
         own = results["eval"]
         noise = own.return_std / math.sqrt(own.episodes) + training[0].error
         if is_last and own.return_mean <= max(start, training[0].mean) + 3 * noise:
-            results["eval_random"] = play("eval_random")
+            with suppress(TutelageError):  # random actions may crash a simulator that the policy does not
+                results["eval_random"] = play("eval_random")
         return results
 
 

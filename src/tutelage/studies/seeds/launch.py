@@ -83,11 +83,11 @@ def train_seeds(
                 if not has_ended:
                     continue
                 del jobs[lane]
-                if job.process.returncode != CrowdedError.status:
+                if job.process.returncode != CrowdedError.status or job.lane_count == 1:
                     failures += _failures(job)
                     continue
                 waiting = sorted([*waiting, job.seed])
-                if len(lanes) == job.lane_count > 1:  # the others that started with it say the same
+                if len(lanes) == job.lane_count:  # the others that started with it say the same
                     lanes = lanes[: len(lanes) // 2]
             for lane in lanes:
                 if waiting and lane not in jobs and len(jobs) < len(lanes):
