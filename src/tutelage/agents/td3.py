@@ -21,7 +21,8 @@ from tutelage.core.roles import Spaces
 from tutelage.core.rollout import Rollout, Step, Tree
 from tutelage.core.settings import ContinuousSettings, Count, NonNegative, PlanningSettings, Whole
 from tutelage.core.statistics import masked_mean
-from tutelage.nets.off_policy import Head, NoisyMemory, Scales, TwinCritic, critic_loss, head, saturation, tracking
+from tutelage.nets.layers import MLP
+from tutelage.nets.off_policy import NoisyMemory, Scales, TwinCritic, critic_loss, relu_mlp, saturation, tracking
 
 TARGET_NOISE_CLIP = 0.5
 REFINING_STD = 0.2
@@ -39,7 +40,7 @@ class Settings(ContinuousSettings):
 
 
 class Policy(eqx.Module):
-    actor: Head
+    actor: MLP
     critic: TwinCritic
     scales: Scales
     space: ActionSpace = eqx.field(static=True)
@@ -71,7 +72,7 @@ class Policy(eqx.Module):
 class Delayed(NamedTuple):
     """The state that changes only at every `policy_delay`th update, as the actor does."""
 
-    target_actor: Head
+    target_actor: MLP
     target_critic: TwinCritic
     actor_optimizer: optax.OptState
     policy_loss: Array
@@ -104,7 +105,8 @@ class Agent:
         actor_key, critic_key = jax.random.split(key)
         actions = self.spaces.action.size
         critic = TwinCritic(self.spaces.observation, actions, self.settings, critic_key)
-        actor = head(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
+        # With no entropy to hold it back, a normalised actor would rush to one bound while the critic is still wrong.
+        actor = relu_mlp(critic.torso.size, self.settings, actions, actor_key, output_gain=0.01)
         scales = Scales.create(self.spaces.observation, self.settings.gamma)
         policy = Policy(actor, critic, scales, self.spaces.action, self.settings.refine)
         slow = Delayed(actor, critic, self.optimizer.init(actor), jnp.zeros(()))
@@ -145,16 +147,16 @@ class Agent:
         )
         (critic, guides), critic_optimizer = self.optimizer.step(weights, gradients, state.critic_optimizer, progress)
 
-        def guided_loss(actor: Head) -> Term:
+        def guided_loss(actor: MLP) -> Term:
             greedy = Distribution.continuous(jnp.tanh(actor(features)))
             return self.guidance.on_policy(greedy, batch.now(batch.steps), batch.valid, progress)
 
-        def actor_loss(actor: Head) -> Array:
+        def actor_loss(actor: MLP) -> Array:
             raw = actor(features)
             loss = masked_mean(saturation(raw) - critic(features, jnp.tanh(raw))[0], batch.valid)
             return loss + guided_loss(actor)[0]
 
-        def delayed_update(actor: Head, slow: Delayed) -> tuple[Head, Delayed]:
+        def delayed_update(actor: MLP, slow: Delayed) -> tuple[MLP, Delayed]:
             loss, gradients = jax.value_and_grad(actor_loss)(actor)
             actor, optimizer = self.optimizer.step(actor, gradients, slow.actor_optimizer, progress)
             # Polyak averaging, as far as that many single steps would go, so that `target_rate` keeps its meaning.
