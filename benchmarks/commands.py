@@ -15,7 +15,11 @@ from harness import RUNS, TUTELAGE, Results, table
 FOLDER = RUNS / "commands"
 WORLD, WRAPPER = "tutelage/CartPole-v0", "gymnasium.wrappers:RecordEpisodeStatistics"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
-NEEDED = {"policy": ("ppo", "CartPole-v1", "30k"), "swing": ("dreamer", "Pendulum-v1", "1500")}
+NEEDED = {
+    "policy": ("ppo", "CartPole-v1", "30k"),
+    "car": ("ppo", "MountainCar-v0", "2k"),
+    "swing": ("dreamer", "Pendulum-v1", "1500"),
+}
 # A function, its arguments and keywords, and the keyword that sets the size with its small value.
 CASES = {
     "train ppo CartPole-v1": ("train", ["ppo", "CartPole-v1"], {"out": "new"}, ("steps", 20_000)),
@@ -32,7 +36,7 @@ CASES = {
         {"env": "tutelage/DoorKey-v0", "out": "new.mp4"},
         ("episodes", 1),
     ),
-    "chart": ("chart", ["swing"], {"out": "new.png"}, None),
+    "chart": ("chart", ["car"], {"out": "new.png"}, None),
     "imagine": ("imagine", ["swing"], {}, None),
     "export": ("export", ["policy"], {"out": "new.onnx"}, None),
     "report": ("report", ["policy"], {"out": "new.html"}, None),
@@ -77,6 +81,6 @@ if __name__ == "__main__":
         subprocess.run([*TUTELAGE, "train", agent, env, "--steps", steps, "--out", out], cwd=FOLDER, check=True)
     for name, case in CASES.items():
         if times := results.measure(name, seconds, *case):
-            size = f"{case[3][1]:,} {case[3][0]}" if case[3] else ""
+            size = f"{case[3][1]:,} {case[3][0]}".replace("1 episodes", "1 episode") if case[3] else ""
             rows.append([name, size, *[*times["command"], None][:2], *[*times["python"], None][:2]])
     table(["Seconds", "Small size", "Command", "Ten times", "Python", "Ten times"], rows)
